@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.20)
+project(thalassa VERSION 0.1.0 LANGUAGES C CXX)
+
+option(THALASSA_TESTS "Build the unit tests and the plug-ins that tests load" OFF)
+option(THALASSA_WERROR "Treat warnings as errors" OFF)
+set(THALASSA_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Assertions guard our own invariants and stay on in every build.
+foreach(flags C_FLAGS_RELWITHDEBINFO CXX_FLAGS_RELWITHDEBINFO C_FLAGS_RELEASE CXX_FLAGS_RELEASE)
+  string(REPLACE "-DNDEBUG" "" CMAKE_${flags} "${CMAKE_${flags}}")
+endforeach()
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -fstack-protector-strong
+                    $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
+                    $<$<BOOL:${THALASSA_WERROR}>:-Werror>)
+if(THALASSA_SANITIZE)
+  add_compile_options(-fsanitize=${THALASSA_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -O1)
+  add_link_options(-fsanitize=${THALASSA_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libuv libnghttp2 zlib upb utf8_range simdjson)
+
+include(cmake/Schema.cmake)
+include(cmake/Backend.cmake)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
+add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE})
+target_include_directories(thalassa_core PUBLIC include src)
+target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}"
+                           THAL_BUILD_LIBRARY_DIRECTORY="${LIBS_libuv_LIBDIR}")
+target_link_libraries(thalassa_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
+
+add_executable(thalassa src/cli/main.c)
+target_link_libraries(thalassa PRIVATE thalassa_core)
+target_link_options(thalassa PRIVATE LINKER:--as-needed)
+add_custom_command(TARGET thalassa POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink thalassa $<TARGET_FILE_DIR:thalassa>/tritonserver)
+
+file(GLOB backend_lists CONFIGURE_DEPENDS backends/*/CMakeLists.txt)
+foreach(list ${backend_lists})
+  get_filename_component(folder ${list} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
+
+if(THALASSA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

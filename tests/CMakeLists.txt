@@ -1,0 +1,22 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# Each unit/LAYER/NAME_test.c is a program of its own, called LAYER_NAME_test.
+file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*_test.c)
+foreach(source ${unit_tests})
+  string(REGEX REPLACE "\\.c$" "" name ${source})
+  string(REPLACE "/" "_" name ${name})
+  add_executable(${name} unit/${source})
+  target_include_directories(${name} PRIVATE unit)
+  target_link_libraries(${name} PRIVATE thalassa_core PkgConfig::CMOCKA)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 120)
+endforeach()
+
+# Plug-ins that put the server in states which no real model reaches on demand.
+file(GLOB test_backends CONFIGURE_DEPENDS backends/*.c)
+foreach(source ${test_backends})
+  get_filename_component(name ${source} NAME_WE)
+  thalassa_backend(${name} ${source} DIRECTORY ${PROJECT_BINARY_DIR}/tests/backends)
+  target_link_libraries(thalassa_${name} PRIVATE Threads::Threads)
+endforeach()
