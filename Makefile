@@ -1,0 +1,93 @@
+# The front door: installs what a target needs into .deps, then drives CMake and the tests.
+# docs/development.md describes each target and variable.
+
+SANITIZE ?=
+TARGETS ?=
+ARGS ?=
+WERROR ?= OFF
+JOBS ?= $(shell nproc)
+
+ifeq ($(SANITIZE),)
+BUILD := build
+else ifeq ($(SANITIZE),address)
+BUILD := build/asan
+SANITIZERS := address,undefined
+else ifeq ($(SANITIZE),thread)
+BUILD := build/tsan
+SANITIZERS := thread
+else
+$(error SANITIZE is '$(SANITIZE)'; use address or thread, or leave it out)
+endif
+
+# Resolved, because .deps may be a link to an environment that several checkouts share.
+DEPS := $(or $(realpath .deps),$(CURDIR)/.deps)
+BIN := $(DEPS)/bin
+SETUP := python3 scripts/setup.py
+TOOLS := PATH="$(BIN):$$PATH"
+CONFIGURE := $(TOOLS) CC="$(BIN)/gcc" CXX="$(BIN)/g++" cmake -S . -B $(BUILD) -G Ninja \
+	-DCMAKE_PREFIX_PATH="$(DEPS)" -DTHALASSA_SANITIZE=$(SANITIZERS) -DTHALASSA_WERROR=$(WERROR)
+COMPILE := $(TOOLS) ninja -C $(BUILD) -j $(JOBS)
+WITH_BUILD := $(TOOLS) THALASSA_BUILD="$(CURDIR)/$(BUILD)"
+C_FILES = $(shell find $(wildcard src include backends tests bench) \
+	-name '*.c' -o -name '*.cc' -o -name '*.h')
+
+# TSan finds nothing in a test that does one thing at a time.
+MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: all run configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
+	lint format bench clean
+
+all: deps-build
+	@$(CONFIGURE) >/dev/null
+	@$(COMPILE) $(TARGETS)
+
+run: all
+	@exec python3 scripts/run_example.py $(BUILD)/bin/thalassa $(ARGS)
+
+deps-build:
+	@$(SETUP) build
+
+deps-%:
+	@$(SETUP) build test $*
+
+configure-tests: deps-test
+	@$(CONFIGURE) -DTHALASSA_TESTS=ON >/dev/null
+
+build-tests: configure-tests
+	@$(COMPILE) $(TARGETS)
+
+test: test-unit test-e2e
+
+test-unit: build-tests
+	@$(TOOLS) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+
+test-e2e: build-tests
+	@$(WITH_BUILD) pytest -m "$(MARKERS)" $(ARGS)
+
+test-sanitize:
+	@$(MAKE) test SANITIZE=address
+	@$(MAKE) test SANITIZE=thread
+
+test-full: deps-full deps-bench deps-triton test test-sanitize
+	@$(WITH_BUILD) pytest -m full $(ARGS)
+
+lint: configure-tests
+	@$(TOOLS) clang-format --dry-run --Werror $(C_FILES)
+	@$(TOOLS) ruff format --check
+	@$(TOOLS) ruff check
+	@$(TOOLS) mypy
+	@$(TOOLS) python scripts/lint_c.py $(BUILD) $(ARGS)
+
+format: deps-test
+	@$(TOOLS) clang-format -i $(C_FILES)
+	@$(TOOLS) ruff check --select I --fix --quiet
+	@$(TOOLS) ruff format
+
+bench: deps-bench configure-tests
+	@$(COMPILE) all bench_programs
+	@$(WITH_BUILD) python -m bench $(ARGS)
+
+clean:
+	rm -rf build .hypothesis .mypy_cache .pytest_cache .ruff_cache
