@@ -1,0 +1,99 @@
+"""A child process whose output can be read and waited on while it runs."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .waiting import TIMEOUT_S
+
+SANITIZER_REPORT = re.compile(
+    r"(?:ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer|:\d+: runtime error: "
+)
+# A refused allocation must reach the server's own handling, as it does without a sanitizer.
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "allocator_may_return_null=1",
+    "TSAN_OPTIONS": "allocator_may_return_null=1:second_deadlock_stack=1",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+}
+
+
+def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    return {**SANITIZER_OPTIONS, **os.environ, **(extra or {})}
+
+
+def assert_no_sanitizer_report(log: str) -> None:
+    assert not SANITIZER_REPORT.search(log), f"a sanitizer reported a fault:\n{log}"
+
+
+class Process:
+    """Runs in a process group of its own. `log` holds stdout and stderr as they arrive."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self.popen = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment(env),
+            cwd=cwd,
+            process_group=0,
+        )
+        self._lines: list[str] = []
+        self._ended = False
+        self._changed = threading.Condition()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self) -> None:
+        assert self.popen.stdout
+        with self.popen.stdout as output:
+            for line in output:
+                with self._changed:
+                    self._lines.append(line.decode(errors="replace"))
+                    self._changed.notify_all()
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
+
+    @property
+    def log(self) -> str:
+        with self._changed:
+            return "".join(self._lines)
+
+    def wait_for_log(
+        self, pattern: str, since: int = 0, timeout: float = TIMEOUT_S
+    ) -> re.Match[str]:
+        """Waits for a match after `since`, which is an earlier `len(log)`."""
+        regex = re.compile(pattern, re.MULTILINE)
+        with self._changed:
+            self._changed.wait_for(lambda: self._ended or regex.search(self.log, since), timeout)
+            match = regex.search(self.log, since)
+        reason = "the process ended" if self._ended else f"{timeout} s passed"
+        assert match, f"{reason} before the log had {pattern!r}:\n{self.log}"
+        return match
+
+    def wait(self, timeout: float = TIMEOUT_S) -> int:
+        """Returns the exit status once the log is complete. Kills the group if it hangs."""
+        try:
+            status = self.popen.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise AssertionError(f"still running after {timeout} s:\n{self.log}") from None
+        self._reader.join(timeout)
+        return status
+
+    def kill(self) -> None:
+        if self.popen.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.popen.pid, signal.SIGKILL)
+            self.popen.wait()
