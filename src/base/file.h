@@ -1,0 +1,28 @@
+/* Files and folders. These block and follow symbolic links. */
+#ifndef THAL_FILE_H
+#define THAL_FILE_H
+
+#include "base/arena.h"
+#include "base/status.h"
+
+bool thal_path_exists(const char *path);
+bool thal_path_is_directory(const char *path);
+
+/* "directory/name" in the arena, or NULL when memory is short. */
+char *thal_path_join(thal_arena *arena, const char *directory, const char *name);
+
+/* The part after the last slash. */
+const char *thal_path_basename(const char *path);
+
+/* Whether `name`, read from a config, stays below the folder that it is joined to. */
+bool thal_path_stays_inside(const char *name);
+
+/* Reads a regular file of at most `limit` bytes into the arena, and adds a NUL. */
+THAL_MUST_USE thal_status thal_file_read(thal_arena *arena, const char *path, size_t limit,
+                                         char **out_bytes, size_t *out_size);
+
+/* The names in a folder, sorted by strcmp, without those that start with a dot. */
+THAL_MUST_USE thal_status thal_directory_list(thal_arena *arena, const char *path,
+                                              const char ***out_names, size_t *out_count);
+
+#endif

@@ -1,0 +1,21 @@
+/* Threads for work that may block. They are started when needed and leave when idle. */
+#ifndef THAL_POOL_H
+#define THAL_POOL_H
+
+#include "base/status.h"
+#include "base/task.h"
+
+typedef struct thal_pool thal_pool;
+
+/* `name` labels the threads and must outlive the pool. */
+THAL_MUST_USE thal_status thal_pool_create(const char *name, size_t max_threads,
+                                           thal_pool **out_pool);
+
+/* From any thread; never blocks on other tasks. If no thread exists and the system refuses to
+ * start one, the task runs on the caller's thread rather than never, so hold no lock. */
+void thal_pool_submit(thal_pool *pool, thal_task *task);
+
+/* Waits until every task has run, those that tasks submit included. Accepts NULL. */
+void thal_pool_destroy(thal_pool *pool);
+
+#endif

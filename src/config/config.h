@@ -1,0 +1,122 @@
+/* A model's configuration: read as the user wrote it, then completed and checked.
+ *
+ * Every failure names the file, the line where there is one, and the fix. A completed config is
+ * only read, and so may be shared between threads; thal_pb_string on it counts as a write. */
+#ifndef THAL_CONFIG_H
+#define THAL_CONFIG_H
+
+#include "base/arena.h"
+#include "proto/message.h"
+
+/* An input or output. Neither shape includes the batch dimension. */
+typedef struct thal_config_tensor {
+    const char *name;
+    thal_datatype datatype;
+    const int64_t *dims; /* What clients see. */
+    uint32_t rank;
+    bool has_reshape;
+    const int64_t *model_dims; /* What the model sees: reshape.shape, else `dims`. */
+    uint32_t model_rank;
+    bool optional;
+    bool ragged;
+    const char *const *labels; /* The lines of label_filename. */
+    size_t label_count;
+} thal_config_tensor;
+
+/* Numbered like BatchInput.Kind in model_config.proto. */
+typedef enum thal_batch_input_kind {
+    THAL_BATCH_ELEMENT_COUNT,
+    THAL_BATCH_ACCUMULATED_ELEMENT_COUNT,
+    THAL_BATCH_ACCUMULATED_ELEMENT_COUNT_WITH_ZERO,
+    THAL_BATCH_MAX_ELEMENT_COUNT_AS_SHAPE,
+    THAL_BATCH_ITEM_SHAPE,
+    THAL_BATCH_ITEM_SHAPE_FLATTEN,
+} thal_batch_input_kind;
+
+/* One for each target_name of each batch_input or batch_output. */
+typedef struct thal_config_batch_tensor {
+    const char *name;
+    const thal_config_tensor *source; /* An input that is not optional. */
+    thal_batch_input_kind kind;       /* These two are only for a batch_input. */
+    thal_datatype datatype;
+} thal_config_batch_tensor;
+
+typedef struct thal_config {
+    thal_pb message; /* inference.ModelConfig */
+    thal_arena arena;
+
+    /* Set once it is read. */
+    const char *name;
+    const char *path;      /* The config file, or NULL if there is none. */
+    const char *directory; /* The model's folder. */
+    const char *backend;   /* "" for an ensemble. */
+    const char *platform;  /* May be "". */
+    const char *model_filename;
+
+    /* Set once it is complete. */
+    uint32_t max_batch_size;
+    bool decoupled;
+    const thal_config_tensor *inputs;
+    size_t input_count;
+    const thal_config_tensor *outputs;
+    size_t output_count;
+    const thal_config_batch_tensor *batch_inputs;
+    size_t batch_input_count;
+    const thal_config_batch_tensor *batch_outputs;
+    size_t batch_output_count;
+} thal_config;
+
+typedef struct thal_config_options {
+    bool auto_complete;
+    const char *config_name;         /* Prefer configs/NAME.pbtxt. May be NULL. */
+    uint32_t default_max_batch_size; /* For a model that can batch and does not say how far. */
+    bool gpu_fallback;               /* KIND_GPU becomes KIND_CPU where no GPU can be used. */
+} thal_config_options;
+
+/* Where one model lies. */
+typedef struct thal_config_source {
+    const char *name;
+    const char *directory;
+    const char *version_directory; /* Looked into to detect the backend. May be NULL. */
+    const char *file_name; /* For a lone file in version_directory: no config file is read. */
+} thal_config_source;
+
+/* Reads the config file if there is one, checks what can be checked without the model, and fills
+ * in name, backend, platform, default_model_filename and version_policy. The options are copied;
+ * the schema must outlive the config. */
+THAL_MUST_USE thal_status thal_config_read(const thal_schema *schema,
+                                           const thal_config_source *source,
+                                           const thal_config_options *options,
+                                           thal_config **out_config);
+
+/* Copies a config that is not complete yet. Each version of a model completes its own copy. */
+THAL_MUST_USE thal_status thal_config_clone(const thal_config *config, thal_config **out_config);
+
+void thal_config_destroy(thal_config *config); /* Accepts NULL. */
+
+/* Keeps those of the ascending `versions` that version_policy selects, and returns how many. */
+size_t thal_config_select_versions(const thal_config *config, int64_t *versions, size_t count);
+
+/* Before completion: replaces those top-level fields that the JSON object holds. */
+THAL_MUST_USE thal_status thal_config_amend(thal_config *config, const char *json);
+
+/* Fills in tensors, max_batch_size and dynamic batching from `signature` (which may be NULL), and
+ * preferred batch sizes and each instance group's name, kind and count; checks everything, against
+ * the signature too; and reads the labels. */
+THAL_MUST_USE thal_status thal_config_complete(thal_config *config,
+                                               const thal_signature *signature);
+
+/* Logs one warning for each field that is set but that this server does not act on. */
+void thal_config_warn_unused(const thal_config *config);
+
+/* A THAL_INVALID_ARG that starts with the file and the line of `field` in `message`, a part of
+ * this config; of the message itself if `field` is NULL or was not written. */
+THAL_MUST_USE thal_status thal_config_fail(const thal_config *config, thal_pb message,
+                                           const char *field, const char *format, ...)
+    THAL_PRINTF(4, 5);
+
+/* NULL if there is none of that name. */
+const thal_config_tensor *thal_config_input(const thal_config *config, const char *name);
+const thal_config_tensor *thal_config_output(const thal_config *config, const char *name);
+
+#endif

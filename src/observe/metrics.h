@@ -1,0 +1,39 @@
+/* The registry behind /metrics: every model's statistics, backends' own series, and the process's.
+ * Thread-safe. Nothing is sampled in the background; a scrape reads what it needs. */
+#ifndef THAL_METRICS_H
+#define THAL_METRICS_H
+
+#include "base/budget.h"
+#include "base/text.h"
+#include "thalassa/backend.h"
+
+typedef struct thal_metrics thal_metrics;
+
+typedef struct thal_metrics_options {
+    bool cpu_metrics;
+    uint64_t interval_ms;      /* The shortest span that CPU utilisation is averaged over. */
+    const thal_pair *settings; /* Each --metrics-config. */
+    size_t setting_count;
+} thal_metrics_options;
+
+/* Fails on a setting that it does not know. The budget must outlive the registry. */
+THAL_MUST_USE thal_status thal_metrics_create(const thal_metrics_options *options,
+                                              const thal_budget *budget,
+                                              thal_metrics **out_metrics);
+
+/* After every series and every model's statistics have been destroyed. Accepts NULL. */
+void thal_metrics_destroy(thal_metrics *metrics);
+
+/* Appends everything in Prometheus's text format. Reads files, so not for an event loop. */
+void thal_metrics_write(thal_metrics *metrics, thal_text *out_text);
+
+/* Backends' series; see backend.h. Creating one with the name and labels of a live one shares its
+ * value, and the series goes when its last handle does. */
+THAL_MUST_USE thal_status thal_metric_create(thal_metrics *metrics, const thal_metric_spec *spec,
+                                             thal_metric **out_metric);
+THAL_MUST_USE thal_status thal_metric_add(thal_metric *metric, double value);
+THAL_MUST_USE thal_status thal_metric_set(thal_metric *metric, double value);
+double thal_metric_value(const thal_metric *metric);
+void thal_metric_destroy(thal_metric *metric);
+
+#endif

@@ -1,0 +1,116 @@
+/* The server without its wires: each API operation once, for HTTP, gRPC and backends alike.
+ * Everything but create, start and destroy is thread-safe. */
+#ifndef THAL_SERVICE_H
+#define THAL_SERVICE_H
+
+#include "base/pool.h"
+#include "config/config.h"
+#include "observe/metrics.h"
+#include "tensor/response.h"
+
+typedef struct thal_service thal_service;
+
+/* One --backend-config. `backend` is "" when it is for all of them. */
+typedef struct thal_backend_setting {
+    const char *backend;
+    const char *key;
+    const char *value;
+} thal_backend_setting;
+
+/* All of it is borrowed, and must outlive the service. */
+typedef struct thal_service_options {
+    const char *id;
+    /* Repositories. With `loose_paths`, each may also be one model's folder or a model file. */
+    const char *const *paths;
+    size_t path_count;
+    bool loose_paths;
+    bool strict_readiness;
+    uint32_t load_thread_count;
+    uint32_t load_retry_count;
+    bool auto_complete;
+    const char *config_name; /* May be NULL. */
+    bool gpu_fallback;
+    const char *backend_directory; /* Searched before the built-in one. May be NULL. */
+    const thal_backend_setting *backend_settings;
+    size_t backend_setting_count;
+    size_t byte_budget;
+    uint32_t default_max_queue_size; /* For queues whose config sets none; 0 for no limit. */
+    thal_metrics_options metrics;
+} thal_service_options;
+
+THAL_MUST_USE thal_status thal_service_create(const thal_service_options *options,
+                                              thal_service **out_service);
+
+/* Loads every model, and blocks until each is ready or has failed. Fails only if a path cannot be
+ * read; the repository index tells how each model fared. */
+THAL_MUST_USE thal_status thal_service_start(thal_service *service, size_t *out_failed_count);
+
+/* Fails readiness and tells schedulers to stop waiting for fuller batches. */
+void thal_service_begin_stop(thal_service *service);
+
+/* Refuses new requests, waits for the accepted ones, and unloads every model. Returns false if
+ * the deadline passed first; the service can then only be abandoned to the process's exit. */
+bool thal_service_stop(thal_service *service, uint64_t deadline_ns);
+
+/* After it has stopped and every response has been destroyed. Accepts NULL. */
+void thal_service_destroy(thal_service *service);
+
+/* These live as long as the service. */
+const thal_schema *thal_service_schema(const thal_service *service);
+thal_budget *thal_service_budget(thal_service *service);
+thal_metrics *thal_service_metrics(thal_service *service);
+/* A thread a core, for work too long for an event loop: big bodies and compression. */
+thal_pool *thal_service_compute_pool(thal_service *service);
+
+/* Operations other than inference. Each is a method of inference.GRPCInferenceService, such as
+ * "ModelMetadata", and takes and fills that method's messages. NULL if there is no such one. */
+typedef struct thal_operation thal_operation;
+const thal_operation *thal_service_operation(const char *method);
+
+typedef struct thal_call thal_call;
+struct thal_call {
+    thal_pb_store store;
+    thal_pb request; /* The caller fills it in. */
+    thal_pb response;
+    thal_status status; /* The result. thal_call_deinit frees it. */
+    /* Runs once, on any thread, perhaps before thal_service_call returns. It must not block. */
+    void (*done)(thal_call *call);
+
+    /* Private. */
+    thal_service *service;
+    const thal_operation *operation;
+    thal_task task;
+};
+
+/* Creates the two empty messages. The call must not move until thal_call_deinit. */
+void thal_call_init(thal_call *call, thal_service *service, const thal_operation *operation);
+void thal_call_deinit(thal_call *call);
+
+/* Never blocks: an operation that might is run on another thread. */
+void thal_service_call(thal_call *call);
+/* Runs it on this thread instead, and does not call `done`. */
+void thal_service_call_blocking(thal_call *call);
+
+enum {
+    /* The sender can take any number of responses. Without it, decoupled models are refused. */
+    THAL_INFER_STREAMING = 1,
+    /* The request has one input, with only its data set: the model's sole input, as a batch of
+     * one. The service works out its name, datatype and shape. */
+    THAL_INFER_RAW = 2,
+};
+
+/* Validates and queues a request whose `on_response` is set. Never blocks, but takes time in
+ * proportion to the number of BYTES elements.
+ *
+ * On failure no callback runs. On success `on_response` runs for each response, perhaps before
+ * this returns. A model that is not decoupled gives one call, final, whose response is NULL only
+ * when memory was too short to describe an error. Responses hold only the outputs asked for,
+ * classified where that was asked. The caller keeps its reference either way. */
+THAL_MUST_USE thal_status thal_service_infer(thal_service *service, thal_request *request,
+                                             unsigned flags);
+
+/* Reads a version as clients write it: digits, or nothing for THAL_LATEST_VERSION. */
+THAL_MUST_USE thal_status thal_service_parse_version(const char *text, size_t size,
+                                                     int64_t *out_version);
+
+#endif

@@ -1,0 +1,108 @@
+/* One inference request, on its way from a sender through a scheduler to a backend.
+ *
+ * Ownership: one party at a time may change the request, and the last completes it with exactly
+ * one final response. Its memory is counted separately, so that a sender can keep a reference to
+ * cancel it and to read `body.id` and `body.outputs`, which never change after submission. */
+#ifndef THAL_REQUEST_H
+#define THAL_REQUEST_H
+
+#include "base/list.h"
+#include "base/task.h"
+#include "tensor/tensor.h"
+#include "thalassa/backend.h"
+
+#include <pthread.h>
+
+/* The most inputs, requested outputs or parameters that one request may have, each. */
+#define THAL_MAX_TENSORS 4096
+
+/* On the clock of thal_now_ns; 0 for a point that was not reached. */
+typedef struct thal_timing {
+    uint64_t received_ns;
+    uint64_t queued_ns;
+    uint64_t compute_start_ns;
+    uint64_t input_end_ns;
+    uint64_t output_start_ns;
+    uint64_t compute_end_ns;
+} thal_timing;
+
+struct thal_request {
+    thal_request_body body;
+    thal_arena arena; /* Holds all that `body` points to, except tensor data. */
+
+    /* Set by the sender. */
+    thal_response_callback *on_response;
+    void *context;
+
+    /* Set by the service when it admits the request. */
+    void (*deliver)(thal_request *request, thal_response *response, bool final);
+    void *admission;
+    uint32_t rows; /* Its share of a batch: the first dimension, or 1 if the model has none. */
+    thal_timing timing;
+
+    /* For the scheduler that holds the request. */
+    thal_link queue_link;
+    uint64_t expiry_ns;
+    void *queue_level;
+
+    /* Private. */
+    atomic_uint references;
+    atomic_bool cancelled;
+    atomic_size_t unread_bytes;
+    pthread_mutex_t lock; /* Guards the watcher and the children. Taken parent first. */
+    thal_callback *watcher;
+    void *watcher_context;
+    thal_request *parent;
+    thal_link children;
+    thal_link sibling_link;
+    uint32_t depth; /* How many ancestors it has. */
+};
+
+/* An empty request for the latest version, with one reference. NULL when memory is short. */
+thal_request *thal_request_create(void);
+
+/* A copy of `body` that shares its tensor data. `parent` may be NULL. */
+THAL_MUST_USE thal_status thal_request_create_from(const thal_request_body *body,
+                                                   thal_request *parent,
+                                                   thal_request **out_request);
+
+void thal_request_retain(thal_request *request);
+void thal_request_release(thal_request *request); /* Accepts NULL. */
+
+/* Each appends a zeroed item with a copy of `name`, valid until the next one is added. The request
+ * releases whatever buffer is put in an input; the shape belongs in its arena. */
+THAL_MUST_USE thal_status thal_request_add_input(thal_request *request, const char *name,
+                                                 size_t name_size, thal_tensor **out_input);
+THAL_MUST_USE thal_status thal_request_add_output(thal_request *request, const char *name,
+                                                  size_t name_size,
+                                                  thal_wanted_output **out_output);
+
+/* Copies a parameter as a client sent it. `priority`, `timeout` and `sequence_*` are checked and
+ * go to their fields; other names that start with "triton_" are refused. */
+THAL_MUST_USE thal_status thal_request_add_parameter(thal_request *request,
+                                                     const thal_parameter *parameter);
+
+/* For the owner. Takes `response`, which may be NULL only if `final`. The final call gives up
+ * ownership and the owner's reference. The receiver runs on this thread, so hold no lock. */
+void thal_request_respond(thal_request *request, thal_response *response, bool final);
+
+/* Completes the request with `error`, which it takes. */
+void thal_request_fail(thal_request *request, thal_status error);
+
+/* The rest may be called from any thread by anyone who holds a reference. */
+
+/* Flags the request and its descendants. The owner still completes it. */
+void thal_request_cancel(thal_request *request);
+bool thal_request_is_cancelled(const thal_request *request);
+
+/* True while the responses of this request or of an ancestor pile up undestroyed. */
+bool thal_request_is_congested(const thal_request *request);
+
+/* See request_watch in backend.h. */
+void thal_request_watch(thal_request *request, thal_callback *callback, void *context);
+
+/* For responses, as they are delivered and destroyed. */
+void thal_request_add_unread(thal_request *request, size_t size);
+void thal_request_remove_unread(thal_request *request, size_t size);
+
+#endif
