@@ -7,6 +7,7 @@ from .reply import Reply
 from .repository import Repository, tensor_config
 from .server import Exit, Server, run_thalassa, serve_and_fail
 from .tensors import infer, json_input, make_inputs
+from .triton import Triton
 from .waiting import wait_until
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Reply",
     "Repository",
     "Server",
+    "Triton",
     "infer",
     "json_input",
     "make_inputs",

@@ -9,3 +9,11 @@ BUILD = Path(os.environ.get("THALASSA_BUILD", ROOT / "build")).resolve()
 THALASSA = BUILD / "bin/thalassa"
 TEST_BACKENDS = BUILD / "tests/backends"
 SHARED_MODELS = ROOT.parent / "shared/models"
+CACHE = DEPS / "cache"
+
+
+def environment_of(group: str) -> Path:
+    """The prefix of a dependency group that has an environment of its own."""
+    prefix = DEPS / "envs" / group
+    assert (prefix / "installed-pypi.txt").exists(), f"{prefix} is missing; run `make deps-{group}`"
+    return prefix

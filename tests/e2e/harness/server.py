@@ -12,12 +12,12 @@ import tritonclient.http
 
 from .metrics import Metrics
 from .paths import TEST_BACKENDS, THALASSA
+from .ports import HOST
 from .process import Process, assert_no_sanitizer_report
 from .reply import Reply, send
 from .repository import Repository
 from .waiting import TIMEOUT_S
 
-HOST = "127.0.0.1"
 DEFAULT_FLAGS = {
     "--host": HOST,
     "--http-port": "0",
