@@ -85,9 +85,8 @@ format: deps-test
 	@$(TOOLS) ruff check --select I --fix --quiet
 	@$(TOOLS) ruff format
 
-bench: deps-bench configure-tests
-	@$(COMPILE) all bench_programs
-	@$(WITH_BUILD) python -m bench $(ARGS)
+bench: deps-bench build-tests
+	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
 
 clean:
 	rm -rf build .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,8 @@
+find_path(BENCH_ONNXRUNTIME_INCLUDE onnxruntime_c_api.h REQUIRED
+          PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(BENCH_ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
+
+add_executable(bare_onnx programs/bare_onnx.c)
+target_include_directories(bare_onnx SYSTEM PRIVATE ${BENCH_ONNXRUNTIME_INCLUDE})
+target_link_libraries(bare_onnx PRIVATE ${BENCH_ONNXRUNTIME_LIBRARY})
+set_target_properties(bare_onnx PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

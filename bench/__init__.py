@@ -1,0 +1,1 @@
+"""Benchmarks, one a file in cases/. docs/development.md says how they measure."""

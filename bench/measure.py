@@ -1,0 +1,107 @@
+"""Interleaved pairs, the median's confidence interval, and the verdict.
+
+A machine's speed drifts between runs, so a figure alone says little. A ratio of two runs taken
+back to back cancels the drift, and an interval from ranks assumes nothing about the noise.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from statistics import median
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Settings:
+    pairs: int
+    seconds: int
+    server_core: int
+    scratch: Path
+
+    @property
+    def pin(self) -> list[str]:
+        """Goes in front of a server's command. Everything else runs on the client's core."""
+        return ["taskset", "-c", str(self.server_core)]
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    MISS = "miss"
+    INCONCLUSIVE = "inconclusive"
+
+
+def interleave[T](count: int, ours: Callable[[], T], theirs: Callable[[], T]) -> list[tuple[T, T]]:
+    """Takes pairs of (ours, theirs). The sides take turns to go first."""
+    pairs = []
+    for n in range(count):
+        pairs.append((ours(), theirs()) if n % 2 == 0 else (theirs(), ours())[::-1])
+    return pairs
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """The narrowest pair of ranks that holds the true median with CONFIDENCE.
+
+    Of ten samples those are the second and the ninth. Fewer than six bound nothing.
+    """
+    ordered, count = sorted(samples), len(samples)
+    interval = (-math.inf, math.inf)
+    tail = 0.0
+    for rank in range(count // 2):
+        tail += math.comb(count, rank) / 2**count
+        if 1 - 2 * tail < CONFIDENCE:
+            break
+        interval = (ordered[rank], ordered[-1 - rank])
+    return interval
+
+
+@dataclass(frozen=True)
+class Target:
+    low: float = -math.inf
+    high: float = math.inf
+
+    def __str__(self) -> str:
+        return f"at least {self.low:g}" if self.high == math.inf else f"at most {self.high:g}"
+
+
+def at_least(bound: float) -> Target:
+    return Target(low=bound)
+
+
+def at_most(bound: float) -> Target:
+    return Target(high=bound)
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    samples: Sequence[float]
+    unit: str
+    target: Target
+    detail: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        low, high = median_interval(self.samples)
+        if self.target.low <= low and high <= self.target.high:
+            return Verdict.PASS
+        if high < self.target.low or self.target.high < low:
+            return Verdict.MISS
+        return Verdict.INCONCLUSIVE
+
+    def __str__(self) -> str:
+        low, high = median_interval(self.samples)
+        interval = f"{low:.2f} to {high:.2f}" if math.isfinite(low) else "too few samples"
+        return (
+            f"  {self.name}: {median(self.samples):.2f}{self.unit} ({interval}); "
+            f"target {self.target}{self.unit}: {self.verdict.upper()}"
+            + (f"\n    {self.detail}" if self.detail else "")
+        )
+
+
+def ratio(name: str, pairs: Sequence[tuple[float, float]], rival: str, target: Target) -> Result:
+    ours, theirs = (median(side) for side in zip(*pairs, strict=True))
+    detail = f"medians of {len(pairs)} pairs: Thalassa {ours:,.1f}, {rival} {theirs:,.1f}"
+    return Result(name, [a / b for a, b in pairs], "x", target, detail)
