@@ -16,10 +16,11 @@ import rattler
 async def install(prefix: Path, specs: list[str]) -> None:
     installed = [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
     print("Solving the environment...", flush=True)
+    # rattler removes whatever the solution lacks, so ask for what is there as well.
+    wanted = specs + [record.name.normalized for record in installed]
     records = await rattler.solve(
         ["conda-forge"],
-        # rattler removes whatever the solution lacks, so ask for what is there as well.
-        specs + [record.name.normalized for record in installed],
+        [rattler.MatchSpec(spec, strict=False) for spec in wanted],  # As conda reads them.
         locked_packages=installed,
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -28,6 +29,9 @@ async def install(prefix: Path, specs: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))
+    try:
+        asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))
+    except Exception as error:  # rattler's errors have no base class of their own.
+        sys.exit(f"{type(error).__name__}: {error}")
     # rattler's threads can still call into Python while it shuts down, which aborts the process.
     os._exit(0)
