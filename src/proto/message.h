@@ -27,6 +27,7 @@ typedef struct thal_pb_store {
     const thal_schema *schema;
     struct upb_Arena *arena;
     bool failed;
+    struct upb_Map *lines; /* Where text that was read into the store said what. May be NULL. */
 } thal_pb_store;
 
 void thal_pb_store_init(thal_pb_store *store, const thal_schema *schema);
@@ -45,6 +46,16 @@ typedef struct thal_view {
 } thal_view;
 #define THAL_VIEW(view) (int)(view).size, (view).data
 
+static inline bool thal_view_equal(thal_view a, thal_view b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+static inline bool thal_view_is(thal_view view, const char *string)
+{
+    return thal_view_equal(view, (thal_view){string, strlen(string)});
+}
+
 /* An empty message of a type such as "inference.ModelConfig". */
 thal_pb thal_pb_create(thal_pb_store *store, const char *type);
 
@@ -52,8 +63,11 @@ thal_pb thal_pb_create(thal_pb_store *store, const char *type);
 THAL_MUST_USE thal_status thal_pb_decode(thal_pb pb, const void *bytes, size_t size, bool alias);
 /* The wire bytes live in the message's store. */
 THAL_MUST_USE thal_status thal_pb_encode(thal_pb pb, thal_view *out_bytes);
-/* Makes `to` a deep copy of `from`, which has the same type and may be in another store. */
+/* Makes `to` a deep copy of `from`, which has the same type and may be in another store. Line
+ * numbers are copied too. */
 void thal_pb_copy(thal_pb to, thal_pb from);
+/* The same for one field. False if the type has none of that name, in snake or camel case. */
+bool thal_pb_copy_field(thal_pb to, thal_pb from, const char *field);
 
 /* Singular fields. The integer functions cover every integer type, bool and enums; a uint64
  * passes through them with its bits unchanged. `has` means set, non-default or non-empty. */
@@ -107,5 +121,16 @@ const char *thal_pb_lookup(thal_pb pb, const char *path);
 /* Appends the message as Triton's HTTP API prints it: field names as declared, enums by name,
  * defaults and empty lists present, absent messages left out, 64-bit integers as numbers. */
 void thal_pb_write_json(thal_pb pb, thal_text *out_text);
+
+/* Reads protobuf's JSON form into an empty message. */
+THAL_MUST_USE thal_status thal_pb_read_json(thal_pb pb, const char *json, size_t size);
+
+/* Reads protobuf's text format into an empty message. Failures start with `file`:line:column. */
+THAL_MUST_USE thal_status thal_pb_read_text(thal_pb pb, const char *file, const char *text,
+                                            size_t size);
+
+/* The line of the text on which a field was first written; the message's own if `field` is NULL
+ * or was not written; 0 if the message was not either. */
+uint32_t thal_pb_line(thal_pb pb, const char *field);
 
 #endif
