@@ -11,6 +11,7 @@ typedef struct thal_address {
     const char *host; /* An IPv4 or IPv6 address, or a name. */
     uint16_t port;    /* 0 lets the kernel choose. */
     bool reuse_port;
+    const char *port_flag; /* The flag that sets the port, for messages. May be NULL. */
 } thal_address;
 
 /* Called on the socket's loop. It must start the socket or abort it. */

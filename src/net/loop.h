@@ -16,6 +16,9 @@ THAL_MUST_USE thal_status thal_loops_create(size_t count, thal_loops **out_loops
  * destroyed, and nothing may post any more. Accepts NULL. */
 void thal_loops_destroy(thal_loops *loops);
 
+size_t thal_loops_count(const thal_loops *loops);
+thal_loop *thal_loops_at(thal_loops *loops, size_t index);
+
 /* From any thread, the loop's own included: runs the task on the loop, later, in the order posted.
  * The wake-up is deferred to the end of the calling thread's turn. */
 void thal_loop_post(thal_loop *loop, thal_task *task);

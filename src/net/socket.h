@@ -33,7 +33,8 @@ void thal_socket_pause_reading(thal_socket *socket, bool paused);
 
 /* Sends the pieces in order, with one system call if the kernel has room. Returns true if it took
  * everything, and then `done` is not run. Otherwise the pieces' bytes (not the array) are borrowed
- * until `done` runs, which it does exactly once, sent or not. A failed write closes the socket. */
+ * until `done` runs, which it does exactly once, sent or not. `done` may be NULL. A failed write
+ * closes the socket, and a closing socket drops what it is given: both count as taken. */
 bool thal_socket_write(thal_socket *socket, const uv_buf_t *pieces, size_t count, thal_task *done);
 
 /* Bytes that were written and that the kernel has not taken yet. */
@@ -45,7 +46,8 @@ void thal_socket_set_timeout(thal_socket *socket, uint64_t delay_ms);
 /* Sends what is queued, gives the peer a moment to read it, and closes. Only `done` tasks and
  * `on_closed` follow. Both may be called repeatedly. */
 void thal_socket_close(thal_socket *socket);
-/* Closes without sending what is queued. */
+/* Closes at once, without sending what is queued. What the kernel has taken is still delivered,
+ * unless the peer sends more. */
 void thal_socket_abort(thal_socket *socket);
 
 #endif

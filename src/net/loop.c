@@ -1,0 +1,224 @@
+/* Posted tasks wait on a lock-free stack. The loop takes the whole stack just before it polls, and
+ * ends its turn there, so a task that the loop posts to itself needs no wake-up at all. Any other
+ * thread notes the loops that it has posted to, and wakes each once when its own turn ends. */
+#include "net/loop.h"
+
+#include "base/checked.h"
+#include "base/thread.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum {
+    MAX_DEFERRED_WAKES = 64
+};
+
+struct thal_loop {
+    uv_loop_t uv;
+    uv_async_t wake;
+    uv_prepare_t before_poll;
+    uv_idle_t busy;              /* Active while tasks wait, which keeps the poll from blocking. */
+    _Atomic(thal_task *) posted; /* Newest first. */
+    atomic_size_t wakers;        /* Threads that have yet to signal `wake`. */
+    thal_task stop;
+    bool stopping;
+    pthread_t thread;
+};
+
+struct thal_loops {
+    size_t count;
+    thal_loop items[];
+};
+
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): each thread has its own.
+static _Thread_local struct {
+    thal_loop *loop; /* The one that this thread runs, if any. */
+    thal_task send_wakes;
+    size_t wake_count;
+    thal_loop *to_wake[MAX_DEFERRED_WAKES];
+} this_thread;
+
+static void push(thal_loop *loop, thal_task *task)
+{
+    thal_task *newest = atomic_load_explicit(&loop->posted, memory_order_relaxed);
+    do
+        task->next = newest;
+    while (!atomic_compare_exchange_weak(&loop->posted, &newest, task));
+}
+
+static void wake(thal_loop *loop)
+{
+    uv_async_send(&loop->wake);
+    atomic_fetch_sub(&loop->wakers, 1);
+}
+
+static void send_wakes(thal_task *task)
+{
+    (void)task;
+    while (this_thread.wake_count)
+        wake(this_thread.to_wake[--this_thread.wake_count]);
+}
+
+static bool will_wake(const thal_loop *loop)
+{
+    for (size_t i = 0; i < this_thread.wake_count; i++) {
+        if (this_thread.to_wake[i] == loop)
+            return true;
+    }
+    return loop == this_thread.loop;
+}
+
+void thal_loop_post(thal_loop *loop, thal_task *task)
+{
+    if (will_wake(loop)) {
+        push(loop, task);
+        return;
+    }
+    /* Counted first: once pushed, the task may run and its owner go on to destroy the loop. */
+    atomic_fetch_add(&loop->wakers, 1);
+    push(loop, task);
+    if (this_thread.wake_count == MAX_DEFERRED_WAKES) {
+        wake(loop);
+        return;
+    }
+    this_thread.to_wake[this_thread.wake_count++] = loop;
+    if (this_thread.wake_count == 1) {
+        this_thread.send_wakes.run = send_wakes;
+        thal_turn_defer(&this_thread.send_wakes);
+    }
+}
+
+static void run_posted(thal_loop *loop)
+{
+    thal_task *oldest = NULL;
+    for (thal_task *task = atomic_exchange(&loop->posted, NULL), *next; task; task = next) {
+        next = task->next;
+        task->next = oldest;
+        oldest = task;
+    }
+    for (thal_task *task = oldest, *next; task; task = next) {
+        next = task->next;
+        task->run(task);
+    }
+}
+
+static void stay_awake(uv_idle_t *handle)
+{
+    (void)handle;
+}
+
+/* Tasks posted meanwhile wait for the next pass, so that a chain of them cannot starve sockets. */
+static void before_poll(uv_prepare_t *handle)
+{
+    thal_loop *loop = THAL_CONTAINER(handle, thal_loop, before_poll);
+    run_posted(loop);
+    thal_turn_end();
+    thal_turn_begin();
+    if (atomic_load(&loop->posted)) {
+        uv_idle_start(&loop->busy, stay_awake);
+        return;
+    }
+    uv_idle_stop(&loop->busy);
+    if (loop->stopping)
+        uv_stop(&loop->uv);
+}
+
+static void *run(void *context)
+{
+    thal_loop *loop = this_thread.loop = context;
+    thal_turn_begin();
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    thal_turn_end();
+    return NULL;
+}
+
+static void close_handle(uv_handle_t *handle, void *context)
+{
+    (void)context;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static void close_loop(thal_loop *loop)
+{
+    uv_walk(&loop->uv, close_handle, NULL);
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    uv_loop_close(&loop->uv);
+}
+
+static thal_status start_loop(thal_loop *loop)
+{
+    int error = uv_loop_init(&loop->uv);
+    if (error)
+        return thal_fail_errno(-error, "cannot create an event loop; raise `ulimit -n`");
+    uv_idle_init(&loop->uv, &loop->busy);
+    uv_prepare_init(&loop->uv, &loop->before_poll);
+    uv_prepare_start(&loop->before_poll, before_poll);
+    error = uv_async_init(&loop->uv, &loop->wake, NULL);
+    thal_status status =
+        error ? thal_fail_errno(-error, "cannot create an event loop; raise `ulimit -n`")
+              : thal_thread_start("loop", run, loop, &loop->thread);
+    if (status)
+        close_loop(loop);
+    return status;
+}
+
+thal_status thal_loops_create(size_t count, thal_loops **out_loops)
+{
+    *out_loops = NULL;
+    size_t size;
+    if (!count || !thal_size_mul(count, sizeof(thal_loop), &size) ||
+        !thal_size_add(size, sizeof(thal_loops), &size))
+        return thal_fail(THAL_INVALID_ARG, "cannot run %zu event loops; use one a core", count);
+    thal_loops *loops = calloc(1, size);
+    if (!loops)
+        return thal_fail_memory();
+    for (; loops->count < count; loops->count++) {
+        thal_status status = start_loop(&loops->items[loops->count]);
+        if (status) {
+            thal_loops_destroy(loops);
+            return status;
+        }
+    }
+    *out_loops = loops;
+    return THAL_OK;
+}
+
+static void stop(thal_task *task)
+{
+    THAL_CONTAINER(task, thal_loop, stop)->stopping = true;
+}
+
+void thal_loops_destroy(thal_loops *loops)
+{
+    if (!loops)
+        return;
+    for (size_t i = 0; i < loops->count; i++) {
+        loops->items[i].stop.run = stop;
+        thal_loop_post(&loops->items[i], &loops->items[i].stop);
+    }
+    for (size_t i = 0; i < loops->count; i++)
+        pthread_join(loops->items[i].thread, NULL);
+    for (size_t i = 0; i < loops->count; i++) {
+        /* A thread whose task has long run may still be inside the turn that posted it. */
+        while (atomic_load(&loops->items[i].wakers))
+            uv_sleep(1);
+        close_loop(&loops->items[i]);
+    }
+    free(loops);
+}
+
+size_t thal_loops_count(const thal_loops *loops)
+{
+    return loops->count;
+}
+
+thal_loop *thal_loops_at(thal_loops *loops, size_t index)
+{
+    return &loops->items[index];
+}
+
+uv_loop_t *thal_loop_uv(thal_loop *loop)
+{
+    return &loop->uv;
+}

@@ -1,0 +1,25 @@
+/* The sockets that one listener has on one loop. Private to listener.c and socket.c. */
+#ifndef THAL_SOCKET_GROUP_H
+#define THAL_SOCKET_GROUP_H
+
+#include "base/list.h"
+#include "net/listener.h"
+
+typedef struct thal_socket_group thal_socket_group;
+struct thal_socket_group {
+    thal_loop *loop;
+    thal_link sockets;
+    thal_accept_callback *on_accept;
+    void *context;
+    /* Once for each descriptor that was added, on any thread, when nothing is left of it. */
+    void (*on_gone)(thal_socket_group *group);
+};
+
+/* From any thread. Takes a connected, non-blocking descriptor. */
+void thal_socket_group_add(thal_socket_group *group, int descriptor);
+
+/* On the group's loop. */
+void thal_socket_group_stop(thal_socket_group *group);
+void thal_socket_group_abort(thal_socket_group *group);
+
+#endif
