@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <strings.h>
 
 #define THAL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define THAL_MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -33,6 +34,19 @@ static inline bool thal_parse_u64(const char *text, size_t size, uint64_t *out_v
     }
     *out_value = value;
     return size > 0;
+}
+
+/* Accepts true, on and 1, or false, off and 0, in any case. */
+static inline bool thal_parse_bool(const char *text, bool *out_value)
+{
+    static const char *const words[] = {"false", "true", "off", "on", "0", "1"};
+    for (size_t i = 0; i < THAL_COUNT(words); i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *out_value = i % 2;
+            return true;
+        }
+    }
+    return false;
 }
 
 #endif
