@@ -12,33 +12,43 @@ enum {
     LONGEST_QUOTE = 48
 };
 
-/* Moves a value that has just been read into the arena, with all that it holds. The cursor bounds
- * the recursion. False when memory is short. */
-static bool keep(thal_arena *arena, thal_json_cursor *cursor, thal_json *value)
+static thal_status keep_string(thal_arena *arena, const char **string, size_t size)
 {
-    if (value->key && !(value->key = thal_arena_copy(arena, value->key, value->key_size)))
-        return false;
+    *string = thal_arena_copy(arena, *string, size);
+    return *string ? THAL_OK : thal_fail_memory();
+}
+
+/* Moves a value that has just been read into the arena, with all that it holds. */
+static thal_status keep(thal_arena *arena, thal_json_cursor *cursor, thal_json *value, size_t depth)
+{
+    if (value->key)
+        THAL_TRY(keep_string(arena, &value->key, value->key_size));
     if (value->kind == THAL_JSON_STRING)
-        return (value->as.string = thal_arena_copy(arena, value->as.string, value->size)) != NULL;
+        return keep_string(arena, &value->as.string, value->size);
     if (value->kind != THAL_JSON_ARRAY && value->kind != THAL_JSON_OBJECT)
-        return true;
+        return THAL_OK;
+    if (depth == THAL_JSON_MAX_DEPTH)
+        return thal_fail(THAL_INVALID_ARG,
+                         "JSON is nested too deeply; at most %d levels are allowed",
+                         THAL_JSON_MAX_DEPTH);
     thal_json *items = NULL;
     thal_json item;
     while (thal_json_next(cursor, &item)) {
         items = thal_arena_grow(arena, items, value->size, sizeof item);
-        if (!items || !keep(arena, cursor, &item))
-            return false;
+        if (!items)
+            return thal_fail_memory();
+        THAL_TRY(keep(arena, cursor, &item, depth + 1));
         items[value->size++] = item;
     }
     value->as.items = items;
-    return true;
+    return THAL_OK;
 }
 
 static thal_status parse_padded(thal_arena *arena, const char *text, size_t size, thal_json *root)
 {
     thal_json_cursor *cursor;
     THAL_TRY(thal_json_open(text, size, &cursor, root));
-    return thal_json_close(cursor, keep(arena, cursor, root) ? THAL_OK : thal_fail_memory());
+    return thal_json_close(cursor, keep(arena, cursor, root, 0));
 }
 
 static bool starts_array_or_object(const char *text, size_t size)

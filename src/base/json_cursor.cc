@@ -6,6 +6,7 @@
 #define SIMDJSON_EXCEPTIONS 0
 #include <simdjson.h>
 
+#include <array>
 #include <cfloat>
 #include <charconv>
 #include <cmath>
@@ -41,7 +42,7 @@ struct thal_json_cursor {
     const char *position; /* The start of a value that has been reached. */
     bool broken;
     size_t depth;
-    Level levels[THAL_JSON_MAX_DEPTH];
+    Level levels[THAL_JSON_CURSOR_DEPTH];
 };
 
 namespace
@@ -50,10 +51,33 @@ namespace
 /* A parser holds about six times its largest document, so only small ones are kept for reuse. */
 constexpr size_t LARGEST_KEPT_PARSER = 1 << 20;
 
-std::unique_ptr<thal_json_cursor> &spare_cursor()
+/* One for a document and one for an array that it postponed. Freed when the thread ends. */
+using Spares = std::array<std::unique_ptr<thal_json_cursor>, 2>;
+
+Spares &spare_cursors()
 {
-    thread_local std::unique_ptr<thal_json_cursor> spare;
-    return spare;
+    thread_local Spares spares;
+    return spares;
+}
+
+thal_json_cursor *obtain()
+{
+    for (auto &spare : spare_cursors()) {
+        if (spare)
+            return spare.release();
+    }
+    return new (std::nothrow) thal_json_cursor;
+}
+
+void recycle(thal_json_cursor *cursor)
+{
+    std::unique_ptr<thal_json_cursor> owned(cursor);
+    if (cursor->parser.capacity() > LARGEST_KEPT_PARSER)
+        return;
+    for (auto &spare : spare_cursors()) {
+        if (!spare)
+            spare.swap(owned);
+    }
 }
 
 bool give_up(thal_json_cursor *cursor)
@@ -70,7 +94,7 @@ std::string_view token_of(ondemand::value &value)
 
 bool enter(thal_json_cursor *cursor, ondemand::value &value, bool is_object)
 {
-    if (cursor->depth == THAL_JSON_MAX_DEPTH)
+    if (cursor->depth == THAL_JSON_CURSOR_DEPTH)
         return false;
     Level &level = cursor->levels[cursor->depth++];
     level.is_object = is_object;
@@ -192,13 +216,6 @@ template <typename Number> size_t read_run(thal_json_cursor *cursor, Number *out
     return count;
 }
 
-void recycle(thal_json_cursor *cursor)
-{
-    std::unique_ptr<thal_json_cursor> owned(cursor);
-    if (cursor->parser.capacity() <= LARGEST_KEPT_PARSER)
-        spare_cursor() = std::move(owned);
-}
-
 } // namespace
 
 thal_status thal_json_open(const char *text, size_t size, thal_json_cursor **out_cursor,
@@ -206,8 +223,8 @@ thal_status thal_json_open(const char *text, size_t size, thal_json_cursor **out
 {
     *out_cursor = nullptr;
     *out_root = {};
-    thal_json_cursor *cursor = spare_cursor().release();
-    if (!cursor && !(cursor = new (std::nothrow) thal_json_cursor))
+    thal_json_cursor *cursor = obtain();
+    if (!cursor)
         return thal_fail_memory();
     cursor->text = {text, size};
     cursor->broken = false;

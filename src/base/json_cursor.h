@@ -13,6 +13,9 @@
 /* Readable bytes that must follow the text. Their values do not matter. */
 #define THAL_JSON_PADDING 64
 
+/* Above THAL_JSON_MAX_DEPTH, so that a value of that depth fits inside an envelope. */
+#define THAL_JSON_CURSOR_DEPTH 128
+
 typedef struct thal_json_cursor thal_json_cursor;
 
 /* Enters the document, which must be an array or an object and is borrowed until the cursor is

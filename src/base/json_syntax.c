@@ -1,7 +1,7 @@
 #include "base/json_syntax.h"
 
 #include "base/checked.h"
-#include "base/json.h"
+#include "base/json_cursor.h"
 #include "base/utf8.h"
 
 #include <ctype.h>
@@ -178,8 +178,8 @@ static const char *scan_value(scanner *s, size_t depth);
 
 static const char *scan_items(scanner *s, size_t depth)
 {
-    if (depth == THAL_JSON_MAX_DEPTH)
-        return "arrays and objects are nested more than 100 levels deep; flatten them";
+    if (depth == THAL_JSON_CURSOR_DEPTH)
+        return "arrays and objects are nested too deeply; stay under 100 levels";
     bool is_object = *s->at++ == '{';
     int closer = is_object ? '}' : ']';
     while (skip_space(s) != closer) {

@@ -1,0 +1,55 @@
+/* What the files behind codec.h share. */
+#ifndef THAL_HTTP_CODEC_PRIVATE_H
+#define THAL_HTTP_CODEC_PRIVATE_H
+
+#include "base/json_cursor.h"
+#include "http/codec.h"
+
+/* A wanted output's `tag`. */
+enum {
+    THAL_OUTPUT_JSON,
+    THAL_OUTPUT_BINARY,
+};
+
+typedef struct thal_decoder {
+    const thal_http_body *body;
+    thal_budget *budget;
+    thal_request *request;
+    thal_json_cursor *cursor;
+    size_t binary_offset; /* Where in the body the next binary input starts. */
+} thal_decoder;
+
+/* Keeps `member` in the zeroed *slot if it has that key and is the first to. A null counts as
+ * absent, because generated clients write one for each field that is not set. */
+static inline bool thal_decode_claim(const thal_json *member, const char *key, thal_json *slot)
+{
+    if (!thal_json_has_key(member, key) || slot->key || member->kind == THAL_JSON_NULL)
+        return false;
+    *slot = *member;
+    return true;
+}
+
+/* Reads the members of the object that has just been entered, as item `index` of "inputs". */
+THAL_MUST_USE thal_status thal_decode_input(thal_decoder *decoder, size_t index);
+
+/* Checks the "name" of item `index` of `list`. It is zeroed if none came. */
+THAL_MUST_USE thal_status thal_decode_check_name(const thal_json *name, const char *list,
+                                                 size_t index);
+
+/* The "parameters" of an input or output. Each is zeroed if it did not come. */
+typedef struct thal_tensor_parameters {
+    thal_json whole;
+    thal_json binary_data_size;
+    thal_json binary_data;
+    thal_json classification;
+    bool shared_memory;
+} thal_tensor_parameters;
+
+/* Reads or skips the contents of parameters->whole, which has just been read. */
+void thal_decode_tensor_parameters(thal_json_cursor *cursor, thal_tensor_parameters *parameters);
+
+/* The checks that inputs and outputs have in common. `role` is "input" or "output". */
+THAL_MUST_USE thal_status thal_decode_check_parameters(const thal_tensor_parameters *parameters,
+                                                       const char *role, const char *name);
+
+#endif
