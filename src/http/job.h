@@ -1,0 +1,74 @@
+/* One HTTP request on its way through this folder. Each connection reuses one job.
+ *
+ * A job belongs to one thread at a time: its loop's, the compute pool's or the service's. Only
+ * its loop may answer it, and may meanwhile cancel `request`. */
+#ifndef THAL_HTTP_JOB_H
+#define THAL_HTTP_JOB_H
+
+#include "http/codec.h"
+#include "http/server.h"
+#include "net/compress.h"
+#include "net/forward.h"
+#include "net/http1.h"
+
+struct thal_http_server {
+    thal_http_options options;
+    thal_service *service;
+    thal_forward *forward;
+    thal_http1_server *http1;
+};
+
+typedef struct thal_http_route thal_http_route;
+
+/* The headers that mean something here. `data` is NULL for one that was not sent. */
+typedef struct thal_http_headers {
+    thal_span origin;
+    thal_span preflight_method;
+    thal_span preflight_headers;
+    thal_span content_encoding;
+    thal_span accept_encoding;
+    thal_span json_size;
+} thal_http_headers;
+
+typedef struct thal_http_job {
+    thal_http_server *server;
+    thal_exchange *exchange;
+    thal_http_headers headers;
+    const thal_http_route *route;
+    thal_span name; /* From the path, still percent-encoded. */
+    thal_span version;
+    thal_exchange_body body;
+    thal_task task;
+    thal_status status;
+    thal_text text; /* The body of the reply. */
+
+    /* For inference. */
+    thal_coding request_coding;
+    thal_coding reply_coding;
+    uint64_t json_size; /* Of the request, if it has the header. */
+    thal_request *request;
+    thal_http_reply_form form;
+    thal_response *response;
+    uv_buf_t *pieces;
+    size_t piece_count;
+    size_t reply_json_size; /* 0 unless binary outputs follow. */
+
+    /* For other operations. */
+    thal_call *call;
+} thal_http_job;
+
+/* Runs `step` with the job's task, later, on its loop or in the compute pool. */
+void thal_http_job_post(thal_http_job *job, void (*step)(thal_task *task));
+void thal_http_job_offload(thal_http_job *job, void (*step)(thal_task *task));
+
+/* These answer the job, which must not be touched afterwards. The first takes `error`. */
+void thal_http_job_fail(thal_http_job *job, thal_status error);
+/* Sends `text`, which has no type when it is empty. */
+void thal_http_job_reply(thal_http_job *job, int status, const char *content_type);
+
+void thal_http_job_drop_body(thal_http_job *job);
+
+/* Frees all that an answered job holds. */
+void thal_http_job_finish(thal_http_job *job);
+
+#endif

@@ -1,0 +1,146 @@
+#include "http/operation.h"
+
+#include "base/checked.h"
+
+#include <stdlib.h>
+
+/* `call` comes first, so that the job can free the pair through it. */
+typedef struct job_call {
+    thal_call call;
+    thal_http_job *job;
+} job_call;
+
+void thal_http_write_config(thal_pb response, thal_text *out_text)
+{
+    thal_pb_write_json(thal_pb_child(response, "config"), out_text);
+}
+
+thal_status thal_http_read_index(const thal_json *body, thal_pb request)
+{
+    const thal_json *ready = thal_json_member(body, "ready");
+    if (ready && ready->kind != THAL_JSON_BOOL)
+        return thal_fail(THAL_INVALID_ARG, "'ready' must be true or false, not %s",
+                         thal_json_describe(ready).text);
+    thal_pb_set_int(request, "ready", ready && ready->as.boolean);
+    return THAL_OK;
+}
+
+void thal_http_write_index(thal_pb response, thal_text *out_text)
+{
+    static const char *const fields[] = {"name", "version", "state", "reason"};
+    thal_text_add(out_text, "[");
+    for (size_t i = 0; i < thal_pb_count(response, "models"); i++) {
+        thal_pb model = thal_pb_child_at(response, "models", i);
+        thal_text_add(out_text, i ? ",{" : "{");
+        for (size_t j = 0; j < THAL_COUNT(fields); j++) {
+            thal_view value = thal_pb_view(model, fields[j]);
+            if (j && !value.size)
+                continue;
+            thal_text_printf(out_text, "%s\"%s\":", j ? "," : "", fields[j]);
+            thal_text_add_json_string(out_text, value.data, value.size);
+        }
+        thal_text_add(out_text, "}");
+    }
+    thal_text_add(out_text, "]");
+}
+
+static thal_status read_segment(thal_span segment, thal_arena *arena, thal_pb request,
+                                const char *field)
+{
+    const char *text;
+    if (!segment.size)
+        return THAL_OK;
+    THAL_TRY(thal_http_decode_segment(segment, arena, &text));
+    thal_pb_set_string(request, field, text);
+    return THAL_OK;
+}
+
+static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb request)
+{
+    THAL_TRY(read_segment(job->name, arena, request, job->route->name_field));
+    THAL_TRY(read_segment(job->version, arena, request, "version"));
+    if (job->route->read && job->body.size) {
+        const thal_json *body;
+        THAL_TRY(thal_json_parse(arena, job->body.bytes, job->body.size, &body));
+        if (body->kind != THAL_JSON_OBJECT)
+            return thal_fail(THAL_INVALID_ARG, "the body must be a JSON object or empty, not %s",
+                             thal_json_describe(body).text);
+        THAL_TRY(job->route->read(body, request));
+    }
+    return request.store->failed ? thal_fail_memory() : THAL_OK;
+}
+
+static void answer(thal_task *task)
+{
+    thal_http_job *job = THAL_CONTAINER(task, thal_http_job, task);
+    const thal_http_route *route = job->route;
+    thal_call *call = job->call;
+    if (route->verdict_field) {
+        bool yes = !call->status && thal_pb_int(call->response, route->verdict_field);
+        thal_http_job_reply(job, yes ? 200 : 400, NULL);
+        return;
+    }
+    thal_status error = call->status;
+    call->status = THAL_OK;
+    if (!error)
+        thal_http_job_reply(job, 200, "application/json");
+    else if (route->unknown_is_400 && thal_status_code(error) == THAL_NOT_FOUND)
+        thal_exchange_fail(job->exchange, 400, error);
+    else
+        thal_http_job_fail(job, error);
+}
+
+static void on_done(thal_call *call)
+{
+    thal_http_job *job = THAL_CONTAINER(call, job_call, call)->job;
+    if (!call->status && job->route->write)
+        job->route->write(call->response, &job->text);
+    thal_http_job_post(job, answer);
+}
+
+static thal_status prepare_call(thal_http_job *job)
+{
+    const thal_operation *operation = thal_service_operation(job->route->operation);
+    if (!operation)
+        return thal_fail(THAL_UNSUPPORTED, "this server does not offer %s", job->route->operation);
+    job_call *pair = malloc(sizeof *pair);
+    if (!pair)
+        return thal_fail_memory();
+    pair->job = job;
+    job->call = &pair->call;
+    thal_call_init(job->call, job->server->service, operation);
+    job->call->done = on_done;
+
+    thal_arena arena = {0};
+    thal_status status = read_request(job, &arena, job->call->request);
+    thal_arena_deinit(&arena);
+    thal_http_job_drop_body(job);
+    return status;
+}
+
+void thal_http_start_operation(thal_http_job *job)
+{
+    thal_status status = prepare_call(job);
+    if (status)
+        thal_http_job_fail(job, status);
+    else
+        thal_service_call(job->call);
+}
+
+static void answer_metrics(thal_task *task)
+{
+    thal_http_job_reply(THAL_CONTAINER(task, thal_http_job, task), 200,
+                        "text/plain; version=0.0.4; charset=utf-8");
+}
+
+static void write_metrics(thal_task *task)
+{
+    thal_http_job *job = THAL_CONTAINER(task, thal_http_job, task);
+    thal_metrics_write(thal_service_metrics(job->server->service), &job->text);
+    thal_http_job_post(job, answer_metrics);
+}
+
+void thal_http_start_metrics(thal_http_job *job)
+{
+    thal_http_job_offload(job, write_metrics);
+}
