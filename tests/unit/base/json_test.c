@@ -190,7 +190,7 @@ static void the_parser_and_the_explainer_agree_on_damaged_text(void **state)
         thal_status_free(checked);
         free(text);
     }
-    assert_in_range(accepted, 10000, 90000);
+    assert_uint_in_range(accepted, 10000, 90000);
 }
 
 int main(void)
