@@ -6,7 +6,6 @@
 #define SIMDJSON_EXCEPTIONS 0
 #include <simdjson.h>
 
-#include <array>
 #include <cfloat>
 #include <charconv>
 #include <cmath>
@@ -51,33 +50,18 @@ namespace
 /* A parser holds about six times its largest document, so only small ones are kept for reuse. */
 constexpr size_t LARGEST_KEPT_PARSER = 1 << 20;
 
-/* One for a document and one for an array that it postponed. Freed when the thread ends. */
-using Spares = std::array<std::unique_ptr<thal_json_cursor>, 2>;
-
-Spares &spare_cursors()
+/* Freed when the thread ends. */
+std::unique_ptr<thal_json_cursor> &spare_cursor()
 {
-    thread_local Spares spares;
-    return spares;
-}
-
-thal_json_cursor *obtain()
-{
-    for (auto &spare : spare_cursors()) {
-        if (spare)
-            return spare.release();
-    }
-    return new (std::nothrow) thal_json_cursor;
+    thread_local std::unique_ptr<thal_json_cursor> spare;
+    return spare;
 }
 
 void recycle(thal_json_cursor *cursor)
 {
     std::unique_ptr<thal_json_cursor> owned(cursor);
-    if (cursor->parser.capacity() > LARGEST_KEPT_PARSER)
-        return;
-    for (auto &spare : spare_cursors()) {
-        if (!spare)
-            spare.swap(owned);
-    }
+    if (cursor->parser.capacity() <= LARGEST_KEPT_PARSER)
+        spare_cursor() = std::move(owned);
 }
 
 bool give_up(thal_json_cursor *cursor)
@@ -159,6 +143,13 @@ bool read_value(thal_json_cursor *cursor, ondemand::value &value, thal_json *out
     }
 }
 
+bool enter_root(thal_json_cursor *cursor, thal_json *out)
+{
+    ondemand::value root;
+    return !cursor->document.get_value().get(root) && read_value(cursor, root, out) &&
+           cursor->depth == 1;
+}
+
 /* Whether the iterator rests on an item, once it has moved past any that was taken. */
 template <typename Iterator> bool advance(Iterator &iterator, bool &taken)
 {
@@ -223,18 +214,15 @@ thal_status thal_json_open(const char *text, size_t size, thal_json_cursor **out
 {
     *out_cursor = nullptr;
     *out_root = {};
-    thal_json_cursor *cursor = obtain();
-    if (!cursor)
+    thal_json_cursor *cursor = spare_cursor().release();
+    if (!cursor && !(cursor = new (std::nothrow) thal_json_cursor))
         return thal_fail_memory();
     cursor->text = {text, size};
     cursor->broken = false;
     cursor->depth = 0;
 
-    ondemand::value root;
     auto error = cursor->parser.iterate(text, size, size + THAL_JSON_PADDING).get(cursor->document);
-    if (!error)
-        error = cursor->document.get_value().get(root);
-    if (!error && read_value(cursor, root, out_root) && cursor->depth == 1) {
+    if (!error && enter_root(cursor, out_root)) {
         *out_cursor = cursor;
         return THAL_OK;
     }
@@ -297,15 +285,21 @@ void thal_json_skip(thal_json_cursor *cursor, const thal_json *value)
         thal_json_next(cursor, &item);
 }
 
-bool thal_json_postpone(thal_json_cursor *cursor, const char **out_text, size_t *out_size)
+void thal_json_jump(thal_json_cursor *cursor)
 {
-    std::string_view text;
-    if (cursor->newest_array.raw_json().get(text) || text.end() > cursor->text.end())
-        return give_up(cursor);
+    if (cursor->newest_array.raw_json().error())
+        give_up(cursor);
     cursor->depth--;
-    *out_text = text.data();
-    *out_size = text.size();
-    return true;
+}
+
+void thal_json_rewind(thal_json_cursor *cursor)
+{
+    thal_json root;
+    cursor->broken = cursor->broken || !cursor->document.at_end();
+    if (cursor->broken)
+        return;
+    cursor->document.rewind();
+    cursor->broken = !enter_root(cursor, &root);
 }
 
 size_t thal_json_read_floats(thal_json_cursor *cursor, float *out_values, size_t capacity)

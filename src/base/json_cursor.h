@@ -1,4 +1,4 @@
-/* Reads a JSON document once, front to back, without building it. The dialect is json.h's.
+/* Reads a JSON document front to back, without building it. The dialect is json.h's.
  *
  * A cursor is a stream of values. Reading an array or an object enters it: its items come next,
  * and then a read returns false and the cursor is back in the parent. Broken JSON makes every
@@ -35,9 +35,12 @@ bool thal_json_next(thal_json_cursor *cursor, thal_json *out_value);
 /* Checks and passes over the contents of `value`, which has just been read. */
 void thal_json_skip(thal_json_cursor *cursor, const thal_json *value);
 
-/* Leaves the array that has just been entered, unread and unchecked, and gives its text for a
- * later cursor. False if the JSON is broken. */
-bool thal_json_postpone(thal_json_cursor *cursor, const char **out_text, size_t *out_size);
+/* Leaves the array that has just been entered. Faster than skipping, but it checks nothing, so the
+ * array must be read in another pass. */
+void thal_json_jump(thal_json_cursor *cursor);
+
+/* Once the root has been left, enters it again for another pass. Earlier strings become invalid. */
+void thal_json_rewind(thal_json_cursor *cursor);
 
 /* Inside an array: each reads up to `capacity` plain numbers in a row and returns how many. They
  * stop short of anything else, such as NaN, a nested array or the end, which thal_json_next takes.

@@ -17,6 +17,7 @@ typedef struct thal_decoder {
     thal_request *request;
     thal_json_cursor *cursor;
     size_t binary_offset; /* Where in the body the next binary input starts. */
+    bool postponed;       /* Some input's "data" awaits the second pass. */
 } thal_decoder;
 
 /* Keeps `member` in the zeroed *slot if it has that key and is the first to. A null counts as
@@ -31,6 +32,9 @@ static inline bool thal_decode_claim(const thal_json *member, const char *key, t
 
 /* Reads the members of the object that has just been entered, as item `index` of "inputs". */
 THAL_MUST_USE thal_status thal_decode_input(thal_decoder *decoder, size_t index);
+
+/* The same in the second pass, where it reads "data" if the first one did not. */
+THAL_MUST_USE thal_status thal_decode_postponed_input(thal_decoder *decoder, size_t index);
 
 /* Checks the "name" of item `index` of `list`. It is zeroed if none came. */
 THAL_MUST_USE thal_status thal_decode_check_name(const thal_json *name, const char *list,

@@ -154,6 +154,20 @@ static const char *foreign_format(const thal_json *member)
     return NULL;
 }
 
+static thal_status decode_postponed(thal_decoder *decoder)
+{
+    thal_json inputs = {0};
+    thal_json member;
+    thal_json_rewind(decoder->cursor);
+    while (thal_json_next(decoder->cursor, &member)) {
+        if (thal_decode_claim(&member, "inputs", &inputs))
+            THAL_TRY(decode_list(decoder, &inputs, INPUT_EXAMPLE, thal_decode_postponed_input));
+        else
+            thal_json_skip(decoder->cursor, &member);
+    }
+    return THAL_OK;
+}
+
 static thal_status decode_members(thal_decoder *decoder, thal_http_reply_form *form)
 {
     thal_json id = {0};
@@ -179,7 +193,7 @@ static thal_status decode_members(thal_decoder *decoder, thal_http_reply_form *f
     if (!inputs.key)
         return thal_fail(THAL_INVALID_ARG, "the request has no \"inputs\"%s; send " REQUEST_EXAMPLE,
                          hint ? hint : "");
-    return THAL_OK;
+    return decoder->postponed ? decode_postponed(decoder) : THAL_OK;
 }
 
 static thal_status decode_json(thal_decoder *decoder, thal_http_reply_form *form)

@@ -1,8 +1,8 @@
 /* One member of a request's "inputs".
  *
  * Its keys come in any order, so they are collected first and judged once the name is known.
- * "data" is read where it stands if name, shape and datatype came before it, and otherwise by a
- * second cursor at the end. */
+ * "data" is read where it stands if name, shape and datatype came before it, and otherwise in
+ * a second pass over the request. */
 #include "http/codec_private.h"
 
 #include "base/checked.h"
@@ -27,11 +27,7 @@ typedef struct input_fields {
     thal_json bad_dimension;
     size_t bad_position; /* Counted from 1; 0 while all are good. */
 
-    const char *postponed;
-    size_t postponed_size;
-
     thal_tensor *tensor; /* Set once the name, shape and datatype have passed. */
-    size_t count;
 } input_fields;
 
 static void read_shape(thal_json_cursor *cursor, input_fields *fields)
@@ -94,7 +90,7 @@ static thal_status set_datatype(const input_fields *fields, thal_tensor *tensor)
                      tensor->name, thal_json_describe(typed).text);
 }
 
-static thal_status set_shape(thal_arena *arena, input_fields *fields, thal_tensor *tensor)
+static thal_status set_shape(thal_arena *arena, const input_fields *fields, thal_tensor *tensor)
 {
     const thal_json *bad = &fields->bad_dimension;
     if (!fields->shape.key)
@@ -115,7 +111,8 @@ static thal_status set_shape(thal_arena *arena, input_fields *fields, thal_tenso
         return thal_fail(THAL_INVALID_ARG,
                          "input '%s' has %zu dimensions, but at most %d are allowed", tensor->name,
                          fields->rank, THAL_MAX_RANK);
-    if (!thal_shape_count(fields->dimensions, fields->rank, &fields->count))
+    size_t count;
+    if (!thal_shape_count(fields->dimensions, fields->rank, &count))
         return thal_fail(THAL_INVALID_ARG,
                          "input '%s' has shape %s, whose element count does not fit in 63 bits",
                          tensor->name, thal_shape_text(fields->dimensions, fields->rank).text);
@@ -133,28 +130,21 @@ static thal_status add_tensor(thal_request *request, input_fields *fields)
     return set_shape(&request->arena, fields, fields->tensor);
 }
 
-static thal_status read_data(const thal_decoder *decoder, thal_json_cursor *cursor,
-                             const input_fields *fields)
+static thal_status read_data(const thal_decoder *decoder, const thal_json *data,
+                             thal_tensor *tensor)
 {
-    thal_tensor *tensor = fields->tensor;
+    size_t expected = 0;
     size_t count;
-    THAL_TRY(thal_tensor_read_json(tensor, cursor, &fields->data, fields->count, decoder->budget,
-                                   &count));
-    if (count != fields->count)
+    thal_shape_count(tensor->shape, tensor->rank, &expected);
+    THAL_TRY(
+        thal_tensor_read_json(tensor, decoder->cursor, data, expected, decoder->budget, &count));
+    if (count != expected)
         return thal_fail(THAL_INVALID_ARG,
                          "input '%s' has %zu element%s in \"data\", but shape %s needs %zu; make "
                          "the two agree",
                          tensor->name, count, count == 1 ? "" : "s",
-                         thal_shape_text(tensor->shape, tensor->rank).text, fields->count);
+                         thal_shape_text(tensor->shape, tensor->rank).text, expected);
     return THAL_OK;
-}
-
-static thal_status read_postponed_data(const thal_decoder *decoder, const input_fields *fields)
-{
-    thal_json_cursor *cursor;
-    thal_json root;
-    THAL_TRY(thal_json_open(fields->postponed, fields->postponed_size, &cursor, &root));
-    return thal_json_close(cursor, read_data(decoder, cursor, fields));
 }
 
 static thal_status slice_binary_data(thal_decoder *decoder, const thal_json *declared,
@@ -204,18 +194,18 @@ static thal_status finish(thal_decoder *decoder, input_fields *fields)
                          "input '%s': \"data\" is %s, but must be an array; put even a single "
                          "value in brackets",
                          name, thal_json_describe(&fields->data).text);
-    return fields->postponed ? read_postponed_data(decoder, fields) : THAL_OK;
+    return THAL_OK;
 }
 
 static thal_status meet_data(thal_decoder *decoder, input_fields *fields)
 {
     if (!fields->name.key || !fields->shape.key || !fields->datatype.key) {
-        if (!thal_json_postpone(decoder->cursor, &fields->postponed, &fields->postponed_size))
-            return thal_fail(THAL_INVALID_ARG, "inputs[%zu] is cut short", fields->index);
+        thal_json_jump(decoder->cursor);
+        decoder->postponed = true;
         return THAL_OK;
     }
     THAL_TRY(add_tensor(decoder->request, fields));
-    return read_data(decoder, decoder->cursor, fields);
+    return read_data(decoder, &fields->data, fields->tensor);
 }
 
 thal_status thal_decode_input(thal_decoder *decoder, size_t index)
@@ -238,4 +228,20 @@ thal_status thal_decode_input(thal_decoder *decoder, size_t index)
             thal_json_skip(cursor, &member);
     }
     return finish(decoder, &fields);
+}
+
+thal_status thal_decode_postponed_input(thal_decoder *decoder, size_t index)
+{
+    thal_tensor *tensor = &decoder->request->body.inputs[index];
+    thal_json data = {0};
+    thal_json member;
+    while (thal_json_next(decoder->cursor, &member)) {
+        if (!thal_decode_claim(&member, "data", &data))
+            thal_json_skip(decoder->cursor, &member);
+        else if (tensor->buffer)
+            thal_json_jump(decoder->cursor);
+        else
+            THAL_TRY(read_data(decoder, &data, tensor));
+    }
+    return THAL_OK;
 }

@@ -134,7 +134,7 @@ static void floats_are_rounded_once(void **state)
 }
 
 /* Reads the rest of an array or object by a mix of all the ways there are. */
-static thal_status walk(thal_json_cursor *cursor, unsigned *seed)
+static void walk(thal_json_cursor *cursor, bool may_jump, unsigned *seed)
 {
     for (;;) {
         float floats[2];
@@ -145,19 +145,27 @@ static thal_status walk(thal_json_cursor *cursor, unsigned *seed)
         if (rand_r(seed) % 2)
             thal_json_read_integers(cursor, integers, 2);
         if (!thal_json_next(cursor, &value))
-            return THAL_OK;
-        const char *text;
-        size_t size;
-        thal_json_cursor *inner;
-        if (value.kind < THAL_JSON_ARRAY || rand_r(seed) % 4 == 0) {
+            return;
+        if (value.kind < THAL_JSON_ARRAY || rand_r(seed) % 4 == 0)
             thal_json_skip(cursor, &value);
-        } else if (value.kind == THAL_JSON_OBJECT || rand_r(seed) % 2) {
-            THAL_TRY(walk(cursor, seed));
-        } else if (thal_json_postpone(cursor, &text, &size)) {
-            THAL_TRY(thal_json_open(text, size, &inner, &value));
-            THAL_TRY(thal_json_close(inner, walk(inner, seed)));
-        }
+        else if (value.kind == THAL_JSON_ARRAY && may_jump && rand_r(seed) % 2)
+            thal_json_jump(cursor);
+        else
+            walk(cursor, may_jump, seed);
     }
+}
+
+static thal_status read_somehow(const char *text, size_t size, unsigned *seed)
+{
+    thal_json_cursor *cursor;
+    thal_json root;
+    THAL_TRY(thal_json_open(text, size, &cursor, &root));
+    if (rand_r(seed) % 2) {
+        walk(cursor, true, seed);
+        thal_json_rewind(cursor);
+    }
+    walk(cursor, false, seed);
+    return thal_json_close(cursor, THAL_OK);
 }
 
 static void the_parser_and_the_explainer_agree_on_damaged_text(void **state)
@@ -177,11 +185,7 @@ static void the_parser_and_the_explainer_agree_on_damaged_text(void **state)
         for (int edits = rand_r(&seed) % 3; edits > 0; edits--)
             text[1 + rand_r(&seed) % (size - 1)] = alphabet[rand_r(&seed) % sizeof alphabet];
 
-        thal_json_cursor *cursor;
-        thal_json root;
-        thal_status read = thal_json_open(text, size, &cursor, &root);
-        if (!read)
-            read = thal_json_close(cursor, walk(cursor, &seed));
+        thal_status read = read_somehow(text, size, &seed);
         thal_status checked = thal_json_check_syntax(text, size);
         if (!read != !checked)
             fail_msg("only the %s accepts %.*s", read ? "explainer" : "parser", (int)size, text);

@@ -97,15 +97,39 @@ static void the_budget_refuses(void **state)
     finish(&e);
 }
 
+static const char varied[] =
+    "{'id':'i','inputs':[{'data':[[1],[2]],'name':'a','shape':[2],'datatype':"
+    "'INT8','parameters':{}},{'name':'b','shape':[1],'datatype':'FP32','data':"
+    "[0.5]}],'outputs':[{'name':'y','parameters':{}}],'parameters':{'p':1}}";
+
+static void damaged_requests_fail_cleanly_or_give_whole_tensors(void **state)
+{
+    (void)state;
+    static const char alphabet[] = "{}[],:' 0";
+    unsigned seed = 1;
+    size_t accepted = 0;
+    for (int round = 0; round < 30000; round++) {
+        char json[sizeof varied];
+        memcpy(json, varied, sizeof json);
+        for (int edits = round % 4; edits > 0; edits--)
+            json[rand_r(&seed) % (sizeof json - 1)] = alphabet[rand_r(&seed) % strlen(alphabet)];
+        exchange e;
+        thal_status status = decode(&e, 1000, json, "");
+        for (size_t i = 0; !status && i < e.request->body.input_count; i++, accepted++)
+            assert_null(thal_tensor_check(&e.request->body.inputs[i], "input"));
+        assert_true(!status || thal_status_code(status) == THAL_INVALID_ARG);
+        thal_status_free(status);
+        finish(&e);
+    }
+    assert_true(accepted > 15000);
+}
+
 static void every_truncation_is_refused_as_broken_json(void **state)
 {
     (void)state;
-    const char *json = "{'id':'i','inputs':[{'data':[[1],[2]],'name':'a','shape':[2],'datatype':"
-                       "'INT8','parameters':{}},{'name':'b','shape':[1],'datatype':'FP32','data':"
-                       "[0.5]}],'outputs':[{'name':'y','parameters':{}}],'parameters':{'p':1}}";
-    for (size_t size = 1; size < strlen(json); size++) {
+    for (size_t size = 1; size < strlen(varied); size++) {
         exchange e;
-        char *cut = strndup(json, size);
+        char *cut = strndup(varied, size);
         assert_fails(decode(&e, 1000, cut, ""), THAL_INVALID_ARG, "invalid JSON at line 1");
         finish(&e);
         free(cut);
@@ -211,6 +235,7 @@ int main(void)
         cmocka_unit_test(binary_inputs_are_slices_and_json_ones_are_charged),
         cmocka_unit_test(a_shape_alone_allocates_nothing),
         cmocka_unit_test(the_budget_refuses),
+        cmocka_unit_test(damaged_requests_fail_cleanly_or_give_whole_tensors),
         cmocka_unit_test(every_truncation_is_refused_as_broken_json),
         cmocka_unit_test(parameters_reach_the_request),
         cmocka_unit_test(unaligned_and_binary_outputs),
