@@ -94,7 +94,7 @@ static thal_view to_view(const upb_FieldDef *field, upb_MessageValue value)
     return thal_reflect_view(value);
 }
 
-static const char *terminated(thal_pb pb, thal_view view)
+const char *thal_pb_keep(thal_pb pb, thal_view view)
 {
     return view.size ? thal_reflect_string(pb.store, view.data, view.size).str_val.data : "";
 }
@@ -138,7 +138,7 @@ thal_view thal_pb_view(thal_pb pb, const char *field)
 
 const char *thal_pb_string(thal_pb pb, const char *field)
 {
-    return terminated(pb, thal_pb_view(pb, field));
+    return thal_pb_keep(pb, thal_pb_view(pb, field));
 }
 
 thal_pb thal_pb_child(thal_pb pb, const char *field)
@@ -204,7 +204,7 @@ thal_view thal_pb_view_at(thal_pb pb, const char *field, size_t index)
 
 const char *thal_pb_string_at(thal_pb pb, const char *field, size_t index)
 {
-    return terminated(pb, thal_pb_view_at(pb, field, index));
+    return thal_pb_keep(pb, thal_pb_view_at(pb, field, index));
 }
 
 thal_pb thal_pb_child_at(thal_pb pb, const char *field, size_t index)

@@ -77,6 +77,8 @@ double thal_pb_double(thal_pb pb, const char *field);
 thal_view thal_pb_view(thal_pb pb, const char *field);
 /* A NUL-terminated copy in the store, which makes it a write; "" when memory is short. */
 const char *thal_pb_string(thal_pb pb, const char *field);
+/* The same for any view, such as a map's key. */
+const char *thal_pb_keep(thal_pb pb, thal_view view);
 thal_pb thal_pb_child(thal_pb pb, const char *field);
 
 void thal_pb_clear(thal_pb pb, const char *field);
