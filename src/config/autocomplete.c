@@ -1,0 +1,122 @@
+/* Fills in what a config leaves out from what the model file declares. */
+#include "config/internal.h"
+
+static bool is_served(const thal_tensor_spec *spec)
+{
+    return spec->datatype != THAL_TYPE_INVALID && !spec->optional;
+}
+
+static bool starts_with_batch(thal_config_side side)
+{
+    for (size_t i = 0; i < side.count; i++) {
+        const thal_tensor_spec *spec = &side.specs[i];
+        if (is_served(spec) && (spec->rank < 1 || spec->shape[0] != -1))
+            return false;
+    }
+    return true;
+}
+
+/* Whether some listed tensor spells out the model's first dimension, and so rules out batching. */
+static bool lists_whole_shape(const thal_config *config, thal_config_side side)
+{
+    THAL_CONFIG_EACH (tensor, config->message, side.role) {
+        const thal_tensor_spec *spec = thal_config_side_find(side, thal_pb_view(tensor, "name"));
+        thal_pb reshape = thal_pb_child(tensor, "reshape");
+        size_t rank =
+            reshape.message ? thal_pb_count(reshape, "shape") : thal_pb_count(tensor, "dims");
+        bool ragged = side.is_input && thal_pb_has(tensor, "allow_ragged_batch");
+        if (spec && !ragged && rank && (int64_t)rank == spec->rank)
+            return true;
+    }
+    return false;
+}
+
+static bool is_spelled_out(const thal_config *config, thal_config_side side)
+{
+    THAL_CONFIG_EACH (tensor, config->message, side.role) {
+        if (!thal_pb_has(tensor, "data_type") || !thal_pb_has(tensor, "dims"))
+            return false;
+    }
+    return thal_pb_has(config->message, side.role);
+}
+
+static void fill_batching(thal_config *config, thal_config_side inputs, thal_config_side outputs)
+{
+    thal_pb message = config->message;
+    if (!starts_with_batch(inputs) || !starts_with_batch(outputs))
+        return;
+    if (!thal_pb_has(message, "max_batch_size") && !lists_whole_shape(config, inputs) &&
+        !lists_whole_shape(config, outputs)) {
+        uint32_t size = thal_config_state_of(config)->options.default_max_batch_size;
+        thal_pb_set_int(message, "max_batch_size", THAL_MIN(size, (uint32_t)INT32_MAX));
+    }
+    if (thal_pb_int(message, "max_batch_size") > 1 && !thal_pb_has(message, "sequence_batching"))
+        thal_pb_mutable(message, "dynamic_batching");
+}
+
+static thal_status fill_tensor(const thal_config *config, thal_config_side side,
+                               const thal_tensor_spec *spec, thal_pb tensor)
+{
+    if (!thal_pb_has(tensor, "data_type"))
+        thal_pb_set_int(tensor, "data_type", spec->datatype);
+    if (thal_pb_has(tensor, "dims"))
+        return THAL_OK;
+    if (spec->rank < 0 && side.is_input)
+        return thal_config_fail(config, tensor, NULL,
+                                "the model does not declare the shape of input '%s'; give it in "
+                                "config.pbtxt, as in input { name: \"%s\" dims: [-1, 4] }",
+                                spec->name, spec->name);
+    if (spec->rank < 0) {
+        thal_pb_add_int(tensor, "dims", -1); /* Outputs are never held to their dims. */
+        return THAL_OK;
+    }
+    bool batched = thal_pb_has(config->message, "max_batch_size");
+    size_t rank;
+    const int64_t *dims = thal_config_suitable_dims(spec, batched, &rank);
+    for (size_t i = 0; i < rank; i++)
+        thal_pb_add_int(tensor, "dims", dims[i]);
+    if (batched && spec->rank == 1)
+        thal_pb_mutable(tensor, "reshape");
+    return THAL_OK;
+}
+
+static void add_missing(thal_config *config, thal_config_side side)
+{
+    for (size_t i = 0; i < side.count; i++) {
+        const thal_tensor_spec *spec = &side.specs[i];
+        if (is_served(spec) && !thal_config_mentions(config, side, spec->name))
+            thal_pb_set_string(thal_pb_add_child(config->message, side.role), "name", spec->name);
+        else if (!side.is_input && spec->datatype == THAL_TYPE_INVALID)
+            thal_config_warn(config, config->message, NULL,
+                             "output '%s' is a sequence, a map or another type that cannot be "
+                             "served, and is left out; with skl2onnx, export with "
+                             "options={'zipmap': False} to get a tensor",
+                             spec->name);
+    }
+}
+
+static thal_status fill_side(thal_config *config, thal_config_side side, bool extend)
+{
+    if (extend || !thal_pb_has(config->message, side.role))
+        add_missing(config, side);
+    THAL_CONFIG_EACH (tensor, config->message, side.role) {
+        const thal_tensor_spec *spec = thal_config_side_find(side, thal_pb_view(tensor, "name"));
+        if (spec)
+            THAL_TRY(fill_tensor(config, side, spec, tensor));
+    }
+    return THAL_OK;
+}
+
+thal_status thal_config_autocomplete(thal_config *config, const thal_signature *signature)
+{
+    thal_config_side inputs = thal_config_side_of(signature, true);
+    thal_config_side outputs = thal_config_side_of(signature, false);
+    /* On Triton these two complete any config; the others leave a whole one as it is. */
+    bool thorough = thal_config_has_backend(config, "tensorflow") ||
+                    thal_config_has_backend(config, "tensorrt");
+    if (!thorough && is_spelled_out(config, inputs) && is_spelled_out(config, outputs))
+        return THAL_OK;
+    fill_batching(config, inputs, outputs);
+    THAL_TRY(fill_side(config, inputs, thorough));
+    return fill_side(config, outputs, false);
+}

@@ -1,0 +1,190 @@
+/* Works out which backend runs a model: from `backend`, `platform`, the name of the model file,
+ * the files in the version folder, or the model's own name, in that order. */
+#include "config/internal.h"
+
+#include "base/file.h"
+#include "base/spelling.h"
+
+#include <strings.h>
+
+typedef struct model_format {
+    const char *backend;
+    const char *platform;
+    const char *file_name;
+    const char *other_suffix; /* Besides that of file_name. May be NULL. */
+} model_format;
+
+/* In order of precedence. */
+static const model_format formats[] = {
+    {"tensorflow", "tensorflow_savedmodel", "model.savedmodel", NULL},
+    {"tensorflow", "tensorflow_graphdef", "model.graphdef", NULL},
+    {"tensorrt", "tensorrt_plan", "model.plan", ".engine"},
+    {"onnxruntime", "onnxruntime_onnx", "model.onnx", ".ort"},
+    {"openvino", "", "model.xml", NULL},
+    {"pytorch", "pytorch_libtorch", "model.pt", ".torchscript"},
+    {"pytorch", "torch_aoti", "model.pt2", NULL},
+    {"python", "", "model.py", NULL},
+};
+
+static const model_format *find_platform(const char *platform)
+{
+    for (size_t i = 0; *platform && i < THAL_COUNT(formats); i++) {
+        if (strcmp(formats[i].platform, platform) == 0)
+            return &formats[i];
+    }
+    return NULL;
+}
+
+static const model_format *find_backend(const char *backend)
+{
+    for (size_t i = 0; i < THAL_COUNT(formats); i++) {
+        if (strcmp(formats[i].backend, backend) == 0)
+            return &formats[i];
+    }
+    return NULL;
+}
+
+static bool has_suffix(const model_format *format, const char *file_name)
+{
+    const char *suffix = strrchr(file_name, '.');
+    return suffix && (strcasecmp(suffix, strchr(format->file_name, '.')) == 0 ||
+                      (format->other_suffix && strcasecmp(suffix, format->other_suffix) == 0));
+}
+
+static bool is_in_folder(thal_config *config, const model_format *format, const char *folder)
+{
+    if (!folder)
+        return false;
+    const char *path = thal_path_join(&config->arena, folder, format->file_name);
+    config->message.store->failed |= !path;
+    return path && thal_path_exists(path);
+}
+
+/* Among the formats of `backend`, or among all if it is "". */
+static const model_format *find_by_file(thal_config *config, const char *backend,
+                                        const char *folder)
+{
+    const char *file_name = thal_pb_string(config->message, "default_model_filename");
+    for (size_t i = 0; i < THAL_COUNT(formats); i++) {
+        const model_format *format = &formats[i];
+        if (*backend && strcmp(format->backend, backend) != 0)
+            continue;
+        if (*file_name ? has_suffix(format, file_name) : is_in_folder(config, format, folder))
+            return format;
+    }
+    return find_backend(backend);
+}
+
+static thal_status fail_platform(const thal_config *config, const char *platform,
+                                 const model_format *expected)
+{
+    if (expected)
+        return thal_config_fail(config, config->message, "platform",
+                                "platform \"%s\" does not go with backend \"%s\"; remove the "
+                                "platform, or write platform: \"%s\"",
+                                platform, expected->backend, expected->platform);
+    thal_spelling spelling = {.typed = platform};
+    for (size_t i = 0; i < THAL_COUNT(formats); i++) {
+        if (strcasestr(formats[i].platform, platform)) {
+            spelling.best = formats[i].platform;
+            break;
+        }
+        thal_spelling_offer(&spelling, formats[i].platform);
+    }
+    if (spelling.best && *spelling.best)
+        return thal_config_fail(config, config->message, "platform",
+                                "unknown platform \"%s\"; did you mean \"%s\"?", platform,
+                                spelling.best);
+    return thal_config_fail(config, config->message, "platform",
+                            "unknown platform \"%s\"; name the backend instead, as in backend: "
+                            "\"onnxruntime\"",
+                            platform);
+}
+
+static thal_status fail_undetected(thal_config *config, const thal_config_source *source)
+{
+    thal_pb message = config->message;
+    if (source->file_name)
+        return thal_config_fail(config, message, NULL,
+                                "the file's suffix does not tell which backend runs it; name it "
+                                "*.onnx, *.pt, *.pt2, *.py, *.xml, *.plan or *.graphdef, or serve "
+                                "a model folder whose config.pbtxt names the backend");
+    const char **names = NULL;
+    size_t count = 0;
+    if (source->version_directory)
+        THAL_TRY(thal_directory_list(&config->arena, source->version_directory, &names, &count));
+    for (size_t i = 0; i < count * THAL_COUNT(formats); i++) {
+        const char *name = names[i / THAL_COUNT(formats)];
+        const model_format *format = &formats[i % THAL_COUNT(formats)];
+        if (has_suffix(format, name) && strcmp(name, format->file_name) != 0)
+            return thal_config_fail(config, message, "default_model_filename",
+                                    "cannot tell which backend runs this model; rename '%s' to "
+                                    "%s, or write default_model_filename: \"%s\" in config.pbtxt",
+                                    name, format->file_name, name);
+    }
+    return thal_config_fail(config, message, "default_model_filename",
+                            "cannot tell which backend runs this model; put model.onnx, model.py, "
+                            "model.pt, model.xml, model.plan or model.savedmodel in a version "
+                            "folder such as 1/, or name one in config.pbtxt, as in backend: "
+                            "\"onnxruntime\"");
+}
+
+static thal_status detect_ensemble(thal_config *config, const char *backend, const char *platform)
+{
+    thal_pb message = config->message;
+    if (!thal_pb_has(message, "ensemble_scheduling"))
+        return thal_config_fail(config, message, "platform",
+                                "an ensemble needs steps; add ensemble_scheduling { step [...] }");
+    if (*backend || (*platform && strcmp(platform, "ensemble") != 0))
+        return thal_config_fail(config, message, *backend ? "backend" : "platform",
+                                "a model with ensemble_scheduling has no backend of its own; "
+                                "write platform: \"ensemble\" in place of this line");
+    thal_pb_set_string(message, "platform", "ensemble");
+    return THAL_OK;
+}
+
+static void adopt(thal_pb message, const model_format *format)
+{
+    thal_pb_set_string(message, "backend", format->backend);
+    if (!thal_pb_has(message, "platform"))
+        thal_pb_set_string(message, "platform", format->platform);
+    if (!thal_pb_has(message, "default_model_filename"))
+        thal_pb_set_string(message, "default_model_filename", format->file_name);
+}
+
+thal_status thal_config_detect(thal_config *config, const thal_config_source *source)
+{
+    thal_pb message = config->message;
+    const char *backend = thal_pb_string(message, "backend");
+    const char *platform = thal_pb_string(message, "platform");
+    if (thal_pb_has(message, "ensemble_scheduling") || strcmp(platform, "ensemble") == 0)
+        return detect_ensemble(config, backend, platform);
+
+    /* Tutorials teach platform: "onnxruntime", which is the name of a backend. */
+    const model_format *alias = find_backend(platform);
+    if (alias && (!*backend || strcmp(backend, platform) == 0)) {
+        backend = alias->backend;
+        if (*alias->platform) {
+            platform = "";
+            thal_pb_clear(message, "platform");
+        }
+    }
+
+    const model_format *format = find_platform(platform);
+    if (!format || (*backend && strcmp(backend, format->backend) != 0)) {
+        /* A backend without platforms of its own, such as python, may be given any. */
+        format = find_by_file(config, backend, source->version_directory);
+        if (*platform && (format ? *format->platform : !*backend))
+            return fail_platform(config, platform, *backend ? format : NULL);
+    }
+    const char *dot = source->file_name ? NULL : strchr(config->name, '.');
+    if (!format && !*backend) {
+        if (!dot || !dot[1] || (dot[1] >= '0' && dot[1] <= '9'))
+            return fail_undetected(config, source);
+        thal_pb_set_string(message, "backend", dot + 1);
+        format = find_backend(dot + 1);
+    }
+    if (format)
+        adopt(message, format);
+    return THAL_OK;
+}

@@ -1,0 +1,63 @@
+/* The fields that parse and validate, but that nothing acts on. */
+#include "config/internal.h"
+
+static const struct unused_field {
+    const char *parent; /* NULL at the top level. */
+    bool parent_is_list;
+    const char *name;
+} unused_fields[] = {
+    {NULL, false, "sequence_batching"},
+    {NULL, false, "cc_model_filenames"},
+    {"model_repository_agents", false, "agents"},
+    {"response_cache", false, "enable"},
+    {"input", true, "is_shape_tensor"},
+    {"input", true, "is_non_linear_format_io"},
+    {"output", true, "is_shape_tensor"},
+    {"output", true, "is_non_linear_format_io"},
+    {"instance_group", true, "rate_limiter"},
+    {"instance_group", true, "secondary_devices"},
+    {"instance_group", true, "profile"},
+    {"instance_group", true, "host_policy"},
+    {"optimization", false, "priority"},
+    {"optimization", false, "cuda"},
+    {"optimization", false, "execution_accelerators"},
+    {"optimization", false, "gather_kernel_buffer_threshold"},
+    {"optimization", false, "eager_batching"},
+};
+
+static void warn(const thal_config *config, thal_pb message, const char *parent, const char *name)
+{
+    thal_config_warn(config, message, name, "%s%s%s is accepted, but has no effect on this server",
+                     parent ? parent : "", parent ? "." : "", name);
+}
+
+/* The message to look for the field in: of a list, the first that sets it. May be absent. */
+static thal_pb find_holder(thal_pb root, const struct unused_field *field)
+{
+    if (!field->parent)
+        return root;
+    if (!field->parent_is_list)
+        return thal_pb_child(root, field->parent);
+    THAL_CONFIG_EACH (item, root, field->parent) {
+        if (thal_pb_has(item, field->name))
+            return item;
+    }
+    return (thal_pb){0};
+}
+
+void thal_config_warn_unused(const thal_config *config)
+{
+    for (size_t i = 0; i < THAL_COUNT(unused_fields); i++) {
+        const struct unused_field *field = &unused_fields[i];
+        thal_pb holder = find_holder(config->message, field);
+        if (holder.message && thal_pb_has(holder, field->name))
+            warn(config, holder, field->parent, field->name);
+    }
+    /* Completion sets these two, so only a line number shows that the user did. */
+    static const char *const buffers[] = {"input_pinned_memory", "output_pinned_memory"};
+    thal_pb optimization = thal_pb_child(config->message, "optimization");
+    for (size_t i = 0; i < THAL_COUNT(buffers); i++) {
+        if (thal_pb_line(thal_pb_child(optimization, buffers[i]), NULL))
+            warn(config, optimization, "optimization", buffers[i]);
+    }
+}
