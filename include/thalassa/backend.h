@@ -124,13 +124,15 @@ typedef struct thal_host {
     const thal_request_body *(*request_body)(const thal_request *request);
     /* Copies `body`, retains its buffers and takes its error. `final` hands the request back, and
      * must be given exactly once; only then may `body` be NULL. A model that is not decoupled
-     * gives one body. The receiver runs on this thread, so hold no lock that it may need. */
+     * gives one body. Never call it concurrently for one request. The receiver runs on this
+     * thread, so hold no lock that it may need. */
     void (*respond)(thal_request *request, const thal_response_body *body, bool final);
     bool (*is_cancelled)(const thal_request *request);
     /* True while too much of this request's output is unread. Stop producing until it clears. */
     bool (*is_congested)(const thal_request *request);
     /* Calls back when the request is cancelled or its congestion clears, until its final response
-     * or a NULL callback. The callback must not block, respond, cancel or call this again. */
+     * or a NULL callback. The callback must not block, nor call anything on a request or response
+     * but `is_cancelled` and `is_congested`. */
     void (*request_watch)(thal_request *request, thal_callback *callback, void *context);
     /* `reason` is shown to clients while the instance is down. Hold no lock. */
     void (*instance_health)(thal_instance *instance, thal_health health, const char *reason);

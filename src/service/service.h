@@ -3,19 +3,13 @@
 #ifndef THAL_SERVICE_H
 #define THAL_SERVICE_H
 
+#include "backend/runtime.h"
 #include "base/pool.h"
 #include "config/config.h"
 #include "observe/metrics.h"
 #include "tensor/response.h"
 
 typedef struct thal_service thal_service;
-
-/* One --backend-config. `backend` is "" when it is for all of them. */
-typedef struct thal_backend_setting {
-    const char *backend;
-    const char *key;
-    const char *value;
-} thal_backend_setting;
 
 /* All of it is borrowed, and must outlive the service. */
 typedef struct thal_service_options {

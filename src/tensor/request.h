@@ -38,12 +38,15 @@ struct thal_request {
     void (*deliver)(thal_request *request, thal_response *response, bool final);
     void *admission;
     uint32_t rows; /* Its share of a batch: the first dimension, or 1 if the model has none. */
+    bool decoupled;
     thal_timing timing;
 
     /* For the scheduler that holds the request. */
     thal_link queue_link;
+    thal_link expiry_link;
     uint64_t expiry_ns;
     void *queue_level;
+    void *order_slot;
 
     /* Private. */
     atomic_uint references;
@@ -90,6 +93,12 @@ void thal_request_respond(thal_request *request, thal_response *response, bool f
 void thal_request_fail(thal_request *request, thal_status error);
 
 /* The rest may be called from any thread by anyone who holds a reference. */
+
+/* The request's entry for an output, or NULL if it does not name that one. */
+const thal_wanted_output *thal_request_find_output(const thal_request *request, const char *name);
+
+/* Whether it names that output, or names none and so wants all. */
+bool thal_request_wants(const thal_request *request, const char *name);
 
 /* Flags the request and its descendants. The owner still completes it. */
 void thal_request_cancel(thal_request *request);

@@ -38,6 +38,37 @@ bool thal_shape_matches(const int64_t *shape, size_t rank, const int64_t *patter
     return true;
 }
 
+thal_status thal_tensor_reshape(thal_arena *arena, thal_tensor *tensor, const int64_t *from,
+                                size_t from_rank, const int64_t *to, size_t to_rank, bool batched)
+{
+    size_t lead = batched ? 1 : 0;
+    if (tensor->rank < lead || lead + to_rank > THAL_MAX_RANK)
+        return THAL_OK;
+    int64_t *shape = THAL_ARENA_NEW(arena, int64_t, lead + to_rank);
+    if (!shape)
+        return thal_fail_memory();
+    if (batched)
+        shape[0] = tensor->shape[0];
+    size_t source = 0;
+    for (size_t i = 0; i < to_rank; i++) {
+        shape[lead + i] = to[i];
+        if (to[i] != -1)
+            continue;
+        while (source < from_rank && from[source] != -1)
+            source++;
+        if (source < from_rank && lead + source < tensor->rank)
+            shape[lead + i] = tensor->shape[lead + source++];
+    }
+    size_t before;
+    size_t after;
+    if (thal_shape_count(tensor->shape, tensor->rank, &before) &&
+        thal_shape_count(shape, lead + to_rank, &after) && before == after) {
+        tensor->shape = shape;
+        tensor->rank = (uint32_t)(lead + to_rank);
+    }
+    return THAL_OK;
+}
+
 thal_shape_string thal_shape_text(const int64_t *shape, size_t rank)
 {
     enum {

@@ -1,0 +1,160 @@
+#include "backend/model.h"
+
+#include "backend/instance.h"
+#include "backend/model_settings.h"
+#include "backend/plugin.h"
+#include "backend/warmup.h"
+#include "base/clock.h"
+#include "base/file.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_INSTANCES = 4096
+};
+
+static thal_status create_instance(thal_model *model, thal_pb group, int64_t index)
+{
+    thal_instance_info info = {
+        .name = thal_arena_printf(&model->arena, "%.*s_%d", THAL_VIEW(thal_pb_view(group, "name")),
+                                  (int)index),
+        .kind = (thal_instance_kind)thal_pb_int(group, "kind"),
+    };
+    if (!info.name)
+        return thal_fail_memory();
+    thal_instance *instance = &model->instances[model->instance_count];
+    THAL_TRY(thal_instance_init(instance, model, &info));
+    instance->passive = thal_pb_int(group, "passive");
+    model->instance_count++;
+    return instance->passive ? THAL_OK : thal_instance_warm_up(instance);
+}
+
+static thal_status create_instances(thal_model *model)
+{
+    thal_pb config = model->config->message;
+    size_t group_count = thal_pb_count(config, "instance_group");
+    int64_t total = 0;
+    for (size_t i = 0; i < group_count; i++) {
+        thal_pb group = thal_pb_child_at(config, "instance_group", i);
+        total += thal_pb_int(group, "count");
+        if (total > MAX_INSTANCES)
+            return thal_config_fail(model->config, group, "count",
+                                    "a model can have at most %d instances; lower the count",
+                                    MAX_INSTANCES);
+    }
+    model->instances = THAL_ARENA_NEW(&model->arena, thal_instance, (size_t)total);
+    if (!model->instances)
+        return thal_fail_memory();
+    for (size_t i = 0; i < group_count; i++) {
+        thal_pb group = thal_pb_child_at(config, "instance_group", i);
+        for (int64_t index = 0; index < thal_pb_int(group, "count"); index++)
+            THAL_TRY(create_instance(model, group, index));
+    }
+    return THAL_OK;
+}
+
+static thal_status load(thal_model *model, int64_t version, const char *version_directory)
+{
+    thal_config *config = model->config;
+    model->info = (thal_model_info){
+        .name = config->name,
+        .version = version,
+        .directory = config->directory,
+        .version_directory = thal_arena_string(&model->arena, version_directory),
+        .path = thal_path_join(&model->arena, version_directory, config->model_filename),
+        .cpu_count = model->runtime->cpu_count,
+        .auto_complete = model->runtime->auto_complete,
+    };
+    if (!model->info.version_directory || !model->info.path)
+        return thal_fail_memory();
+
+    thal_backend *backend = &model->backend;
+    THAL_TRY(thal_plugin_open(model->runtime, config->backend, backend));
+    THAL_TRY(backend->load(&model->runtime->host, model, &model->state));
+    model->loaded = true;
+
+    THAL_TRY(
+        thal_config_complete(config, backend->describe ? backend->describe(model->state) : NULL));
+    model->info.decoupled = config->decoupled;
+    if (config->decoupled && !backend->execute)
+        return thal_config_fail(config, config->message, "model_transaction_policy",
+                                "backend '%s' answers each request once; remove `decoupled: true`",
+                                config->backend);
+    THAL_TRY(create_instances(model));
+    thal_model_warn_unasked(model);
+    return THAL_OK;
+}
+
+thal_status thal_model_create(const thal_runtime *runtime, thal_config *config, int64_t version,
+                              const char *version_directory, thal_model **out_model)
+{
+    *out_model = NULL;
+    thal_model *model = calloc(1, sizeof *model);
+    if (!model)
+        return thal_fail_memory();
+    model->runtime = runtime;
+    model->config = config;
+    thal_pins_init(&model->activity);
+    thal_status status = load(model, version, version_directory);
+    if (status) {
+        thal_model_close(model);
+        thal_model_destroy(model);
+        return status;
+    }
+    *out_model = model;
+    return THAL_OK;
+}
+
+void thal_model_close(thal_model *model)
+{
+    thal_pins_drain(&model->activity, THAL_NEVER);
+    for (size_t i = 0; i < model->instance_count && model->backend.destroy_instance; i++)
+        model->backend.destroy_instance(model->instances[i].state);
+    if (model->loaded)
+        model->backend.unload(model->state);
+}
+
+void thal_model_destroy(thal_model *model)
+{
+    if (!model)
+        return;
+    for (size_t i = 0; i < model->instance_count; i++)
+        thal_instance_deinit(&model->instances[i]);
+    thal_pins_deinit(&model->activity);
+    thal_arena_deinit(&model->arena);
+    free(model);
+}
+
+thal_status thal_model_check_health(thal_model *model)
+{
+    thal_instance *down = NULL;
+    for (size_t i = 0; i < model->instance_count; i++) {
+        thal_instance *instance = &model->instances[i];
+        if (instance->passive)
+            continue;
+        if (atomic_load(&instance->health) != THAL_HEALTH_DOWN)
+            return THAL_OK;
+        down = instance;
+    }
+    if (!down)
+        return thal_fail(THAL_UNAVAILABLE,
+                         "every instance of model '%s' is passive, so none takes requests",
+                         model->info.name);
+    return thal_instance_explain_down(down);
+}
+
+bool thal_model_is_ready(thal_model *model)
+{
+    bool any_active = false;
+    bool any_alive = false;
+    for (size_t i = 0; i < model->instance_count; i++) {
+        thal_instance *instance = &model->instances[i];
+        thal_health health = atomic_load(&instance->health);
+        if (health == THAL_HEALTH_UP && model->backend.is_ready &&
+            !model->backend.is_ready(instance->state))
+            return false;
+        any_active |= !instance->passive;
+        any_alive |= !instance->passive && health != THAL_HEALTH_DOWN;
+    }
+    return any_alive || !any_active;
+}

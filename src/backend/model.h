@@ -1,0 +1,49 @@
+/* One version of a model inside its backend, with its instances. Its functions block. */
+#ifndef THAL_MODEL_H
+#define THAL_MODEL_H
+
+#include "backend/runtime.h"
+#include "base/pins.h"
+#include "config/config.h"
+#include "observe/stats.h"
+
+struct thal_model {
+    const thal_runtime *runtime;
+    thal_config *config; /* Borrowed. */
+    thal_stats *stats;   /* Borrowed. NULL during warm-up, which is not counted. */
+    thal_model_info info;
+    thal_arena arena;
+
+    thal_backend backend;
+    void *state;
+    bool loaded;
+    thal_instance *instances;
+    size_t instance_count;
+    thal_pins activity; /* Held by each batch, and by each call into the backend for one. */
+
+    /* The config's parameters that the backend has looked at. */
+    const char **asked_parameters;
+    size_t asked_count;
+    bool asked_for_all;
+};
+
+/* Loads the model, completes `config` from it, and creates and warms up the instances. The runtime
+ * and the config must outlive it. */
+THAL_MUST_USE thal_status thal_model_create(const thal_runtime *runtime, thal_config *config,
+                                            int64_t version, const char *version_directory,
+                                            thal_model **out_model);
+
+/* Waits for running batches and unloads the backend, after which no instance calls its scheduler.
+ * No new batch may start. */
+void thal_model_close(thal_model *model);
+
+/* After closing. Accepts NULL. */
+void thal_model_destroy(thal_model *model);
+
+/* Fails, with the reason, if every instance is down. Does not block. */
+THAL_MUST_USE thal_status thal_model_check_health(thal_model *model);
+
+/* Whether it is healthy and, if the backend has a check of its own, passes that. */
+bool thal_model_is_ready(thal_model *model);
+
+#endif

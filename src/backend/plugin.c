@@ -1,0 +1,115 @@
+#include "backend/plugin.h"
+
+#include "backend/model_settings.h"
+#include "base/checked.h"
+#include "base/file.h"
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+
+/* PREFIX/`path`, where the running binary is in PREFIX/bin. NULL if that is unknown. */
+static char *in_prefix(thal_arena *arena, const char *path)
+{
+    char binaries[PATH_MAX];
+    if (!thal_system_binary_directory(binaries, sizeof binaries))
+        return NULL;
+    int prefix_length = (int)(thal_path_basename(binaries) - binaries);
+    return thal_arena_printf(arena, "%.*s%s", prefix_length, binaries, path);
+}
+
+static char *find_library(thal_arena *arena, const char *directory, const char *name)
+{
+    char *path = thal_arena_printf(arena, "%s/%s/libthalassa_%s.so", directory, name, name);
+    return path && thal_path_exists(path) ? path : NULL;
+}
+
+static thal_status fail_not_installed(thal_arena *arena, const char *name,
+                                      const char *const *directories, size_t count)
+{
+    thal_text installed = {0};
+    for (size_t i = 0; i < count; i++) {
+        const char **names = NULL;
+        size_t name_count = 0;
+        if (directories[i])
+            thal_status_free(thal_directory_list(arena, directories[i], &names, &name_count));
+        for (size_t j = 0; j < name_count; j++) {
+            if (find_library(arena, directories[i], names[j]))
+                thal_text_printf(&installed, "%s%s", installed.size ? ", " : "", names[j]);
+        }
+    }
+    thal_status status =
+        thal_fail(THAL_NOT_FOUND,
+                  "there is no backend '%s'; name one of those installed (%s), or give "
+                  "--backend-directory a folder that holds %s/libthalassa_%s.so",
+                  name, installed.size ? thal_text_string(&installed) : "none", name, name);
+    thal_text_deinit(&installed);
+    return status;
+}
+
+static thal_status read_table(const char *path, thal_backend *out_backend)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return thal_fail(THAL_INTERNAL, "cannot open the backend: %s", dlerror());
+    const thal_backend *(*entry)(void) = NULL;
+    *(void **)&entry = dlsym(library, "thal_backend_entry");
+    const thal_backend *table = entry ? entry() : NULL;
+    if (!table)
+        return thal_fail(THAL_INVALID_ARG,
+                         "'%s' is not a backend: it must export thal_backend_entry", path);
+    if (table->version > THAL_BACKEND_VERSION)
+        return thal_fail(THAL_UNSUPPORTED,
+                         "'%s' was built for version %u of backend.h, but this server has "
+                         "version %d; upgrade the server or rebuild the backend",
+                         path, table->version, THAL_BACKEND_VERSION);
+    *out_backend = (thal_backend){0};
+    memcpy(out_backend, table, THAL_MIN(table->size, sizeof *out_backend));
+    if (!out_backend->load || !out_backend->unload || !out_backend->run == !out_backend->execute)
+        return thal_fail(
+            THAL_INVALID_ARG,
+            "'%s' must provide `size`, `load`, `unload`, and either `run` or `execute`", path);
+    return THAL_OK;
+}
+
+thal_status thal_plugin_open(const thal_runtime *runtime, const char *name,
+                             thal_backend *out_backend)
+{
+    if (strchr(name, '/') || name[0] == '.')
+        return thal_fail(THAL_INVALID_ARG, "backend '%s' must be a plain name, not a path", name);
+    thal_arena arena = {0};
+    const char *directories[] = {runtime->backend_directory,
+                                 in_prefix(&arena, "lib/thalassa/backends")};
+    const char *path = NULL;
+    for (size_t i = 0; i < THAL_COUNT(directories) && !path; i++)
+        path = directories[i] ? find_library(&arena, directories[i], name) : NULL;
+    thal_status status =
+        path ? read_table(path, out_backend)
+             : fail_not_installed(&arena, name, directories, THAL_COUNT(directories));
+    thal_arena_deinit(&arena);
+    return status;
+}
+
+static const char *find_runtime(thal_arena *arena, const char *file_name)
+{
+    const char *directories[] = {in_prefix(arena, "lib"), THAL_BUILD_LIBRARY_DIRECTORY};
+    for (size_t i = 0; i < THAL_COUNT(directories); i++) {
+        const char *path = directories[i] ? thal_path_join(arena, directories[i], file_name) : NULL;
+        if (path && thal_path_exists(path))
+            return path;
+    }
+    return file_name;
+}
+
+thal_status thal_plugin_open_runtime(thal_model *model, const char *file_name, void **out_library)
+{
+    const char *path = thal_model_backend_setting(model, "library");
+    *out_library =
+        dlopen(path ? path : find_runtime(&model->arena, file_name), RTLD_LAZY | RTLD_LOCAL);
+    if (*out_library)
+        return THAL_OK;
+    return thal_fail(THAL_UNAVAILABLE,
+                     "cannot open %s (%s); install it, or name it with "
+                     "--backend-config=%s,library=PATH",
+                     file_name, dlerror(), model->config->backend);
+}

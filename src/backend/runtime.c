@@ -1,0 +1,150 @@
+#include "backend/runtime.h"
+
+#include "backend/instance.h"
+#include "backend/model_settings.h"
+#include "backend/plugin.h"
+#include "base/checked.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "tensor/response.h"
+
+/* Each busy instance holds one, so this is only a guard against a runaway instance count. */
+enum {
+    MAX_EXECUTORS = 4096
+};
+
+static const thal_runtime *runtime_of(const thal_host *host)
+{
+    return THAL_CONTAINER(host, thal_runtime, host);
+}
+
+static thal_buffer *buffer_create(size_t size, void **out_data)
+{
+    thal_buffer *buffer = thal_buffer_create(size);
+    *out_data = buffer ? buffer->bytes : NULL;
+    return buffer;
+}
+
+static const thal_request_body *request_body(const thal_request *request)
+{
+    return &request->body;
+}
+
+static const thal_response_body *response_body(const thal_response *response)
+{
+    return &response->body;
+}
+
+static void respond(thal_request *request, const thal_response_body *body, bool final)
+{
+    thal_response *response = body ? thal_response_create_from(body) : NULL;
+    if (response || final)
+        thal_request_respond(request, response, final);
+    else
+        thal_request_cancel(request); /* A stream with a gap would pass for a whole one. */
+}
+
+static thal_status metric_create(const thal_host *host, const thal_metric_spec *spec,
+                                 thal_metric **out_metric)
+{
+    return thal_metric_create(runtime_of(host)->metrics, spec, out_metric);
+}
+
+static thal_timer *timer_create_for(const thal_host *host, thal_callback *callback, void *context)
+{
+    return thal_timer_create(runtime_of(host)->timers, callback, context);
+}
+
+static void timer_start(thal_timer *timer, uint64_t delay_ns)
+{
+    thal_timer_set(timer, thal_deadline(thal_now_ns(), delay_ns, 1));
+}
+
+static void timer_stop(thal_timer *timer)
+{
+    thal_timer_set(timer, THAL_NEVER);
+}
+
+static thal_watch *watch_create(const thal_host *host, int fd, thal_callback *callback,
+                                void *context)
+{
+    return thal_watch_create(runtime_of(host)->watches, fd, callback, context);
+}
+
+static const thal_host host_table = {
+    .size = sizeof(thal_host),
+    .fail = thal_fail,
+    .status_code = thal_status_code,
+    .status_message = thal_status_message,
+    .status_free = thal_status_free,
+    .log = thal_log,
+    .buffer_create = buffer_create,
+    .buffer_wrap = thal_buffer_wrap,
+    .buffer_retain = thal_buffer_retain,
+    .buffer_release = thal_buffer_release,
+    .model_info = thal_model_get_info,
+    .model_parameter = thal_model_parameter,
+    .model_setting = thal_model_setting,
+    .model_config_json = thal_model_config_json,
+    .backend_setting = thal_model_backend_setting,
+    .model_amend_config = thal_model_amend_config,
+    .open_runtime = thal_plugin_open_runtime,
+    .batch_output = thal_batch_add_output,
+    .batch_finish = thal_batch_finish,
+    .request_body = request_body,
+    .respond = respond,
+    .is_cancelled = thal_request_is_cancelled,
+    .is_congested = thal_request_is_congested,
+    .request_watch = thal_request_watch,
+    .instance_health = thal_instance_set_health,
+    .cancel = thal_request_cancel,
+    .request_retain = thal_request_retain,
+    .request_release = thal_request_release,
+    .response_body = response_body,
+    .response_destroy = thal_response_destroy,
+    .metric_create = metric_create,
+    .metric_add = thal_metric_add,
+    .metric_set = thal_metric_set,
+    .metric_value = thal_metric_value,
+    .metric_destroy = thal_metric_destroy,
+    .timer_create = timer_create_for,
+    .timer_start = timer_start,
+    .timer_stop = timer_stop,
+    .timer_destroy = thal_timer_destroy,
+    .watch_create = watch_create,
+    .watch_writable = thal_watch_writable,
+    .watch_destroy = thal_watch_destroy,
+};
+
+thal_status thal_runtime_init(thal_runtime *runtime)
+{
+    runtime->host = host_table;
+    runtime->cpu_count = thal_system_cpu_count();
+    THAL_TRY(thal_pool_create("executor", MAX_EXECUTORS, &runtime->executors));
+    THAL_TRY(thal_timers_create(&runtime->timers));
+    return thal_watches_create(&runtime->watches);
+}
+
+void thal_runtime_deinit(thal_runtime *runtime)
+{
+    thal_pool_destroy(runtime->executors);
+    thal_watches_destroy(runtime->watches);
+    thal_timers_destroy(runtime->timers);
+}
+
+const char *thal_runtime_setting(const thal_runtime *runtime, const char *backend, const char *key)
+{
+    const char *for_all = NULL;
+    const char *for_backend = NULL;
+    for (size_t i = 0; i < runtime->setting_count; i++) {
+        const thal_backend_setting *setting = &runtime->settings[i];
+        if (strcmp(setting->key, key) != 0)
+            continue;
+        if (!setting->backend[0])
+            for_all = setting->value;
+        else if (strcmp(setting->backend, backend) == 0)
+            for_backend = setting->value;
+    }
+    return for_backend ? for_backend : for_all;
+}

@@ -1,0 +1,41 @@
+/* What all models share: the table that backends are handed, and the threads behind it. */
+#ifndef THAL_RUNTIME_H
+#define THAL_RUNTIME_H
+
+#include "base/pool.h"
+#include "base/timer.h"
+#include "base/watch.h"
+#include "observe/metrics.h"
+
+/* One --backend-config. `backend` is "" when it is for all of them. */
+typedef struct thal_backend_setting {
+    const char *backend;
+    const char *key;
+    const char *value;
+} thal_backend_setting;
+
+typedef struct thal_runtime {
+    /* Set, and owned, by whoever embeds the runtime. */
+    thal_metrics *metrics;
+    const char *backend_directory; /* May be NULL. */
+    const thal_backend_setting *settings;
+    size_t setting_count;
+    bool auto_complete;
+    uint32_t default_max_queue_size;
+
+    /* Set by thal_runtime_init, except the entries of `host` that call upward. */
+    thal_host host;
+    thal_pool *executors;
+    thal_timers *timers;
+    thal_watches *watches;
+    uint32_t cpu_count;
+} thal_runtime;
+
+/* Deinit it even if this fails, and only after every model is gone. */
+THAL_MUST_USE thal_status thal_runtime_init(thal_runtime *runtime);
+void thal_runtime_deinit(thal_runtime *runtime);
+
+/* The last value given for this backend, else for all backends, else NULL. */
+const char *thal_runtime_setting(const thal_runtime *runtime, const char *backend, const char *key);
+
+#endif

@@ -1,0 +1,198 @@
+#include "config/inputs.h"
+
+#include "base/checked.h"
+
+#include <inttypes.h>
+
+thal_shape_string thal_config_shape_text(const thal_config *config,
+                                         const thal_config_tensor *tensor)
+{
+    int64_t shape[THAL_MAX_RANK + 1] = {-1};
+    size_t lead = config->max_batch_size ? 1 : 0;
+    size_t rank = THAL_MIN(tensor->rank, THAL_MAX_RANK);
+    if (rank)
+        memcpy(shape + lead, tensor->dims, rank * sizeof *shape);
+    return thal_shape_text(shape, lead + rank);
+}
+
+static thal_status fail_unknown(const thal_config *config, const char *role, const char *name,
+                                const thal_config_tensor *known, size_t count)
+{
+    thal_text names = {0};
+    for (size_t i = 0; i < count; i++)
+        thal_text_printf(&names, "%s'%s'", i ? ", " : "", known[i].name);
+    thal_status status =
+        thal_fail(THAL_INVALID_ARG, "unexpected inference %s '%s' for model '%s'; its %ss are: %s",
+                  role, name, config->name, role, count ? thal_text_string(&names) : "none");
+    thal_text_deinit(&names);
+    return status;
+}
+
+static thal_status fail_shape(const thal_config *config, const thal_config_tensor *declared,
+                              const thal_tensor *input)
+{
+    const char *hint = "";
+    if (config->max_batch_size && input->rank == declared->rank)
+        hint = "; the first dimension is the batch size, so put a 1 in front for a single item";
+    else if (!config->max_batch_size && input->rank == declared->rank + 1)
+        hint = "; this model has max_batch_size 0, so leave the batch dimension out";
+    return thal_fail(THAL_INVALID_ARG,
+                     "unexpected shape for input '%s' for model '%s'. Expected %s, got %s%s",
+                     input->name, config->name, thal_config_shape_text(config, declared).text,
+                     thal_shape_text(input->shape, input->rank).text, hint);
+}
+
+static thal_status check_input(const thal_config *config, const thal_config_tensor *declared,
+                               const thal_tensor *input)
+{
+    if (input->datatype != declared->datatype)
+        return thal_fail(THAL_INVALID_ARG,
+                         "inference input '%s' data-type is '%s', but model '%s' expects '%s'",
+                         input->name, thal_datatype_name(input->datatype), config->name,
+                         thal_datatype_name(declared->datatype));
+    uint32_t lead = config->max_batch_size ? 1 : 0;
+    if (input->rank != lead + declared->rank ||
+        !thal_shape_matches(input->shape + lead, declared->rank, declared->dims, declared->rank))
+        return fail_shape(config, declared, input);
+    THAL_TRY(thal_tensor_check(input, "input"));
+    if (lead && input->shape[0] > config->max_batch_size)
+        return thal_fail(THAL_INVALID_ARG,
+                         "inference request batch-size must be <= %u for '%s', but input '%s' has "
+                         "%" PRId64 " rows; split the request or raise max_batch_size",
+                         config->max_batch_size, config->name, input->name, input->shape[0]);
+    return THAL_OK;
+}
+
+/* Moves the inputs that the config knows to the front, in its order, and returns their count. */
+static size_t sort_inputs(const thal_config *config, thal_request_body *body,
+                          const thal_config_tensor **out_missing)
+{
+    size_t placed = 0;
+    for (size_t i = 0; i < config->input_count; i++) {
+        const thal_config_tensor *declared = &config->inputs[i];
+        thal_tensor *found = placed < body->input_count
+                                 ? thal_tensors_find(body->inputs + placed,
+                                                     body->input_count - placed, declared->name)
+                                 : NULL;
+        if (found) {
+            thal_tensor moved = *found;
+            *found = body->inputs[placed];
+            body->inputs[placed++] = moved;
+        } else if (!declared->optional && !*out_missing) {
+            *out_missing = declared;
+        }
+    }
+    return placed;
+}
+
+static thal_status check_names(const thal_config *config, thal_request_body *body)
+{
+    const thal_config_tensor *missing = NULL;
+    size_t known = sort_inputs(config, body, &missing);
+    if (known < body->input_count) {
+        const char *name = body->inputs[known].name;
+        if (thal_config_input(config, name))
+            return thal_fail(THAL_INVALID_ARG, "input '%s' is given twice; send it once", name);
+        return fail_unknown(config, "input", name, config->inputs, config->input_count);
+    }
+    if (missing)
+        return thal_fail(THAL_INVALID_ARG,
+                         "expected %zu inputs but got %zu inputs for model '%s': input '%s' is "
+                         "missing; send it as %s with shape %s",
+                         config->input_count, body->input_count, config->name, missing->name,
+                         thal_datatype_name(missing->datatype),
+                         thal_config_shape_text(config, missing).text);
+
+    for (size_t i = 0; i < body->output_count; i++) {
+        const char *name = body->outputs[i].name;
+        if (!thal_config_output(config, name))
+            return fail_unknown(config, "output", name, config->outputs, config->output_count);
+    }
+    return THAL_OK;
+}
+
+thal_status thal_config_admit(const thal_config *config, thal_request *request)
+{
+    thal_request_body *body = &request->body;
+    THAL_TRY(check_names(config, body));
+    bool batched = config->max_batch_size > 0;
+    for (size_t i = 0; i < body->input_count; i++) {
+        thal_tensor *input = &body->inputs[i];
+        const thal_config_tensor *declared = thal_config_input(config, input->name);
+        THAL_TRY(check_input(config, declared, input));
+        if (batched && input->shape[0] != body->inputs[0].shape[0])
+            return thal_fail(THAL_INVALID_ARG,
+                             "input '%s' batch size does not match other inputs for '%s': it has "
+                             "%" PRId64 " rows and input '%s' has %" PRId64,
+                             input->name, config->name, input->shape[0], body->inputs[0].name,
+                             body->inputs[0].shape[0]);
+        if (declared->has_reshape)
+            THAL_TRY(thal_tensor_reshape(&request->arena, input, declared->dims, declared->rank,
+                                         declared->model_dims, declared->model_rank, batched));
+    }
+    request->rows = batched && body->input_count ? (uint32_t)body->inputs[0].shape[0] : 1;
+    return THAL_OK;
+}
+
+/* The raw bytes are one BYTES element, which needs its length in front. */
+static thal_status wrap_as_element(thal_tensor *input)
+{
+    if (input->size > UINT32_MAX)
+        return thal_fail(THAL_INVALID_ARG, "input '%s' has %zu bytes; a BYTES element holds 4 GiB",
+                         input->name, input->size);
+    thal_tensor raw = *input;
+    uint32_t length = (uint32_t)raw.size;
+    input->buffer = NULL;
+    char *data = thal_tensor_allocate(input, sizeof length + raw.size);
+    if (data) {
+        memcpy(data, &length, sizeof length);
+        if (length)
+            memcpy(data + sizeof length, raw.data, length);
+    }
+    thal_buffer_release(raw.buffer);
+    return data ? THAL_OK : thal_fail_memory();
+}
+
+thal_status thal_config_describe_raw(const thal_config *config, thal_request *request)
+{
+    if (config->input_count != 1)
+        return thal_fail(THAL_INVALID_ARG,
+                         "a raw request needs a model with one input, but model '%s' has %zu; "
+                         "describe the inputs in a JSON header",
+                         config->name, config->input_count);
+    const thal_config_tensor *declared = &config->inputs[0];
+    uint32_t lead = config->max_batch_size ? 1 : 0;
+    thal_tensor *input = &request->body.inputs[0];
+    int64_t *shape = THAL_ARENA_NEW(&request->arena, int64_t, lead + declared->rank);
+    input->name = thal_arena_string(&request->arena, declared->name);
+    if (!shape || !input->name)
+        return thal_fail_memory();
+    input->datatype = declared->datatype;
+    input->rank = lead + declared->rank;
+    input->shape = shape;
+
+    int64_t *variable = NULL;
+    size_t variable_count = 0;
+    for (uint32_t i = 0; i < input->rank; i++) {
+        shape[i] = i < lead ? 1 : declared->dims[i - lead];
+        if (shape[i] == -1) {
+            shape[i] = 1;
+            variable = &shape[i];
+            variable_count++;
+        }
+    }
+    size_t fixed = 0;
+    bool is_bytes = input->datatype == THAL_TYPE_BYTES;
+    if (!thal_shape_count(shape, input->rank, &fixed) || fixed == 0 || variable_count > 1 ||
+        (is_bytes && fixed != 1))
+        return thal_fail(THAL_INVALID_ARG,
+                         "the shape of input '%s' (%s, %s) cannot be told from the size of a raw "
+                         "request; describe it in a JSON header",
+                         input->name, thal_datatype_name(input->datatype),
+                         thal_config_shape_text(config, declared).text);
+    if (is_bytes)
+        return wrap_as_element(input);
+    if (variable)
+        *variable = (int64_t)(input->size / thal_datatype_size(input->datatype) / fixed);
+    return THAL_OK;
+}
