@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "tensor/half.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 enum {
@@ -34,6 +35,7 @@ static bool is_real(thal_datatype datatype)
 static integer_range range_of(const reader *r)
 {
     thal_datatype datatype = r->input->datatype;
+    assert(r->element_size > 0);
     uint64_t all_ones = UINT64_MAX >> (64 - 8 * r->element_size);
     if (datatype >= THAL_TYPE_INT8 && datatype <= THAL_TYPE_INT64)
         return (integer_range){-(int64_t)(all_ones / 2) - 1, all_ones / 2};
