@@ -1,0 +1,1 @@
+thalassa_backend(identity identity.c)

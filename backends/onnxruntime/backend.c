@@ -1,0 +1,136 @@
+/* The ONNX Runtime backend. */
+#include "session.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static void unload(void *model_state)
+{
+    onnx_session *self = model_state;
+    onnx_free_signature(self);
+    if (self->api) {
+        self->api->ReleaseSession(self->session);
+        self->api->ReleaseRunOptions(self->run_options);
+        self->api->ReleaseMemoryInfo(self->host_memory);
+    }
+    free(self);
+}
+
+/* A model with external weights is a folder, whose graph is model.onnx or its only .onnx file. */
+static thal_status find_graph(const onnx_session *self, char path[PATH_MAX])
+{
+    const char *given = self->host->model_info(self->model)->path;
+    struct stat info;
+    snprintf(path, PATH_MAX, "%s", given);
+    if (stat(path, &info) != 0)
+        return self->host->fail(THAL_NOT_FOUND,
+                                "there is no '%s'; put the model there, or name its file in the "
+                                "config's default_model_filename",
+                                given);
+    if (!S_ISDIR(info.st_mode))
+        return THAL_OK;
+    snprintf(path, PATH_MAX, "%s/model.onnx", given);
+    if (stat(path, &info) == 0)
+        return THAL_OK;
+
+    glob_t found;
+    snprintf(path, PATH_MAX, "%s/*.onnx", given);
+    bool is_only = glob(path, 0, NULL, &found) == 0 && found.gl_pathc == 1;
+    if (is_only)
+        snprintf(path, PATH_MAX, "%s", found.gl_pathv[0]);
+    globfree(&found);
+    return is_only ? THAL_OK
+                   : self->host->fail(THAL_NOT_FOUND,
+                                      "the folder '%s' must hold the graph as model.onnx", given);
+}
+
+static thal_status open_session(onnx_session *self)
+{
+    char path[PATH_MAX];
+    ONNX_TRY(find_graph(self, path));
+    ONNX_TRY(onnx_open_library(self));
+    ONNX_TRY(ONNX_CALL(self, GetAllocatorWithDefaultOptions, &self->allocator));
+    ONNX_TRY(ONNX_CALL(self, CreateCpuMemoryInfo, OrtArenaAllocator, OrtMemTypeDefault,
+                       &self->host_memory));
+    OrtSessionOptions *options;
+    ONNX_TRY(ONNX_CALL(self, CreateSessionOptions, &options));
+    thal_status status = onnx_configure(self, options);
+    if (!status)
+        status = ONNX_CALL(self, CreateSession, self->environment, path, options, &self->session);
+    self->api->ReleaseSessionOptions(options);
+    return status ? status : onnx_read_signature(self);
+}
+
+static thal_status load(const thal_host *host, thal_model *model, void **out_model_state)
+{
+    onnx_session *self = calloc(1, sizeof *self);
+    if (!self)
+        return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
+    self->host = host;
+    self->model = model;
+    thal_status status = open_session(self);
+    if (status)
+        unload(self);
+    else
+        *out_model_state = self;
+    return status;
+}
+
+static const thal_signature *describe(void *model_state)
+{
+    return &((onnx_session *)model_state)->signature;
+}
+
+/* `values` has a place for each input and then each output. */
+static thal_status run_values(const onnx_session *self, thal_batch *batch, const thal_run *tensors,
+                              const char **input_names, OrtValue **values)
+{
+    OrtValue **outputs = values + tensors->input_count;
+    for (size_t i = 0; i < tensors->input_count; i++) {
+        input_names[i] = tensors->inputs[i].name;
+        ONNX_TRY(onnx_make_input(self, &tensors->inputs[i], &values[i]));
+    }
+    ONNX_TRY(ONNX_CALL(self, Run, self->session, self->run_options, input_names,
+                       (const OrtValue *const *)values, tensors->input_count, tensors->output_names,
+                       tensors->output_count, outputs));
+    for (size_t i = 0; i < tensors->output_count; i++) {
+        OrtValue *output = outputs[i];
+        outputs[i] = NULL;
+        ONNX_TRY(onnx_give_output(self, batch, tensors, tensors->output_names[i], output));
+    }
+    return THAL_OK;
+}
+
+static thal_status run(void *instance_state, thal_batch *batch, const thal_run *tensors)
+{
+    const onnx_session *self = instance_state;
+    size_t count = tensors->input_count + tensors->output_count;
+    const char **input_names = calloc(tensors->input_count + 1, sizeof(char *));
+    OrtValue **values = calloc(count + 1, sizeof(OrtValue *));
+    thal_status status = input_names && values
+                             ? run_values(self, batch, tensors, input_names, values)
+                             : onnx_fail_memory(self);
+    for (size_t i = 0; i < count && values; i++)
+        self->api->ReleaseValue(values[i]);
+    free(values);
+    free(input_names);
+    return status;
+}
+
+const thal_backend *thal_backend_entry(void)
+{
+    static const thal_backend backend = {
+        .version = THAL_BACKEND_VERSION,
+        .size = sizeof backend,
+        .flags = THAL_BACKEND_REPEATABLE,
+        .load = load,
+        .unload = unload,
+        .describe = describe,
+        .run = run,
+    };
+    return &backend;
+}

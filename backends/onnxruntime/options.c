@@ -1,0 +1,126 @@
+/* Turns a config's parameters and optimization settings into session and run options. */
+#include "session.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_THREADS = 4096
+};
+
+thal_status onnx_read_count(const onnx_session *self, const char *key, const char *text,
+                            int *out_count)
+{
+    char *end = NULL;
+    long count = text ? strtol(text, &end, 10) : 0;
+    if (text && (end == text || *end || count < 0 || count > MAX_THREADS))
+        return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give a whole number from 0 to %d",
+                                key, text, MAX_THREADS);
+    *out_count = (int)count;
+    return THAL_OK;
+}
+
+static thal_status read_count(const onnx_session *self, const char *key, int *out_count)
+{
+    return onnx_read_count(self, key, self->host->model_parameter(self->model, key), out_count);
+}
+
+/* Leaves *value alone if `text` is NULL. */
+static thal_status read_switch(const onnx_session *self, const char *key, const char *text,
+                               bool *value)
+{
+    if (!text)
+        return THAL_OK;
+    *value = !strcasecmp(text, "true") || !strcasecmp(text, "on") || !strcmp(text, "1");
+    if (*value || !strcasecmp(text, "false") || !strcasecmp(text, "off") || !strcmp(text, "0"))
+        return THAL_OK;
+    return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give true or false", key, text);
+}
+
+/* A model uses the shared pool unless it asks for threads of its own. */
+static thal_status configure_threads(const onnx_session *self, OrtSessionOptions *options)
+{
+    const thal_host *host = self->host;
+    int intra;
+    int inter;
+    int parallel;
+    bool share = true;
+    ONNX_TRY(read_count(self, "intra_op_thread_count", &intra));
+    ONNX_TRY(read_count(self, "inter_op_thread_count", &inter));
+    ONNX_TRY(read_count(self, "execution_mode", &parallel));
+    const char *key = "enable-global-threadpool";
+    ONNX_TRY(read_switch(self, key, host->backend_setting(self->model, key), &share));
+    if (parallel > 1)
+        return host->fail(THAL_INVALID_ARG,
+                          "execution_mode is %d; give 0 for sequential or 1 for parallel",
+                          parallel);
+    if (share && !intra && !parallel)
+        return ONNX_CALL(self, DisablePerSessionThreads, options);
+
+    key = "intra_op_thread_count";
+    if (!intra)
+        ONNX_TRY(onnx_read_count(self, key, host->backend_setting(self->model, key), &intra));
+    key = "inter_op_thread_count";
+    if (!inter)
+        ONNX_TRY(onnx_read_count(self, key, host->backend_setting(self->model, key), &inter));
+    int cores = (int)host->model_info(self->model)->cpu_count;
+    ONNX_TRY(ONNX_CALL(self, SetIntraOpNumThreads, options, intra ? intra : cores));
+    ONNX_TRY(ONNX_CALL(self, SetInterOpNumThreads, options, inter ? inter : cores));
+    ONNX_TRY(ONNX_CALL(self, SetSessionExecutionMode, options,
+                       parallel ? ORT_PARALLEL : ORT_SEQUENTIAL));
+    ONNX_TRY(
+        ONNX_CALL(self, AddSessionConfigEntry, options, "session.intra_op.allow_spinning", "0"));
+    return ONNX_CALL(self, AddSessionConfigEntry, options, "session.inter_op.allow_spinning", "0");
+}
+
+static thal_status configure_memory(const onnx_session *self, OrtSessionOptions *options)
+{
+    const thal_host *host = self->host;
+    bool arena = true;
+    bool pattern = true;
+    bool device_initializers = false;
+    const char *key = "enable_mem_arena";
+    ONNX_TRY(read_switch(self, key, host->model_parameter(self->model, key), &arena));
+    if (!arena)
+        ONNX_TRY(ONNX_CALL(self, DisableCpuMemArena, options));
+    key = "enable_mem_pattern";
+    ONNX_TRY(read_switch(self, key, host->model_parameter(self->model, key), &pattern));
+    if (!pattern)
+        ONNX_TRY(ONNX_CALL(self, DisableMemPattern, options));
+    key = "session.use_device_allocator_for_initializers";
+    ONNX_TRY(read_switch(self, key, host->model_parameter(self->model, key), &device_initializers));
+    if (device_initializers)
+        ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options, key, "1"));
+    key = "memory.enable_memory_arena_shrinkage";
+    const char *devices = host->model_parameter(self->model, key);
+    return devices ? ONNX_CALL(self, AddRunConfigEntry, self->run_options, key, devices) : THAL_OK;
+}
+
+static thal_status configure_graph(const onnx_session *self, OrtSessionOptions *options)
+{
+    const char *text = self->host->model_setting(self->model, "optimization.graph.level");
+    long level = text ? strtol(text, NULL, 10) : 0;
+    ONNX_TRY(ONNX_CALL(self, SetSessionGraphOptimizationLevel, options,
+                       level == -1  ? ORT_ENABLE_BASIC
+                       : level == 1 ? ORT_ENABLE_EXTENDED
+                       : level == 2 ? ORT_DISABLE_ALL
+                                    : ORT_ENABLE_ALL));
+    for (int i = 0;; i++) {
+        char path[64];
+        snprintf(path, sizeof path, "model_operations.op_library_filename.%d", i);
+        const char *library = self->host->model_setting(self->model, path);
+        if (!library)
+            return THAL_OK;
+        ONNX_TRY(ONNX_CALL(self, RegisterCustomOpsLibrary_V2, options, library));
+    }
+}
+
+thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options)
+{
+    ONNX_TRY(ONNX_CALL(self, CreateRunOptions, &self->run_options));
+    ONNX_TRY(configure_threads(self, options));
+    ONNX_TRY(configure_memory(self, options));
+    return configure_graph(self, options);
+}

@@ -1,0 +1,59 @@
+/* A model in ONNX Runtime. Run is thread-safe, so all of a model's instances share one session,
+ * and with it one copy of the weights. */
+#ifndef THAL_ONNX_SESSION_H
+#define THAL_ONNX_SESSION_H
+
+#include <thalassa/backend.h>
+
+#include <onnxruntime_c_api.h>
+
+typedef struct onnx_session {
+    const thal_host *host;
+    thal_model *model;
+    const OrtApi *api;
+    bool has_shape_query; /* Whether the library has TensorTypeAndShape_HasShape. */
+    OrtEnv *environment;
+    OrtAllocator *allocator;
+    OrtMemoryInfo *host_memory;
+    OrtSession *session;
+    OrtRunOptions *run_options;
+    thal_tensor_spec *specs; /* The inputs, then the outputs. */
+    thal_signature signature;
+} onnx_session;
+
+#define ONNX_TRY(expression)                                                                       \
+    do {                                                                                           \
+        thal_status onnx_try_status = (expression);                                                \
+        if (onnx_try_status)                                                                       \
+            return onnx_try_status;                                                                \
+    } while (0)
+
+/* Calls a function of ONNX Runtime's and gives its result as a thal_status. */
+#define ONNX_CALL(self, function, ...) onnx_check(self, (self)->api->function(__VA_ARGS__))
+
+/* library.c. Opening sets `api` and `environment`, which the whole process shares. */
+thal_status onnx_open_library(onnx_session *self);
+thal_status onnx_check(const onnx_session *self, OrtStatus *status);
+thal_status onnx_fail_memory(const onnx_session *self);
+
+/* options.c */
+thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options);
+/* Reads a count from `text`, which may be NULL for 0. `key` names it in an error. */
+thal_status onnx_read_count(const onnx_session *self, const char *key, const char *text,
+                            int *out_count);
+
+/* signature.c */
+thal_status onnx_read_signature(onnx_session *self);
+void onnx_free_signature(onnx_session *self);
+thal_datatype onnx_to_datatype(ONNXTensorElementDataType type);
+ONNXTensorElementDataType onnx_from_datatype(thal_datatype datatype);
+size_t onnx_element_size(thal_datatype datatype);
+
+/* values.c. The caller releases *out_value if it is set, also on failure. */
+thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
+                            OrtValue **out_value);
+/* Takes `value`. */
+thal_status onnx_give_output(const onnx_session *self, thal_batch *batch, const thal_run *run,
+                             const char *name, OrtValue *value);
+
+#endif

@@ -1,0 +1,166 @@
+/* Moves tensors into and out of ONNX Runtime. Only strings and small outputs are copied. */
+#include "session.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Below this, copying is cheaper than keeping ONNX Runtime's value and freeing it elsewhere. */
+enum {
+    COPY_LIMIT = 4096
+};
+
+/* The protocol has no scalars: a config declares one as dimensions of 1. */
+static size_t rank_for_model(const onnx_session *self, const thal_tensor *input)
+{
+    for (size_t i = 0; i < self->signature.input_count; i++) {
+        const thal_tensor_spec *spec = &self->signature.inputs[i];
+        if (spec->rank == 0 && strcmp(spec->name, input->name) == 0)
+            return 0;
+    }
+    return input->rank;
+}
+
+static thal_status fill_strings(const onnx_session *self, const thal_tensor *input, OrtValue *value)
+{
+    const char *next = input->data;
+    for (size_t index = 0, left = input->size; left; index++) {
+        uint32_t length;
+        char *element;
+        memcpy(&length, next, sizeof length);
+        ONNX_TRY(
+            ONNX_CALL(self, GetResizedStringTensorElementBuffer, value, index, length, &element));
+        memcpy(element, next + sizeof length, length);
+        next += sizeof length + length;
+        left -= sizeof length + length;
+    }
+    return THAL_OK;
+}
+
+thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
+                            OrtValue **out_value)
+{
+    ONNXTensorElementDataType type = onnx_from_datatype(input->datatype);
+    size_t rank = rank_for_model(self, input);
+    if (input->datatype != THAL_TYPE_BYTES && input->size)
+        return ONNX_CALL(self, CreateTensorWithDataAsOrtValue, self->host_memory,
+                         (void *)input->data, input->size, input->shape, rank, type, out_value);
+    ONNX_TRY(ONNX_CALL(self, CreateTensorAsOrtValue, self->allocator, input->shape, rank, type,
+                       out_value));
+    return fill_strings(self, input, *out_value);
+}
+
+static thal_status copy_strings(const onnx_session *self, const OrtValue *value, size_t count,
+                                thal_tensor *output)
+{
+    size_t text_size;
+    ONNX_TRY(ONNX_CALL(self, GetStringTensorDataLength, value, &text_size));
+    output->size = text_size + count * sizeof(uint32_t);
+    void *data;
+    output->buffer = self->host->buffer_create(output->size, &data);
+    if (!output->buffer)
+        return onnx_fail_memory(self);
+    output->data = data;
+    char *next = data;
+    for (size_t i = 0; i < count; i++) {
+        size_t size;
+        ONNX_TRY(ONNX_CALL(self, GetStringTensorElementLength, value, i, &size));
+        uint32_t length = (uint32_t)size;
+        memcpy(next, &length, sizeof length);
+        ONNX_TRY(ONNX_CALL(self, GetStringTensorElement, value, size, i, next + sizeof length));
+        next += sizeof length + size;
+    }
+    return THAL_OK;
+}
+
+typedef struct kept_value {
+    const OrtApi *api;
+    OrtValue *value;
+} kept_value;
+
+static void release_kept(void *context)
+{
+    kept_value *kept = context;
+    kept->api->ReleaseValue(kept->value);
+    free(kept);
+}
+
+/* A graph may pass an input straight through, and the value does not keep that memory alive. */
+static thal_buffer *input_holding(const thal_run *run, const void *data)
+{
+    for (size_t i = 0; i < run->input_count; i++) {
+        if ((uintptr_t)data - (uintptr_t)run->inputs[i].data < run->inputs[i].size)
+            return run->inputs[i].buffer;
+    }
+    return NULL;
+}
+
+/* Sets *value to NULL if the output's buffer has taken it. */
+static thal_status take_numbers(const onnx_session *self, const thal_run *run, OrtValue **value,
+                                thal_tensor *output)
+{
+    const thal_host *host = self->host;
+    void *data;
+    ONNX_TRY(ONNX_CALL(self, GetTensorMutableData, *value, &data));
+    output->data = data;
+    output->buffer = input_holding(run, data);
+    if (output->buffer) {
+        host->buffer_retain(output->buffer);
+    } else if (output->size <= COPY_LIMIT) {
+        void *copy;
+        output->buffer = host->buffer_create(output->size, &copy);
+        if (output->buffer && output->size)
+            memcpy(copy, data, output->size);
+        output->data = copy;
+    } else {
+        kept_value *kept = malloc(sizeof *kept);
+        if (kept) {
+            *kept = (kept_value){self->api, *value};
+            *value = NULL;
+            output->buffer = host->buffer_wrap(release_kept, kept);
+        }
+    }
+    return output->buffer ? THAL_OK : onnx_fail_memory(self);
+}
+
+static thal_status read_shape(const onnx_session *self, const OrtTensorTypeAndShapeInfo *info,
+                              int64_t shape[THAL_MAX_RANK], size_t *out_count, thal_tensor *output)
+{
+    ONNXTensorElementDataType type;
+    size_t rank;
+    ONNX_TRY(ONNX_CALL(self, GetTensorElementType, info, &type));
+    ONNX_TRY(ONNX_CALL(self, GetDimensionsCount, info, &rank));
+    output->datatype = onnx_to_datatype(type);
+    if (rank > THAL_MAX_RANK || output->datatype == THAL_TYPE_INVALID)
+        return self->host->fail(THAL_INTERNAL,
+                                "output '%s' has ONNX element type %d and %zu dimensions, which "
+                                "the protocol cannot carry",
+                                output->name, type, rank);
+    output->rank = (uint32_t)rank;
+    output->shape = shape;
+    ONNX_TRY(ONNX_CALL(self, GetDimensions, info, shape, rank));
+    return ONNX_CALL(self, GetTensorShapeElementCount, info, out_count);
+}
+
+thal_status onnx_give_output(const onnx_session *self, thal_batch *batch, const thal_run *run,
+                             const char *name, OrtValue *value)
+{
+    int64_t shape[THAL_MAX_RANK];
+    size_t count = 0;
+    thal_tensor output = {.name = name};
+    OrtTensorTypeAndShapeInfo *info;
+    thal_status status = ONNX_CALL(self, GetTensorTypeAndShape, value, &info);
+    if (!status) {
+        status = read_shape(self, info, shape, &count, &output);
+        self->api->ReleaseTensorTypeAndShapeInfo(info);
+    }
+    if (!status) {
+        output.size = count * onnx_element_size(output.datatype);
+        status = output.datatype == THAL_TYPE_BYTES ? copy_strings(self, value, count, &output)
+                                                    : take_numbers(self, run, &value, &output);
+    }
+    if (!status)
+        status = self->host->batch_output(batch, &output);
+    self->host->buffer_release(output.buffer);
+    self->api->ReleaseValue(value);
+    return status;
+}

@@ -1,0 +1,304 @@
+/* The batcher has no thread. A batch is formed by whichever thread makes one possible: a sender at
+ * the end of its turn, so that the batch holds all that the turn brought; an instance that has just
+ * finished, which carries on without a hand-over; or the timer, for delays and timeouts. */
+#include "schedule/batcher.h"
+
+#include "backend/instance.h"
+#include "base/checked.h"
+#include "base/clock.h"
+#include "schedule/ordering.h"
+#include "schedule/rules.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct batcher {
+    thal_scheduler scheduler;
+    thal_feeder feeder;
+    thal_model *model;
+    thal_arena arena;
+    thal_timer *timer;
+    thal_task kick;
+    thal_pins kicks;
+    thal_ordering ordering;
+
+    pthread_mutex_t lock; /* Guards what follows, and the instances' `busy`. */
+    thal_batching_rules rules;
+    thal_queue queue;
+    uint64_t timer_ns; /* Never later than the next thing that is due. */
+    bool kick_pending;
+} batcher;
+
+/* Requests that have left the queue without running, to be answered once the lock is dropped. */
+typedef struct dropped {
+    thal_link expired;
+    thal_link cancelled;
+    thal_link stranded;
+    thal_status stranded_reason;
+} dropped;
+
+static void dropped_init(dropped *out)
+{
+    thal_list_init(&out->expired);
+    thal_list_init(&out->cancelled);
+    thal_list_init(&out->stranded);
+    out->stranded_reason = THAL_OK;
+}
+
+static void fail_queued(batcher *self, thal_link *link, thal_status error)
+{
+    thal_stats_add_pending(self->model->stats, -1);
+    thal_request_fail(THAL_CONTAINER(link, thal_request, queue_link), error);
+}
+
+static void answer_dropped(batcher *self, dropped *out)
+{
+    const char *name = self->model->info.name;
+    THAL_LIST_EACH (link, &out->expired) {
+        const thal_request *request = THAL_CONTAINER(link, thal_request, queue_link);
+        fail_queued(self, link,
+                    thal_fail(THAL_UNAVAILABLE,
+                              "Request timeout expired: model '%s' did not start it within %" PRIu64
+                              " microseconds; retry, allow longer, or add instances",
+                              name,
+                              (request->expiry_ns - request->timing.queued_ns) / THAL_NS_PER_US));
+    }
+    THAL_LIST_EACH (link, &out->cancelled)
+        fail_queued(
+            self, link,
+            thal_fail(THAL_CANCELLED, "the request was cancelled before model '%s' ran it", name));
+    THAL_LIST_EACH (link, &out->stranded)
+        fail_queued(self, link, thal_status_clone(out->stranded_reason));
+    thal_status_free(out->stranded_reason);
+}
+
+/* The timer is never moved later: firing early is harmless, and cheaper than a change a batch. */
+static void wake_by(batcher *self, uint64_t deadline_ns)
+{
+    if (deadline_ns < self->timer_ns) {
+        self->timer_ns = deadline_ns;
+        thal_timer_set(self->timer, deadline_ns);
+    }
+}
+
+static bool is_free(const thal_instance *instance)
+{
+    return !instance->busy && !instance->passive &&
+           atomic_load(&instance->health) == THAL_HEALTH_UP;
+}
+
+static thal_instance *find_free(const batcher *self)
+{
+    for (size_t i = 0; i < self->model->instance_count; i++) {
+        if (is_free(&self->model->instances[i]))
+            return &self->model->instances[i];
+    }
+    return NULL;
+}
+
+static void strand_if_down(batcher *self, dropped *out)
+{
+    out->stranded_reason = thal_model_check_health(self->model);
+    for (thal_request *request;
+         out->stranded_reason && (request = thal_queue_first(&self->queue));) {
+        thal_queue_remove(&self->queue, request);
+        thal_list_insert(&out->stranded, &request->queue_link);
+    }
+}
+
+/* With the lock held: drops what may not run, then gives `instance` (which may be NULL) a batch
+ * if one is due. Returns whether it did. */
+static bool fill(batcher *self, thal_instance *instance, dropped *out)
+{
+    thal_queue *queue = &self->queue;
+    if (!queue->count)
+        return false;
+    uint64_t now_ns = thal_now_ns();
+    thal_queue_expire(queue, now_ns, &out->expired);
+    thal_decision decision = {0, THAL_NEVER};
+    if (instance) {
+        thal_queue_sweep(queue, self->rules.batch.max_rows, &out->cancelled);
+        decision = thal_policy_decide(&self->rules.batch, queue, now_ns);
+    } else {
+        strand_if_down(self, out);
+    }
+    if (decision.count) {
+        size_t count = thal_batch_reserve(&instance->batch, decision.count);
+        for (size_t i = 0; i < count; i++) {
+            thal_request *request = thal_queue_first(queue);
+            thal_queue_remove(queue, request);
+            if (self->rules.preserve_ordering)
+                thal_ordering_enter(request);
+            thal_batch_add(&instance->batch, request);
+        }
+        thal_stats_add_pending(self->model->stats, -(int64_t)count);
+        instance->busy = true;
+    }
+    uint64_t expiry_ns = thal_queue_next_expiry(queue);
+    wake_by(self, THAL_MIN(decision.wait_ns, expiry_ns));
+    return decision.count > 0;
+}
+
+static void dispatch(batcher *self)
+{
+    for (bool more = true; more;) {
+        dropped out;
+        dropped_init(&out);
+        pthread_mutex_lock(&self->lock);
+        thal_instance *instance = find_free(self);
+        bool filled = fill(self, instance, &out);
+        more = filled && self->queue.count;
+        pthread_mutex_unlock(&self->lock);
+        if (filled)
+            thal_instance_start(instance);
+        answer_dropped(self, &out);
+    }
+}
+
+static void on_kick(thal_task *task)
+{
+    batcher *self = THAL_CONTAINER(task, batcher, kick);
+    pthread_mutex_lock(&self->lock);
+    self->kick_pending = false;
+    pthread_mutex_unlock(&self->lock);
+    dispatch(self);
+    thal_pins_remove(&self->kicks);
+}
+
+/* Drops the lock, and has this thread's turn end in a dispatch if one could do anything. */
+static void unlock_and_kick(batcher *self)
+{
+    bool kick = self->queue.count && !self->kick_pending && find_free(self);
+    if (kick) {
+        self->kick_pending = true;
+        thal_pins_add(&self->kicks);
+    }
+    pthread_mutex_unlock(&self->lock);
+    if (kick)
+        thal_turn_defer(&self->kick);
+}
+
+static void on_timer(void *context)
+{
+    batcher *self = context;
+    pthread_mutex_lock(&self->lock);
+    self->timer_ns = THAL_NEVER;
+    pthread_mutex_unlock(&self->lock);
+    dispatch(self);
+}
+
+static bool on_finish(thal_feeder *feeder, thal_instance *instance)
+{
+    batcher *self = THAL_CONTAINER(feeder, batcher, feeder);
+    dropped out;
+    dropped_init(&out);
+    pthread_mutex_lock(&self->lock);
+    instance->busy = false;
+    bool filled = fill(self, is_free(instance) ? instance : NULL, &out);
+    if (filled || !is_free(instance))
+        unlock_and_kick(self);
+    else
+        pthread_mutex_unlock(&self->lock);
+    answer_dropped(self, &out);
+    return filled;
+}
+
+static void on_health(thal_feeder *feeder)
+{
+    dispatch(THAL_CONTAINER(feeder, batcher, feeder));
+}
+
+/* A limit counts only requests that really have to wait: not those that a free instance would take
+ * at the end of this turn, nor those whose clients have gone. Called with the lock held. */
+static void make_room(batcher *self)
+{
+    dropped out;
+    dropped_init(&out);
+    thal_queue_sweep(&self->queue, SIZE_MAX, &out.cancelled);
+    pthread_mutex_unlock(&self->lock);
+    answer_dropped(self, &out);
+    dispatch(self);
+    pthread_mutex_lock(&self->lock);
+}
+
+static thal_status enqueue(batcher *self, thal_request *request)
+{
+    if (thal_queue_limit_reached(&self->queue, request))
+        make_room(self);
+    uint32_t limit = thal_queue_limit_reached(&self->queue, request);
+    if (limit)
+        return thal_fail(THAL_UNAVAILABLE,
+                         "Exceeds maximum queue size: %u requests are already waiting for model "
+                         "'%s'; retry later, or raise max_queue_size or the instance count",
+                         limit, self->model->info.name);
+    THAL_TRY(thal_model_check_health(self->model));
+    THAL_TRY(thal_queue_push(&self->queue, request));
+    thal_stats_add_pending(self->model->stats, 1);
+    wake_by(self, thal_queue_next_expiry(&self->queue));
+    return THAL_OK;
+}
+
+static thal_status submit(thal_scheduler *scheduler, thal_request *request)
+{
+    batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
+    if (self->rules.preserve_ordering)
+        THAL_TRY(thal_ordering_prepare(&self->ordering, request));
+    pthread_mutex_lock(&self->lock);
+    thal_status status = enqueue(self, request);
+    unlock_and_kick(self);
+    return status;
+}
+
+static void flush(thal_scheduler *scheduler)
+{
+    batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
+    pthread_mutex_lock(&self->lock);
+    self->rules.batch.delay_us = 0;
+    unlock_and_kick(self);
+}
+
+static void destroy(thal_scheduler *scheduler)
+{
+    batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
+    thal_pins_drain(&self->kicks, THAL_NEVER);
+    thal_timer_destroy(self->timer);
+    thal_ordering_deinit(&self->ordering);
+    thal_pins_deinit(&self->kicks);
+    thal_queue_deinit(&self->queue);
+    pthread_mutex_destroy(&self->lock);
+    thal_arena_deinit(&self->arena);
+    free(self);
+}
+
+thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_scheduler)
+{
+    *out_scheduler = NULL;
+    batcher *self = malloc(sizeof *self);
+    if (!self)
+        return thal_fail_memory();
+    *self = (batcher){
+        .scheduler = {submit, flush, destroy},
+        .feeder = {on_finish, on_health},
+        .model = model,
+        .timer = thal_timer_create(model->runtime->timers, on_timer, self),
+        .kick.run = on_kick,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .timer_ns = THAL_NEVER,
+    };
+    thal_pins_init(&self->kicks);
+    thal_ordering_init(&self->ordering);
+    thal_status status =
+        self->timer
+            ? thal_batching_rules_read(model->config, model->runtime->default_max_queue_size,
+                                       &self->arena, &self->rules)
+            : thal_fail_memory();
+    if (status) {
+        destroy(&self->scheduler);
+        return status;
+    }
+    thal_queue_init(&self->queue, &self->rules.queue);
+    for (size_t i = 0; i < model->instance_count; i++)
+        atomic_store(&model->instances[i].feeder, &self->feeder);
+    *out_scheduler = &self->scheduler;
+    return THAL_OK;
+}

@@ -1,0 +1,24 @@
+/* Which requests form the next batch. Pure: a queue and a time in, a decision out. */
+#ifndef THAL_POLICY_H
+#define THAL_POLICY_H
+
+#include "config/config.h"
+#include "schedule/queue.h"
+
+typedef struct thal_batch_policy {
+    uint32_t max_rows; /* 1 runs every request alone, whatever its size. */
+    const uint32_t *preferred_rows;
+    size_t preferred_count;
+    uint64_t delay_us;
+    const thal_config *config; /* Tells which inputs are ragged. */
+} thal_batch_policy;
+
+typedef struct thal_decision {
+    size_t count;     /* Run this many from the front of the queue; or, if 0, ... */
+    uint64_t wait_ns; /* ... decide again at this time, or when the queue changes. */
+} thal_decision;
+
+thal_decision thal_policy_decide(const thal_batch_policy *policy, const thal_queue *queue,
+                                 uint64_t now_ns);
+
+#endif

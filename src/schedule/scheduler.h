@@ -1,0 +1,20 @@
+/* What decides when, and with which others, a model's requests run. */
+#ifndef THAL_SCHEDULER_H
+#define THAL_SCHEDULER_H
+
+#include "tensor/request.h"
+
+typedef struct thal_scheduler thal_scheduler;
+struct thal_scheduler {
+    /* From any thread; never blocks. Success takes the request, which may be answered before this
+     * returns. On failure the caller keeps it and it is not answered. */
+    thal_status (*submit)(thal_scheduler *scheduler, thal_request *request);
+
+    /* From now on, run what is queued without waiting for a fuller batch. */
+    void (*flush)(thal_scheduler *scheduler);
+
+    /* Once every request has been answered and the model has been closed. Blocks briefly. */
+    void (*destroy)(thal_scheduler *scheduler);
+};
+
+#endif

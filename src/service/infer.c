@@ -1,0 +1,197 @@
+/* The one door for inference: clients, ensemble steps and models that call models all enter here,
+ * and every response leaves through `deliver`. */
+#include "service/state.h"
+
+#include "base/clock.h"
+#include "config/inputs.h"
+#include "service/classify.h"
+#include "service/outputs.h"
+
+enum {
+    MAX_CALL_DEPTH = 32,
+    REQUEST_OVERHEAD_BYTES = 1024,
+};
+
+/* What an accepted request holds until its final response. */
+typedef struct admission {
+    thal_service *service;
+    thal_version *version;
+    size_t charged;
+    uint64_t response_count;
+    uint64_t last_response_ns;
+    thal_outcome outcome;
+    thal_response *early; /* The one response, if it came before the request's end. */
+} admission;
+
+static thal_outcome outcome_of(const thal_request *request, thal_status error)
+{
+    if (thal_status_code(error) == THAL_CANCELLED)
+        return THAL_OUTCOME_CANCELLED;
+    if (request->timing.compute_start_ns)
+        return THAL_OUTCOME_BACKEND;
+    return thal_status_code(error) == THAL_UNAVAILABLE ? THAL_OUTCOME_REJECTED : THAL_OUTCOME_OTHER;
+}
+
+static void record_response(admission *held, const thal_request *request,
+                            const thal_response *response, uint64_t now_ns)
+{
+    thal_stats *stats = held->version->stats;
+    thal_status error = response ? response->body.error : THAL_OK;
+    if (error)
+        held->outcome = outcome_of(request, error);
+    else if (response && held->response_count == 0)
+        thal_stats_record_first_response(stats, now_ns - request->timing.received_ns);
+
+    if (request->decoupled && request->timing.compute_start_ns) {
+        thal_response_kind kind = !response ? THAL_RESPONSE_EMPTY
+                                  : !error  ? THAL_RESPONSE_SUCCESS
+                                  : held->outcome == THAL_OUTCOME_CANCELLED
+                                      ? THAL_RESPONSE_CANCELLED
+                                      : THAL_RESPONSE_FAILED;
+        uint64_t start_ns =
+            held->response_count ? held->last_response_ns : request->timing.compute_start_ns;
+        thal_stats_record_response(stats, held->response_count, kind, start_ns, now_ns);
+    }
+    held->response_count++;
+    held->last_response_ns = now_ns;
+}
+
+/* A backend that answers requests itself marks only their start: all the rest is computing. */
+static void record_end(const admission *held, const thal_request *request, uint64_t now_ns)
+{
+    thal_timing timing = request->timing;
+    if (!timing.compute_end_ns && timing.compute_start_ns) {
+        timing.input_end_ns = timing.compute_start_ns;
+        timing.output_start_ns = timing.compute_end_ns = now_ns;
+    }
+    thal_stats_record_request(held->version->stats, &timing, now_ns, request->rows, held->outcome);
+}
+
+static void release(const admission *held)
+{
+    thal_budget_refund(&held->service->budget, held->charged);
+    thal_pins_remove(&held->version->pins);
+    thal_pins_remove(&held->service->requests);
+}
+
+static void deliver(thal_request *request, thal_response *response, bool final)
+{
+    admission *held = request->admission;
+    if (response) {
+        if (!response->body.error)
+            thal_outputs_prepare(held->version, request, response);
+        response->final = final;
+        thal_response_bind(response, request, &held->service->budget);
+    }
+    uint64_t now_ns = thal_now_ns();
+    record_response(held, request, response, now_ns);
+    if (final)
+        record_end(held, request, now_ns);
+    request->on_response(request->context, response, final);
+    if (final)
+        release(held);
+}
+
+/* However its backend goes about it, a model that is not decoupled gives one, final, response. */
+static void deliver_once(thal_request *request, thal_response *response, bool final)
+{
+    admission *held = request->admission;
+    if (held->early)
+        thal_response_destroy(response);
+    else
+        held->early = response;
+    if (!final)
+        return;
+    if (!held->early) {
+        held->outcome = THAL_OUTCOME_BACKEND;
+        held->early = thal_response_create_error(
+            thal_fail(THAL_INTERNAL, "model '%s' ended the request without an answer",
+                      request->body.model_name));
+    }
+    deliver(request, held->early, true);
+}
+
+static thal_status check(const thal_config *config, thal_request *request, unsigned flags)
+{
+    if (config->decoupled && !(flags & THAL_INFER_STREAMING))
+        return thal_fail(THAL_UNSUPPORTED,
+                         "model '%s' has a decoupled transaction policy, so it can answer many "
+                         "times; call it over a stream, such as gRPC's ModelStreamInfer",
+                         config->name);
+    if (request->depth > MAX_CALL_DEPTH)
+        return thal_fail(THAL_INVALID_ARG,
+                         "models have called each other %d deep, most recently '%s'; check them "
+                         "for a cycle",
+                         MAX_CALL_DEPTH, config->name);
+    if (flags & THAL_INFER_RAW)
+        THAL_TRY(thal_config_describe_raw(config, request));
+    THAL_TRY(thal_config_admit(config, request));
+    return thal_classify_check(config, request);
+}
+
+/* Front ends charge for what they read; this covers the rest. A nested call's inputs are counted
+ * as part of the request or response that they came from. */
+static size_t uncounted_bytes(const thal_request *request)
+{
+    size_t size = REQUEST_OVERHEAD_BYTES + request->arena.size;
+    for (size_t i = 0; i < request->body.input_count && !request->parent; i++) {
+        const thal_tensor *input = &request->body.inputs[i];
+        size += input->buffer && input->buffer->budget ? 0 : input->size;
+    }
+    return size;
+}
+
+/* On success the request holds the caller's pins on the service and the version. */
+static thal_status admit(thal_service *service, thal_version *version, thal_request *request,
+                         unsigned flags)
+{
+    THAL_TRY(check(version->config, request, flags));
+    admission *held = THAL_ARENA_NEW(&request->arena, admission, 1);
+    if (!held)
+        return thal_fail_memory();
+    *held =
+        (admission){.service = service, .version = version, .charged = uncounted_bytes(request)};
+    THAL_TRY(thal_budget_charge(&service->budget, held->charged));
+
+    request->admission = held;
+    request->decoupled = version->config->decoupled;
+    request->deliver = request->decoupled ? deliver : deliver_once;
+    request->body.model_version = version->number;
+    request->timing.queued_ns = thal_now_ns();
+
+    /* The request can end on another thread while the scheduler is still in use on this one. */
+    thal_pins_add(&version->pins);
+    thal_request_retain(request);
+    thal_status status = version->scheduler->submit(version->scheduler, request);
+    thal_pins_remove(&version->pins);
+    if (status) {
+        thal_budget_refund(&service->budget, held->charged);
+        thal_request_release(request);
+    }
+    return status;
+}
+
+static thal_status route(thal_service *service, thal_request *request, unsigned flags)
+{
+    thal_version *version;
+    THAL_TRY(thal_repository_acquire(service->repository, request->body.model_name,
+                                     request->body.model_version, &version));
+    thal_status status = admit(service, version, request, flags);
+    if (status) {
+        thal_stats_record_request(version->stats, &request->timing, thal_now_ns(), request->rows,
+                                  outcome_of(request, status));
+        thal_pins_remove(&version->pins);
+    }
+    return status;
+}
+
+thal_status thal_service_infer(thal_service *service, thal_request *request, unsigned flags)
+{
+    bool refused = atomic_load(&service->phase) == THAL_PHASE_STOPPING && !request->parent;
+    if (refused || !thal_pins_try_add(&service->requests))
+        return thal_fail(THAL_UNAVAILABLE, "the server is shutting down; retry on another one");
+    thal_status status = route(service, request, flags);
+    if (status)
+        thal_pins_remove(&service->requests);
+    return status;
+}

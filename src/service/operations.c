@@ -1,0 +1,194 @@
+#include "service/operations.h"
+
+#include "base/checked.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <upb/reflection/def.h>
+
+thal_status thal_operation_server_live(thal_service *service, thal_pb request, thal_pb response)
+{
+    (void)service, (void)request;
+    thal_pb_set_int(response, "live", true);
+    return THAL_OK;
+}
+
+thal_status thal_operation_server_ready(thal_service *service, thal_pb request, thal_pb response)
+{
+    (void)request;
+    bool ready = atomic_load(&service->phase) == THAL_PHASE_SERVING;
+    if (ready && service->options.strict_readiness) {
+        thal_version_list list;
+        THAL_TRY(thal_repository_acquire_all(service->repository, NULL, &list));
+        ready = thal_repository_failed_count(service->repository) == 0;
+        for (size_t i = 0; i < list.count && ready; i++)
+            ready = thal_version_is_ready(list.versions[i]);
+        thal_version_list_release(&list);
+    }
+    thal_pb_set_int(response, "ready", ready);
+    return THAL_OK;
+}
+
+thal_status thal_operation_server_metadata(thal_service *service, thal_pb request, thal_pb response)
+{
+    static const char *const extensions[] = {
+        "classification",     "model_repository", "schedule_policy", "model_configuration",
+        "binary_tensor_data", "parameters",       "statistics",
+    };
+    (void)request;
+    thal_pb_set_string(response, "name", service->options.id);
+    thal_pb_set_string(response, "version", THAL_VERSION);
+    for (size_t i = 0; i < THAL_COUNT(extensions); i++)
+        thal_pb_add_string(response, "extensions", extensions[i]);
+    return THAL_OK;
+}
+
+static thal_status read_version(thal_pb request, int64_t *out_number)
+{
+    thal_view text = thal_pb_view(request, "version");
+    return thal_service_parse_version(text.data, text.size, out_number);
+}
+
+static thal_status acquire(thal_service *service, thal_pb request, thal_version **out_version)
+{
+    int64_t number;
+    THAL_TRY(read_version(request, &number));
+    return thal_repository_acquire(service->repository, thal_pb_string(request, "name"), number,
+                                   out_version);
+}
+
+bool thal_service_model_is_ready(thal_service *service, const char *name, int64_t number)
+{
+    thal_version *version;
+    thal_status_free(thal_repository_acquire(service->repository, name, number, &version));
+    if (!version)
+        return false;
+    bool ready = thal_version_is_ready(version);
+    thal_pins_remove(&version->pins);
+    return ready;
+}
+
+thal_status thal_operation_model_ready(thal_service *service, thal_pb request, thal_pb response)
+{
+    int64_t number;
+    THAL_TRY(read_version(request, &number));
+    thal_pb_set_int(response, "ready",
+                    thal_service_model_is_ready(service, thal_pb_string(request, "name"), number));
+    return THAL_OK;
+}
+
+static void describe_tensors(const thal_config *config, const thal_config_tensor *tensors,
+                             size_t count, thal_pb metadata, const char *field)
+{
+    for (size_t i = 0; i < count; i++) {
+        thal_pb tensor = thal_pb_add_child(metadata, field);
+        thal_pb_set_string(tensor, "name", tensors[i].name);
+        thal_pb_set_string(tensor, "datatype", thal_datatype_name(tensors[i].datatype));
+        if (config->max_batch_size)
+            thal_pb_add_int(tensor, "shape", -1);
+        for (uint32_t dim = 0; dim < tensors[i].rank; dim++)
+            thal_pb_add_int(tensor, "shape", tensors[i].dims[dim]);
+    }
+}
+
+static thal_status list_versions(thal_service *service, const char *name, int64_t only,
+                                 thal_pb metadata)
+{
+    thal_version_list list;
+    THAL_TRY(thal_repository_acquire_all(service->repository, name, &list));
+    for (size_t i = 0; i < list.count; i++) {
+        char text[24];
+        snprintf(text, sizeof text, "%" PRId64, list.versions[i]->number);
+        if (only == THAL_LATEST_VERSION || only == list.versions[i]->number)
+            thal_pb_add_string(metadata, "versions", text);
+    }
+    thal_version_list_release(&list);
+    return THAL_OK;
+}
+
+thal_status thal_operation_model_metadata(thal_service *service, thal_pb request, thal_pb response)
+{
+    thal_version *version;
+    THAL_TRY(acquire(service, request, &version));
+    const thal_config *config = version->config;
+    thal_pb_set_string(response, "name", config->name);
+    thal_pb_set_string(response, "platform",
+                       config->platform[0] ? config->platform : config->backend);
+    describe_tensors(config, config->inputs, config->input_count, response, "inputs");
+    describe_tensors(config, config->outputs, config->output_count, response, "outputs");
+    int64_t only = thal_pb_has(request, "version") ? version->number : THAL_LATEST_VERSION;
+    thal_status status = list_versions(service, config->name, only, response);
+    thal_pins_remove(&version->pins);
+    return status;
+}
+
+thal_status thal_operation_model_config(thal_service *service, thal_pb request, thal_pb response)
+{
+    thal_version *version;
+    THAL_TRY(acquire(service, request, &version));
+    thal_pb_copy(thal_pb_mutable(response, "config"), version->config->message);
+    thal_pins_remove(&version->pins);
+    return THAL_OK;
+}
+
+static thal_status describe_statistics(thal_service *service, thal_pb request, thal_pb response)
+{
+    bool named = thal_pb_has(request, "name");
+    if (named && thal_pb_has(request, "version")) {
+        thal_version *version;
+        THAL_TRY(acquire(service, request, &version));
+        thal_stats_describe(version->stats, thal_pb_add_child(response, "model_stats"));
+        thal_pins_remove(&version->pins);
+        return THAL_OK;
+    }
+    thal_version_list list;
+    THAL_TRY(thal_repository_acquire_all(service->repository,
+                                         named ? thal_pb_string(request, "name") : NULL, &list));
+    for (size_t i = 0; i < list.count; i++)
+        thal_stats_describe(list.versions[i]->stats, thal_pb_add_child(response, "model_stats"));
+    thal_version_list_release(&list);
+    return THAL_OK;
+}
+
+thal_status thal_operation_model_statistics(thal_service *service, thal_pb request,
+                                            thal_pb response)
+{
+    thal_status status = describe_statistics(service, request, response);
+    if (!status || thal_status_code(status) != THAL_NOT_FOUND)
+        return status;
+    /* Triton gives this code here alone, and clients check for it. */
+    thal_status recoded = thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(status));
+    thal_status_free(status);
+    return recoded;
+}
+
+thal_status thal_operation_repository_index(thal_service *service, thal_pb request,
+                                            thal_pb response)
+{
+    if (thal_pb_has(request, "repository_name"))
+        return thal_fail(THAL_UNSUPPORTED,
+                         "the index covers all repositories; leave repository_name empty");
+    thal_repository_index(service->repository, thal_pb_int(request, "ready"), response);
+    return THAL_OK;
+}
+
+thal_status thal_service_refuse_model_control(void)
+{
+    return thal_fail(THAL_UNAVAILABLE,
+                     "explicit model load / unload is not allowed if polling is enabled or model "
+                     "control is off; this server loads its models at start, so restart it");
+}
+
+thal_status thal_operation_model_control(thal_service *service, thal_pb request, thal_pb response)
+{
+    (void)service, (void)request, (void)response;
+    return thal_service_refuse_model_control();
+}
+
+thal_status thal_operation_unsupported(thal_service *service, thal_pb request, thal_pb response)
+{
+    (void)service, (void)response;
+    return thal_fail(THAL_UNSUPPORTED,
+                     "this server does not handle %s; GET /v2 lists the extensions that it has",
+                     upb_MessageDef_Name(request.type));
+}

@@ -1,0 +1,21 @@
+/* The API's operations other than inference, each on its method's two messages. */
+#ifndef THAL_OPERATIONS_H
+#define THAL_OPERATIONS_H
+
+#include "service/state.h"
+
+typedef thal_status thal_operation_function(thal_service *service, thal_pb request,
+                                            thal_pb response);
+
+thal_operation_function thal_operation_server_live;
+thal_operation_function thal_operation_server_ready;
+thal_operation_function thal_operation_server_metadata;
+thal_operation_function thal_operation_model_ready;
+thal_operation_function thal_operation_model_metadata;
+thal_operation_function thal_operation_model_config;
+thal_operation_function thal_operation_model_statistics;
+thal_operation_function thal_operation_repository_index;
+thal_operation_function thal_operation_model_control;
+thal_operation_function thal_operation_unsupported;
+
+#endif

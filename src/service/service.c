@@ -1,0 +1,146 @@
+#include "service/state.h"
+
+#include "base/checked.h"
+#include "base/log.h"
+
+#include <stdlib.h>
+
+enum {
+    CALL_THREADS = 16,
+    DEFAULT_MAX_BATCH_SIZE = 4,
+};
+
+static thal_status read_default_batch_size(const thal_runtime *runtime, uint32_t *out_size)
+{
+    /* Triton also takes it for a single backend; ONNX Runtime's is the one that people set. */
+    const char *text = thal_runtime_setting(runtime, "onnxruntime", "default-max-batch-size");
+    uint64_t size = DEFAULT_MAX_BATCH_SIZE;
+    if (text && (!thal_parse_u64(text, strlen(text), &size) || size > INT32_MAX))
+        return thal_fail(THAL_INVALID_ARG,
+                         "--backend-config default-max-batch-size is '%s'; give a whole number, or "
+                         "0 for no batching",
+                         text);
+    *out_size = (uint32_t)size;
+    return THAL_OK;
+}
+
+static thal_status init(thal_service *service)
+{
+    const thal_service_options *options = &service->options;
+    thal_runtime *runtime = &service->runtime;
+    *runtime = (thal_runtime){
+        .backend_directory = options->backend_directory,
+        .settings = options->backend_settings,
+        .setting_count = options->backend_setting_count,
+        .auto_complete = options->auto_complete,
+        .default_max_queue_size = options->default_max_queue_size,
+    };
+    THAL_TRY(thal_schema_create(&service->schema));
+    THAL_TRY(thal_metrics_create(&options->metrics, &service->budget, &runtime->metrics));
+    THAL_TRY(thal_runtime_init(runtime));
+    thal_service_fill_host(&runtime->host);
+    THAL_TRY(thal_pool_create("compute", runtime->cpu_count, &service->compute_pool));
+    THAL_TRY(thal_pool_create("calls", CALL_THREADS, &service->call_pool));
+
+    thal_loader loader = {
+        .schema = service->schema,
+        .runtime = runtime,
+        .config = {.auto_complete = options->auto_complete,
+                   .config_name = options->config_name,
+                   .gpu_fallback = options->gpu_fallback},
+        .retry_count = options->load_retry_count,
+    };
+    THAL_TRY(read_default_batch_size(runtime, &loader.config.default_max_batch_size));
+    return thal_repository_create(&loader, &service->repository);
+}
+
+thal_status thal_service_create(const thal_service_options *options, thal_service **out_service)
+{
+    *out_service = NULL;
+    thal_service *service = calloc(1, sizeof *service);
+    if (!service)
+        return thal_fail_memory();
+    service->options = *options;
+    service->budget.limit = options->byte_budget;
+    thal_pins_init(&service->requests);
+    thal_status status = init(service);
+    if (status)
+        thal_service_destroy(service);
+    else
+        *out_service = service;
+    return status;
+}
+
+thal_status thal_service_start(thal_service *service, size_t *out_failed_count)
+{
+    const thal_service_options *options = &service->options;
+    THAL_TRY(thal_repository_load_all(service->repository, options->paths, options->path_count,
+                                      options->loose_paths, options->load_thread_count));
+    *out_failed_count = thal_repository_failed_count(service->repository);
+    atomic_store(&service->phase, THAL_PHASE_SERVING);
+    return THAL_OK;
+}
+
+void thal_service_begin_stop(thal_service *service)
+{
+    atomic_store(&service->phase, THAL_PHASE_DRAINING);
+    thal_version_list list;
+    thal_log_status(THAL_LOG_ERROR, thal_repository_acquire_all(service->repository, NULL, &list));
+    for (size_t i = 0; i < list.count; i++)
+        list.versions[i]->scheduler->flush(list.versions[i]->scheduler);
+    thal_version_list_release(&list);
+}
+
+bool thal_service_stop(thal_service *service, uint64_t deadline_ns)
+{
+    atomic_store(&service->phase, THAL_PHASE_STOPPING);
+    if (!thal_pins_drain(&service->requests, deadline_ns))
+        return false;
+    thal_repository_unload_all(service->repository);
+    return true;
+}
+
+void thal_service_destroy(thal_service *service)
+{
+    if (!service)
+        return;
+    thal_pool_destroy(service->compute_pool);
+    thal_pool_destroy(service->call_pool);
+    thal_repository_destroy(service->repository);
+    thal_runtime_deinit(&service->runtime);
+    thal_metrics_destroy(service->runtime.metrics);
+    thal_schema_destroy(service->schema);
+    thal_pins_deinit(&service->requests);
+    free(service);
+}
+
+const thal_schema *thal_service_schema(const thal_service *service)
+{
+    return service->schema;
+}
+
+thal_budget *thal_service_budget(thal_service *service)
+{
+    return &service->budget;
+}
+
+thal_metrics *thal_service_metrics(thal_service *service)
+{
+    return service->runtime.metrics;
+}
+
+thal_pool *thal_service_compute_pool(thal_service *service)
+{
+    return service->compute_pool;
+}
+
+thal_status thal_service_parse_version(const char *text, size_t size, int64_t *out_version)
+{
+    uint64_t number = 0;
+    if (size && (!thal_parse_u64(text, size, &number) || number > INT64_MAX))
+        return thal_fail(THAL_INVALID_ARG,
+                         "invalid model version '%.*s'; give a number, or none for the latest",
+                         (int)THAL_MIN(size, 64), text);
+    *out_version = size ? (int64_t)number : THAL_LATEST_VERSION;
+    return THAL_OK;
+}

@@ -1,0 +1,36 @@
+/* The service's insides, for the files of this folder. */
+#ifndef THAL_SERVICE_STATE_H
+#define THAL_SERVICE_STATE_H
+
+#include "repository/repository.h"
+#include "service/service.h"
+
+typedef enum thal_phase {
+    THAL_PHASE_STARTING,
+    THAL_PHASE_SERVING,
+    THAL_PHASE_DRAINING, /* Not ready, but still serving. */
+    THAL_PHASE_STOPPING, /* Only requests that are under way may make more. */
+} thal_phase;
+
+struct thal_service {
+    thal_service_options options;
+    thal_schema *schema;
+    thal_budget budget;
+    thal_runtime runtime;
+    thal_repository *repository;
+    thal_pool *compute_pool;
+    thal_pool *call_pool;
+    _Atomic(thal_phase) phase;
+    thal_pins requests; /* One for each that has been accepted and not answered. */
+};
+
+/* Fills in the entries of the host table that lead back into the service. */
+void thal_service_fill_host(thal_host *host);
+
+/* Whether that version is loaded and can serve. May block briefly. */
+bool thal_service_model_is_ready(thal_service *service, const char *name, int64_t number);
+
+/* Why models cannot be loaded or unloaded on request. */
+THAL_MUST_USE thal_status thal_service_refuse_model_control(void);
+
+#endif
