@@ -10,7 +10,8 @@
 enum {
     LARGEST_STEP = 1 << 30, /* zlib counts in 32 bits. */
     OUTPUT_STEP = 16 << 10,
-    MEMORY_LEVEL = 8,
+    SMALLEST_WINDOW_BITS = 10,
+    WINDOW_BITS_OVER_MEMORY_LEVEL = 7, /* As in zlib's defaults. */
     GZIP_WRAPPER = 16,
 };
 
@@ -32,9 +33,9 @@ bool thal_coding_parse(const char *name, size_t size, thal_coding *out_coding)
     return false;
 }
 
-static int window_bits(thal_coding coding)
+static int with_wrapper(int window_bits, thal_coding coding)
 {
-    return MAX_WBITS + (coding == THAL_CODING_GZIP ? GZIP_WRAPPER : 0);
+    return window_bits + (coding == THAL_CODING_GZIP ? GZIP_WRAPPER : 0);
 }
 
 /* Tops up the stream's input from the `*left` bytes that follow what it has. */
@@ -104,7 +105,7 @@ thal_status thal_inflate(const void *bytes, size_t size, const thal_inflate_opti
 {
     *out_inflated = (thal_inflated){0};
     z_stream stream = {.next_in = bytes};
-    if (inflateInit2(&stream, window_bits(options->coding)) != Z_OK)
+    if (inflateInit2(&stream, with_wrapper(MAX_WBITS, options->coding)) != Z_OK)
         return thal_fail_memory();
     thal_status status = inflate_all(&stream, size, options, out_inflated);
     inflateEnd(&stream);
@@ -135,10 +136,17 @@ static void deflate_piece(z_stream *stream, uv_buf_t piece, int flush, thal_text
 thal_status thal_deflate(thal_coding coding, const uv_buf_t *pieces, size_t count,
                          thal_text *out_text)
 {
+    /* Setting up zlib's full tables would take longer than compressing a small reply. */
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += pieces[i].len;
+    int bits = SMALLEST_WINDOW_BITS;
+    while (bits < MAX_WBITS && size > (size_t)1 << (bits - 1))
+        bits++;
     /* A client is waiting, and harder work shrinks tensors little more. */
     z_stream stream = {0};
-    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, window_bits(coding), MEMORY_LEVEL,
-                     Z_DEFAULT_STRATEGY) != Z_OK)
+    if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, with_wrapper(bits, coding),
+                     bits - WINDOW_BITS_OVER_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK)
         return thal_fail_memory();
     for (size_t i = 0; i < count; i++)
         deflate_piece(&stream, pieces[i], Z_NO_FLUSH, out_text);

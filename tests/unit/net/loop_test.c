@@ -1,0 +1,192 @@
+#include "net/loop.h"
+
+#include "base/checked.h"
+#include "base/clock.h"
+#include "base/thread.h"
+
+#include <setjmp.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+enum {
+    POSTERS = 4,
+    TASKS_EACH = 5000,
+};
+
+typedef struct fixture {
+    thal_loops *loops;
+    thal_loop *loop;
+    thal_latch finished;
+    thal_task first;
+    thal_task second;
+    uv_timer_t timer;
+    bool timer_fired;
+    int runs;
+} fixture;
+
+static int set_up(void **state)
+{
+    fixture *test = *state = calloc(1, sizeof *test);
+    assert_null(thal_loops_create(2, &test->loops));
+    test->loop = thal_loops_at(test->loops, 1);
+    thal_latch_init(&test->finished, 1);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    fixture *test = *state;
+    thal_loops_destroy(test->loops);
+    thal_latch_deinit(&test->finished);
+    free(test);
+    return 0;
+}
+
+static void wait_for(thal_latch *latch)
+{
+    assert_true(thal_latch_wait(latch, thal_now_ns() + 30 * THAL_NS_PER_S));
+}
+
+static void finish(thal_task *task)
+{
+    thal_latch_count_down(&THAL_CONTAINER(task, fixture, second)->finished);
+}
+
+typedef struct poster {
+    thal_loop *loop;
+    size_t in_order;
+    struct numbered_task {
+        thal_task task;
+        struct poster *poster;
+    } tasks[TASKS_EACH];
+} poster;
+
+static void count_if_in_order(thal_task *task)
+{
+    struct numbered_task *numbered = THAL_CONTAINER(task, struct numbered_task, task);
+    poster *owner = numbered->poster;
+    owner->in_order += numbered == &owner->tasks[owner->in_order];
+}
+
+static void *post_all(void *context)
+{
+    poster *self = context;
+    for (size_t i = 0; i < TASKS_EACH; i++) {
+        self->tasks[i] = (struct numbered_task){{.run = count_if_in_order}, self};
+        thal_loop_post(self->loop, &self->tasks[i].task);
+    }
+    return NULL;
+}
+
+static void each_threads_tasks_run_in_order_before_destroy_returns(void **state)
+{
+    fixture *test = *state;
+    poster *posters = calloc(POSTERS, sizeof *posters);
+    pthread_t threads[POSTERS];
+    for (size_t i = 0; i < POSTERS; i++) {
+        posters[i].loop = test->loop;
+        assert_null(thal_thread_start("poster", post_all, &posters[i], &threads[i]));
+    }
+    for (size_t i = 0; i < POSTERS; i++)
+        pthread_join(threads[i], NULL);
+    thal_loops_destroy(test->loops);
+    test->loops = NULL;
+    for (size_t i = 0; i < POSTERS; i++)
+        assert_int_equal(posters[i].in_order, TASKS_EACH);
+    free(posters);
+}
+
+static void defer_from_timer(uv_timer_t *timer)
+{
+    fixture *test = THAL_CONTAINER(timer, fixture, timer);
+    test->second.run = finish;
+    thal_turn_defer(&test->second);
+}
+
+static void start_deferring_timer(thal_task *task)
+{
+    fixture *test = THAL_CONTAINER(task, fixture, first);
+    uv_timer_init(thal_loop_uv(test->loop), &test->timer);
+    uv_timer_start(&test->timer, defer_from_timer, 1, 0);
+}
+
+static void what_a_timer_defers_runs_before_the_loop_sleeps(void **state)
+{
+    fixture *test = *state;
+    test->first.run = start_deferring_timer;
+    thal_loop_post(test->loop, &test->first);
+    wait_for(&test->finished);
+}
+
+static void note_timer(uv_timer_t *timer)
+{
+    THAL_CONTAINER(timer, fixture, timer)->timer_fired = true;
+}
+
+static void repost_until_timer_fires(thal_task *task)
+{
+    fixture *test = THAL_CONTAINER(task, fixture, first);
+    if (test->runs++ == 0) {
+        uv_timer_init(thal_loop_uv(test->loop), &test->timer);
+        uv_timer_start(&test->timer, note_timer, 1, 0);
+    }
+    test->second.run = finish;
+    thal_loop_post(test->loop, test->timer_fired ? &test->second : task);
+}
+
+static void posts_from_the_loop_neither_stall_nor_starve_it(void **state)
+{
+    fixture *test = *state;
+    test->first.run = repost_until_timer_fires;
+    thal_loop_post(test->loop, &test->first);
+    wait_for(&test->finished);
+}
+
+typedef struct late_waker {
+    fixture *test;
+    thal_latch posted;
+} late_waker;
+
+/* Keeps its turn open until destroying the loops has made the task run. */
+static void *post_and_dawdle(void *context)
+{
+    late_waker *self = context;
+    thal_turn_begin();
+    self->test->second.run = finish;
+    thal_loop_post(self->test->loop, &self->test->second);
+    thal_latch_count_down(&self->posted);
+    thal_latch_wait(&self->test->finished, THAL_NEVER);
+    uv_sleep(20);
+    self->test->runs = 1;
+    thal_turn_end();
+    return NULL;
+}
+
+static void destroy_waits_for_a_deferred_wake_up(void **state)
+{
+    late_waker waker = {.test = *state};
+    thal_latch_init(&waker.posted, 1);
+    pthread_t thread;
+    assert_null(thal_thread_start("waker", post_and_dawdle, &waker, &thread));
+    wait_for(&waker.posted);
+    thal_loops_destroy(waker.test->loops);
+    waker.test->loops = NULL;
+    assert_int_equal(waker.test->runs, 1);
+    pthread_join(thread, NULL);
+    thal_latch_deinit(&waker.posted);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(each_threads_tasks_run_in_order_before_destroy_returns),
+        TEST(what_a_timer_defers_runs_before_the_loop_sleeps),
+        TEST(posts_from_the_loop_neither_stall_nor_starve_it),
+        TEST(destroy_waits_for_a_deferred_wake_up),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
