@@ -83,7 +83,9 @@ static bool matches(const char *pattern, thal_span path, thal_http_job *job)
             job->version = take_segment(&at, end);
             if (!job->version.size)
                 return false;
-        } else if (at == end || *at++ != *pattern) {
+        } else if (at < end && *at == *pattern) {
+            at++;
+        } else {
             return false;
         }
     }

@@ -30,13 +30,12 @@ struct thal_loops {
     thal_loop items[];
 };
 
-// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): each thread has its own.
 static _Thread_local struct {
     thal_loop *loop; /* The one that this thread runs, if any. */
     thal_task send_wakes;
     size_t wake_count;
     thal_loop *to_wake[MAX_DEFERRED_WAKES];
-} this_thread;
+} this_thread; // NOLINT(cppcoreguidelines-avoid-non-const-global-variables): one a thread.
 
 static void push(thal_loop *loop, thal_task *task)
 {

@@ -130,7 +130,11 @@ static int send_request(fixture *test, const char *request)
 static void expect(int client, const char *expected)
 {
     char received[256] = {0};
-    assert_int_equal(recv(client, received, strlen(expected), MSG_WAITALL), strlen(expected));
+    for (size_t at = 0; at < strlen(expected);) {
+        ssize_t size = read(client, received + at, strlen(expected) - at);
+        assert_true(size > 0);
+        at += (size_t)size;
+    }
     assert_string_equal(received, expected);
 }
 
@@ -157,9 +161,12 @@ static void a_chunk_is_done_when_the_client_has_read_it(void **state)
     int client = send_request(test, "GET /big HTTP/1.1\r\n\r\n");
     expect(client, START "2000000\r\n");
     assert_int_equal(test->chunks_done, 1);
-    char *received = malloc(BIG_CHUNK);
-    assert_int_equal(recv(client, received, BIG_CHUNK, MSG_WAITALL), BIG_CHUNK);
-    free(received);
+    for (size_t left = BIG_CHUNK; left;) {
+        char received[1 << 16];
+        ssize_t size = read(client, received, THAL_MIN(left, sizeof received));
+        assert_true(size > 0);
+        left -= (size_t)size;
+    }
     expect(client, "\r\n" END);
     wait_until_finished(test);
     close(client);
