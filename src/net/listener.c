@@ -113,8 +113,7 @@ static void on_connections(uv_poll_t *handle, int status, int events);
 
 static void resume_accepting(uv_timer_t *handle)
 {
-    thal_listener *listener = THAL_CONTAINER(handle, thal_listener, retry);
-    uv_poll_start(&listener->poll, UV_READABLE, on_connections);
+    uv_poll_start(&THAL_CONTAINER(handle, thal_listener, retry)->poll, UV_READABLE, on_connections);
 }
 
 /* The port stays readable while connections wait in the backlog, so watching it would spin. */
@@ -157,7 +156,7 @@ static void start_accepting(thal_task *task)
     listener->start_error = -uv_poll_init(uv, &listener->poll, listener->descriptor);
     if (!listener->start_error) {
         uv_timer_init(uv, &listener->retry);
-        resume_accepting(&listener->retry);
+        uv_poll_start(&listener->poll, UV_READABLE, on_connections);
     }
     finish_order(listener);
 }

@@ -1,10 +1,13 @@
 """Framing, keep-alive, disconnects and shutdown, on raw sockets."""
 
 import random
+import re
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import httptools
 import pytest
 
 from harness import serve_and_fail, wait_until
@@ -109,6 +112,43 @@ def test_nothing_is_served_after_a_malformed_request(server, request_text, statu
         reply = connection.reply()
         assert (reply.status, words in reply.error) == (status, True)
         assert connection.has_ended()
+
+
+def targets_according_to_llhttp(data):
+    """None if it refuses the data."""
+    targets = []
+    try:
+        httptools.HttpRequestParser(SimpleNamespace(on_url=targets.append)).feed_data(data)
+    except httptools.HttpParserError:
+        return None
+    return targets
+
+
+def test_requests_start_where_llhttp_says_they_do(server):
+    """Damages the framing around a body that looks like a request."""
+    inner = head("GET", "/inner")
+    chunked = head("POST", ECHO, {"Transfer-Encoding": "chunked"})
+    originals = [
+        post(ECHO, inner),
+        chunked + b"%x;a\r\n%s\r\n0\r\nA: b\r\n\r\n" % (len(inner), inner),
+    ]
+    chance = random.Random(1)
+    compared = set()
+    for _ in range(1000):
+        data = bytearray(chance.choice(originals))
+        at = chance.randrange(data.index(b"Host"), len(data))
+        data[at : at + chance.randrange(2)] = chance.choice(
+            [b"", *b"\r|\n| |\t|0|;|:|,|x".split(b"|")]
+        )
+        data += head("GET", "/after")
+        expected = targets_according_to_llhttp(data)
+        with Connection(server, data) as connection:
+            connection.socket.shutdown(socket.SHUT_WR)
+            served = re.findall(rb"no route '(.*?)'", connection.file.read())
+        if expected is not None:
+            assert served == expected[1 : 1 + len(served)], data
+            compared.update(served)
+    assert compared >= {b"/inner", b"/after"}
 
 
 def test_a_body_cut_short_is_explained(server):
