@@ -20,3 +20,12 @@ foreach(source ${test_backends})
   thalassa_backend(${name} ${source} DIRECTORY ${PROJECT_BINARY_DIR}/tests/backends)
   target_link_libraries(thalassa_${name} PRIVATE Threads::Threads)
 endforeach()
+
+# Programs through which an end-to-end test reaches one layer alone.
+file(GLOB test_tools CONFIGURE_DEPENDS tools/*.c)
+foreach(source ${test_tools})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE thalassa_core)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()

@@ -20,6 +20,8 @@ static int64_t instance_count(const thal_config *config, thal_pb group)
 static thal_status check_group(const thal_config *config, thal_pb group)
 {
     int64_t kind = thal_pb_int(group, "kind");
+    if (kind < 0 || kind > THAL_GROUP_MODEL)
+        return thal_config_fail(config, group, "kind", "unknown kind; write kind: KIND_CPU");
     if (kind == THAL_GROUP_GPU && !thal_config_state_of(config)->options.gpu_fallback)
         return thal_config_fail(config, group, "kind",
                                 "KIND_GPU needs a GPU, and none can be used; write kind: KIND_CPU, "

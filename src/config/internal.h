@@ -44,7 +44,11 @@ enum {
     THAL_GROUP_AUTO,
     THAL_GROUP_GPU,
     THAL_GROUP_CPU,
+    THAL_GROUP_MODEL,
 };
+
+/* Bounds the checks that compare each tensor of a list with the others. */
+#define THAL_CONFIG_MOST_TENSORS 10000
 
 /* config.c */
 THAL_MUST_USE thal_status thal_config_create(const thal_schema *schema,

@@ -185,6 +185,9 @@ static thal_status check_target(const thal_config *config, thal_pb message, bool
     const thal_config_batch_tensor *others =
         is_input ? config->batch_inputs : config->batch_outputs;
     size_t count = is_input ? config->batch_input_count : config->batch_output_count;
+    if (count == THAL_CONFIG_MOST_TENSORS)
+        return thal_config_fail(config, message, "target_name", "there are more than %d targets",
+                                THAL_CONFIG_MOST_TENSORS);
     bool taken = is_input && thal_config_input(config, name);
     for (size_t i = 0; i < count && !taken; i++)
         taken = strcmp(others[i].name, name) == 0;

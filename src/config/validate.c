@@ -3,11 +3,6 @@
 
 #include "base/file.h"
 
-/* Bounds the checks that compare each item of a list with the others. */
-enum {
-    LONGEST_LIST = 10000
-};
-
 static thal_status check_sizes(const thal_config *config)
 {
     static const char *const lists[] = {"input", "output", "batch_input", "batch_output"};
@@ -17,9 +12,9 @@ static thal_status check_sizes(const thal_config *config)
                                 "max_batch_size is negative; write the largest batch to accept, "
                                 "or 0 for a model that does not batch");
     for (size_t i = 0; i < THAL_COUNT(lists); i++) {
-        if (thal_pb_count(message, lists[i]) > LONGEST_LIST)
+        if (thal_pb_count(message, lists[i]) > THAL_CONFIG_MOST_TENSORS)
             return thal_config_fail(config, message, lists[i], "'%s' has more than %d entries",
-                                    lists[i], LONGEST_LIST);
+                                    lists[i], THAL_CONFIG_MOST_TENSORS);
     }
     return THAL_OK;
 }
