@@ -194,7 +194,7 @@ static void abort_sockets(thal_task *task)
 }
 
 /* Returns the descriptor, or -1 with errno set. Accepted sockets inherit its options. */
-static int listen_on(const struct addrinfo *info, bool reuse_port)
+static int bind_to(const struct addrinfo *info, bool reuse_port)
 {
     int descriptor = socket(info->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
@@ -203,8 +203,7 @@ static int listen_on(const struct addrinfo *info, bool reuse_port)
     if (setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
         setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
         (reuse_port && setsockopt(descriptor, SOL_SOCKET, SO_REUSEPORT, &on, sizeof on) != 0) ||
-        bind(descriptor, info->ai_addr, info->ai_addrlen) != 0 ||
-        listen(descriptor, BACKLOG) != 0) {
+        bind(descriptor, info->ai_addr, info->ai_addrlen) != 0) {
         int error = errno;
         close(descriptor);
         errno = error;
@@ -234,8 +233,9 @@ static thal_status explain(const thal_address *address, int error)
     return thal_status_prefix(status, "cannot listen on %s:%u", address->host, address->port);
 }
 
-static thal_status open_port(thal_listener *listener, const thal_address *address)
+static thal_status bind_address(const thal_address *address, int *out_descriptor)
 {
+    *out_descriptor = -1;
     /* An IPv6 address may come in brackets, as in a URL. */
     char host[NI_MAXHOST];
     bool bracketed = address->host[0] == '[';
@@ -256,11 +256,28 @@ static thal_status open_port(thal_listener *listener, const thal_address *addres
     const struct addrinfo *chosen = found;
     while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    listener->descriptor = listen_on(chosen, address->reuse_port);
+    *out_descriptor = bind_to(chosen, address->reuse_port);
     error = errno;
     freeaddrinfo(found);
-    if (listener->descriptor < 0)
+    return *out_descriptor < 0 ? explain(address, error) : THAL_OK;
+}
+
+thal_status thal_address_check(const thal_address *address)
+{
+    int descriptor;
+    THAL_TRY(bind_address(address, &descriptor));
+    close(descriptor);
+    return THAL_OK;
+}
+
+static thal_status open_port(thal_listener *listener, const thal_address *address)
+{
+    THAL_TRY(bind_address(address, &listener->descriptor));
+    if (listen(listener->descriptor, BACKLOG) != 0) {
+        int error = errno;
+        close(listener->descriptor);
         return explain(address, error);
+    }
 
     union {
         struct sockaddr_in6 v6;

@@ -14,6 +14,9 @@ typedef struct thal_address {
     const char *port_flag; /* The flag that sets the port, for messages. May be NULL. */
 } thal_address;
 
+/* Fails as listening there would, but never listens, so no client or probe can connect. */
+THAL_MUST_USE thal_status thal_address_check(const thal_address *address);
+
 /* Called on the socket's loop. It must start the socket or abort it. */
 typedef void thal_accept_callback(void *context, thal_socket *socket);
 
