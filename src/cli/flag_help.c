@@ -1,0 +1,60 @@
+/* A table of flags as --help prints it. */
+#include "cli/flags.h"
+
+#define INDENT "      "
+
+enum {
+    WIDTH = 80,
+};
+
+static void add_wrapped(thal_text *text, const char *words)
+{
+    size_t column = 0;
+    while (*words) {
+        size_t length = strcspn(words, " ");
+        if (column && column + 1 + length > WIDTH) {
+            thal_text_add(text, "\n");
+            column = 0;
+        }
+        const char *gap = column ? " " : INDENT;
+        thal_text_add(text, gap);
+        thal_text_append(text, words, length);
+        column += strlen(gap) + length;
+        words += length + strspn(words + length, " ");
+    }
+    thal_text_add(text, "\n");
+}
+
+static void describe_flag(const thal_flag *flag, thal_text *text)
+{
+    static const char *const openings[] = {
+        [THAL_FLAG_ACTS] = "",
+        [THAL_FLAG_PENDING] = "Not acted on yet: ",
+        [THAL_FLAG_NEEDLESS] = "Not acted on: ",
+        [THAL_FLAG_REFUSED] = "Not built yet, so the server refuses to start: ",
+    };
+    thal_text_printf(text, "  --%s", flag->name);
+    if (flag->type->kind != THAL_FLAG_SWITCH)
+        thal_text_printf(text, "=%s", flag->type->placeholder);
+    thal_text_add(text, "\n");
+
+    thal_text words = {0};
+    thal_text_printf(&words, "%s%s.", openings[flag->effect], flag->help);
+    if (flag->effect == THAL_FLAG_ACTS && flag->type->kind == THAL_FLAG_LIST)
+        thal_text_add(&words, " Repeatable.");
+    if (flag->fallback)
+        thal_text_printf(&words, " Default: %s.", flag->fallback);
+    add_wrapped(text, thal_text_string(&words));
+    text->failed |= words.failed;
+    thal_text_deinit(&words);
+}
+
+void thal_flags_describe(thal_flag_table table, thal_text *out_text)
+{
+    for (size_t i = 0; i < table.count; i++) {
+        if (table.rows[i].name)
+            describe_flag(&table.rows[i], out_text);
+        else
+            thal_text_printf(out_text, "\n%s:\n", table.rows[i].help);
+    }
+}

@@ -1,0 +1,118 @@
+#include "cli/ports.h"
+
+void thal_ports_init(thal_ports *ports, const thal_serve_options *options)
+{
+    *ports = (thal_ports){.options = options};
+    ports->each[THAL_PORT_HTTP] = (thal_port){
+        "HTTP", "HTTPService", "http://", "", options->allow_http ? &options->http.address : NULL,
+        NULL};
+    ports->each[THAL_PORT_GRPC] = (thal_port){
+        "gRPC", "GRPCInferenceService", "", "", options->allow_grpc ? &options->grpc.address : NULL,
+        NULL};
+    ports->each[THAL_PORT_METRICS] =
+        (thal_port){"Metrics",
+                    "Metrics Service",
+                    "http://",
+                    "/metrics",
+                    options->allow_metrics ? &options->metrics.address : NULL,
+                    NULL};
+}
+
+static bool is_wildcard(const char *host)
+{
+    return strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0 || strcmp(host, "[::]") == 0;
+}
+
+static bool overlap(const thal_address *a, const thal_address *b)
+{
+    return a->port && a->port == b->port &&
+           (strcmp(a->host, b->host) == 0 || is_wildcard(a->host) || is_wildcard(b->host));
+}
+
+thal_status thal_ports_check(const thal_ports *ports)
+{
+    for (size_t i = 0; i < THAL_PORT_COUNT; i++) {
+        const thal_address *address = ports->each[i].address;
+        if (!address)
+            continue;
+        for (size_t j = i + 1; j < THAL_PORT_COUNT; j++) {
+            const thal_address *other = ports->each[j].address;
+            if (other && overlap(address, other))
+                return thal_fail(THAL_INVALID_ARG, "%s and %s are both %u; change one of them",
+                                 address->port_flag, other->port_flag, address->port);
+        }
+        THAL_TRY(thal_address_check(address));
+    }
+    return THAL_OK;
+}
+
+static void add_endpoint(thal_text *text, const thal_port *port)
+{
+    const char *host = port->address->host;
+    bool bare_ipv6 = strchr(host, ':') && host[0] != '[';
+    thal_text_printf(text, bare_ipv6 ? "[%s]:%u" : "%s:%u", host,
+                     thal_listener_port(port->listener));
+}
+
+static void announce(thal_port *port, thal_listener *listener)
+{
+    port->listener = listener;
+    thal_text endpoint = {0};
+    add_endpoint(&endpoint, port);
+    thal_log(THAL_LOG_INFO, "Started %s at %s", port->service_name, thal_text_string(&endpoint));
+    thal_text_deinit(&endpoint);
+}
+
+/* HTTP opens last: whoever polls it for readiness may then use any port. */
+thal_status thal_ports_open(thal_ports *ports, thal_service *service)
+{
+    const thal_serve_options *options = ports->options;
+    THAL_TRY(thal_loops_create(options->loop_count, &ports->loops));
+    if (options->allow_metrics) {
+        THAL_TRY(
+            thal_http_server_create(service, ports->loops, &options->metrics, &ports->metrics));
+        announce(&ports->each[THAL_PORT_METRICS], thal_http_server_listener(ports->metrics));
+    }
+    if (options->allow_grpc) {
+        THAL_TRY(thal_grpc_server_create(service, ports->loops, &options->grpc, &ports->grpc));
+        announce(&ports->each[THAL_PORT_GRPC], thal_grpc_server_listener(ports->grpc));
+    }
+    if (options->allow_http) {
+        THAL_TRY(thal_http_server_create(service, ports->loops, &options->http, &ports->http));
+        announce(&ports->each[THAL_PORT_HTTP], thal_http_server_listener(ports->http));
+    }
+    return THAL_OK;
+}
+
+void thal_ports_describe(const thal_ports *ports, thal_text *out_text)
+{
+    for (size_t i = 0; i < THAL_PORT_COUNT; i++) {
+        const thal_port *port = &ports->each[i];
+        if (!port->listener)
+            continue;
+        thal_text_printf(out_text, "%-7s  %s", port->label, port->scheme);
+        add_endpoint(out_text, port);
+        thal_text_printf(out_text, "%s\n", port->path);
+    }
+}
+
+bool thal_ports_drain(thal_ports *ports, uint64_t deadline_ns)
+{
+    for (size_t i = 0; i < THAL_PORT_COUNT; i++) {
+        if (ports->each[i].listener)
+            thal_listener_stop(ports->each[i].listener);
+    }
+    for (size_t i = 0; i < THAL_PORT_COUNT; i++) {
+        if (ports->each[i].listener && !thal_listener_drain(ports->each[i].listener, deadline_ns))
+            return false;
+    }
+    return true;
+}
+
+void thal_ports_deinit(thal_ports *ports)
+{
+    thal_http_server_destroy(ports->http);
+    thal_grpc_server_destroy(ports->grpc);
+    thal_http_server_destroy(ports->metrics);
+    thal_loops_destroy(ports->loops);
+}

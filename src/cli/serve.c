@@ -1,0 +1,183 @@
+/* The life of a server: check, load, open the ports, wait for a signal, drain. */
+#include "base/clock.h"
+#include "cli/commands.h"
+#include "cli/model_table.h"
+#include "cli/ports.h"
+#include "cli/signals.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+typedef struct server {
+    const thal_serve_options *options;
+    thal_signals signals;
+    thal_service *service;
+    thal_ports ports;
+} server;
+
+static const char *plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static thal_status refuse_failed_models(server *self, size_t failed_count)
+{
+    thal_text table = {0};
+    size_t ready_count;
+    thal_log_status(THAL_LOG_ERROR, thal_model_table_write(self->service, &table, &ready_count));
+    /* Apart from the status, whose length is capped. */
+    thal_log(THAL_LOG_ERROR, "Not every model is ready\n%s", thal_text_string(&table));
+    thal_text_deinit(&table);
+    return thal_fail(THAL_UNAVAILABLE,
+                     "%zu model%s failed to load; fix what the log's table says, or pass "
+                     "--exit-on-error=false to serve the others",
+                     failed_count, plural(failed_count));
+}
+
+static void log_serving(server *self)
+{
+    thal_text tables = {0};
+    size_t ready_count;
+    thal_log_status(THAL_LOG_ERROR, thal_model_table_write(self->service, &tables, &ready_count));
+    thal_text_add(&tables, "\n");
+    thal_ports_describe(&self->ports, &tables);
+    thal_log(THAL_LOG_INFO, "Thalassa is serving %zu model%s\n%s", ready_count, plural(ready_count),
+             thal_text_string(&tables));
+    thal_text_deinit(&tables);
+}
+
+static thal_status start(server *self)
+{
+    const thal_serve_options *options = self->options;
+    thal_log(THAL_LOG_INFO, "Thalassa " THAL_VERSION " is starting");
+    thal_log(THAL_LOG_VERBOSE, "Using %u event loop%s and a byte budget of %zu",
+             options->loop_count, plural(options->loop_count), options->service.byte_budget);
+    thal_flags_warn(&options->parser);
+    if (!options->allow_http && !options->allow_grpc)
+        thal_log(THAL_LOG_WARNING, "no client can reach the models; set --allow-http or "
+                                   "--allow-grpc to true");
+    THAL_TRY(thal_ports_check(&self->ports));
+    THAL_TRY(thal_service_create(&options->service, &self->service));
+    size_t failed_count = 0;
+    THAL_TRY(thal_service_start(self->service, &failed_count));
+    if (failed_count && options->exit_on_error)
+        return refuse_failed_models(self, failed_count);
+    thal_signals_expect(&self->signals);
+    THAL_TRY(thal_ports_open(&self->ports, self->service));
+    log_serving(self);
+    return THAL_OK;
+}
+
+/* Threads are still at work, so nothing may be freed and no exit handler may run. */
+static _Noreturn void abandon(const server *self, const char *what)
+{
+    thal_log(THAL_LOG_ERROR,
+             "Exit timeout expired: %s after %d s; raise --exit-timeout-secs to wait longer", what,
+             self->options->exit_timeout_s);
+    _exit(EXIT_FAILURE);
+}
+
+static void stop(server *self)
+{
+    uint64_t deadline_ns =
+        thal_deadline(thal_now_ns(), (uint64_t)self->options->exit_timeout_s, THAL_NS_PER_S);
+    thal_service_begin_stop(self->service);
+    if (!thal_ports_drain(&self->ports, deadline_ns))
+        abandon(self, "clients were still being served");
+    if (!thal_service_stop(self->service, deadline_ns))
+        abandon(self, "models were still running or unloading");
+    thal_ports_deinit(&self->ports);
+    thal_service_destroy(self->service);
+}
+
+/* A connection takes a descriptor, and the usual soft limit of 1024 is there for select alone. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static int print_failure(const char *program, thal_status status)
+{
+    fprintf(stderr, "%s: %s\n", program, thal_status_message(status));
+    thal_status_free(status);
+    return EXIT_FAILURE;
+}
+
+/* Whoever started the server learns why it ends, wherever the log goes. */
+static void report_failure(const char *program, const thal_log_options *log, thal_status status)
+{
+    if (!log->errors || (log->path && log->path[0]))
+        print_failure(program, thal_status_clone(status));
+    thal_log_status(THAL_LOG_ERROR, status);
+}
+
+static int serve(const char *program, const thal_serve_options *options)
+{
+    server self = {.options = options};
+    thal_status status = thal_log_configure(&options->log);
+    if (status || (status = thal_signals_init(&self.signals)))
+        return print_failure(program, status);
+    signal(SIGPIPE, SIG_IGN);
+    raise_descriptor_limit();
+    thal_ports_init(&self.ports, options);
+
+    status = start(&self);
+    bool started = !status;
+    if (started)
+        thal_signals_wait(&self.signals);
+    else
+        report_failure(program, &options->log, status);
+    if (self.service)
+        stop(&self);
+    if (started)
+        thal_log(THAL_LOG_INFO, "Thalassa has stopped");
+    thal_signals_deinit(&self.signals);
+    return started ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int print_help(bool as_triton)
+{
+    thal_text text = {0};
+    thal_text_add(
+        &text, as_triton ? "Usage: tritonserver --model-repository=PATH [FLAG...]\n\n"
+                         : "Usage: thalassa serve PATH... [FLAG...]\n\n"
+                           "A PATH is a model repository, one model's folder or a model file.\n");
+    thal_text_add(&text,
+                  "A BOOL is true or false. A SIZE is in bytes, and may end in K, M or G.\n");
+    thal_flags_describe(thal_serve_flags(), &text);
+    fputs(thal_text_string(&text), stdout);
+    thal_text_deinit(&text);
+    return as_triton ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int run(char *const *arguments, size_t count, bool as_triton)
+{
+    const char *program = as_triton ? "tritonserver" : "thalassa";
+    if (count == 1 && strcmp(arguments[0], "-h") == 0)
+        return print_help(as_triton);
+    thal_serve_options options;
+    thal_status status = thal_serve_options_init(&options, arguments, count, as_triton);
+    int result = status            ? print_failure(program, status)
+                 : options.help    ? print_help(as_triton)
+                 : options.version ? thal_command_version(NULL, 0)
+                                   : serve(program, &options);
+    thal_serve_options_deinit(&options);
+    return result;
+}
+
+int thal_command_serve(char *const *arguments, size_t count)
+{
+    return run(arguments, count, false);
+}
+
+int thal_command_tritonserver(char *const *arguments, size_t count)
+{
+    return run(arguments, count, true);
+}

@@ -1,0 +1,133 @@
+#include "cli/serve_options.h"
+
+#include "base/checked.h"
+#include "base/system.h"
+
+static thal_status complete_paths(thal_serve_options *options, bool as_triton)
+{
+    thal_flag_list loose = options->given.loose_paths;
+    thal_flag_list repositories = options->given.repositories;
+    size_t count = loose.count + repositories.count;
+    if (!count)
+        return thal_fail(THAL_INVALID_ARG, "%s",
+                         as_triton ? "--model-repository must be specified; give it the folder "
+                                     "that holds your models"
+                                   : "name what to serve: thalassa serve PATH, where PATH is a "
+                                     "model repository, one model's folder or a model file");
+    const char **paths = THAL_ARENA_NEW(&options->arena, const char *, count);
+    if (!paths)
+        return thal_fail_memory();
+    for (size_t i = 0; i < count; i++)
+        paths[i] = i < loose.count ? loose.items[i] : repositories.items[i - loose.count];
+    options->service.paths = paths;
+    options->service.path_count = count;
+    options->service.loose_paths = loose.count > 0;
+    return THAL_OK;
+}
+
+/* Splits [NAME,]KEY=VALUE, which was checked as it was parsed. The value may hold commas. */
+static thal_status split_setting(thal_arena *arena, const char *text, thal_backend_setting *out)
+{
+    char *rest = thal_arena_string(arena, text);
+    if (!rest)
+        return thal_fail_memory();
+    out->backend = rest[strcspn(rest, ",=")] == ',' ? strsep(&rest, ",") : "";
+    out->key = strsep(&rest, "=");
+    out->value = rest;
+    return THAL_OK;
+}
+
+static thal_status complete_settings(thal_serve_options *options)
+{
+    thal_arena *arena = &options->arena;
+    thal_flag_list backend = options->given.backend_settings;
+    thal_flag_list metrics = options->given.metrics_settings;
+    thal_backend_setting *settings = THAL_ARENA_NEW(arena, thal_backend_setting, backend.count);
+    thal_pair *pairs = THAL_ARENA_NEW(arena, thal_pair, metrics.count);
+    if (!settings || !pairs)
+        return thal_fail_memory();
+    for (size_t i = 0; i < backend.count; i++)
+        THAL_TRY(split_setting(arena, backend.items[i], &settings[i]));
+    for (size_t i = 0; i < metrics.count; i++) {
+        thal_backend_setting setting = {0};
+        THAL_TRY(split_setting(arena, metrics.items[i], &setting));
+        pairs[i] = (thal_pair){setting.key, setting.value};
+    }
+    options->service.backend_settings = settings;
+    options->service.backend_setting_count = backend.count;
+    options->service.metrics.settings = pairs;
+    options->service.metrics.setting_count = metrics.count;
+    return THAL_OK;
+}
+
+static void complete_address(thal_address *address, const char *host, const char *port_flag)
+{
+    if (!address->host)
+        address->host = host;
+    address->port_flag = port_flag;
+}
+
+static void complete_front_ends(thal_serve_options *options, bool as_triton)
+{
+    const char *host = options->given.host;
+    if (!host)
+        host = as_triton ? "0.0.0.0" : "127.0.0.1";
+    thal_http_options *http = &options->http;
+    complete_address(&http->address, host, "--http-port");
+    complete_address(&options->grpc.address, host, "--grpc-port");
+    complete_address(&options->metrics.address, http->address.host, "--metrics-port");
+
+    http->idle_timeout_ms = (uint64_t)options->given.idle_timeout_s * 1000;
+    http->cors_origins = options->given.cors_origins.items;
+    http->cors_origin_count = options->given.cors_origins.count;
+    options->grpc.idle_timeout_ms = http->idle_timeout_ms;
+    options->grpc.max_header_size = http->max_header_size;
+
+    thal_address metrics_address = options->metrics.address;
+    options->metrics = *http;
+    options->metrics.address = metrics_address;
+    options->metrics.metrics_only = true;
+    options->metrics.forward_pattern = NULL;
+}
+
+static void complete_service(thal_serve_options *options)
+{
+    thal_service_options *service = &options->service;
+    service->auto_complete =
+        !options->given.disable_auto_complete && !options->given.strict_model_config;
+    if (service->config_name && !service->config_name[0])
+        service->config_name = NULL;
+    if (!service->byte_budget)
+        service->byte_budget = (size_t)THAL_MIN(thal_system_memory_bytes() / 2, PTRDIFF_MAX);
+    if (!options->loop_count)
+        options->loop_count = thal_system_cpu_count();
+    if (options->given.http_thread_count)
+        options->loop_count = THAL_MIN(options->loop_count, options->given.http_thread_count);
+    /* Even an idle server needs a moment to close its connections and unload. */
+    options->exit_timeout_s = THAL_MAX(options->exit_timeout_s, 1);
+}
+
+thal_status thal_serve_options_init(thal_serve_options *options, char *const *arguments,
+                                    size_t count, bool as_triton)
+{
+    *options = (thal_serve_options){0};
+    options->parser = (thal_flag_parser){
+        .table = thal_serve_flags(),
+        .arena = &options->arena,
+        .options = options,
+        .positionals = as_triton ? NULL : &options->given.loose_paths,
+    };
+    THAL_TRY(thal_flags_parse(&options->parser, arguments, count));
+    if (options->help || options->version)
+        return THAL_OK;
+    THAL_TRY(complete_paths(options, as_triton));
+    THAL_TRY(complete_settings(options));
+    complete_front_ends(options, as_triton);
+    complete_service(options);
+    return THAL_OK;
+}
+
+void thal_serve_options_deinit(thal_serve_options *options)
+{
+    thal_arena_deinit(&options->arena);
+}

@@ -1,0 +1,52 @@
+/* The command line of `thalassa serve` and `tritonserver`, as options for each layer. */
+#ifndef THAL_SERVE_OPTIONS_H
+#define THAL_SERVE_OPTIONS_H
+
+#include "base/log.h"
+#include "cli/flags.h"
+#include "grpc/server.h"
+#include "http/server.h"
+
+typedef struct thal_serve_options {
+    bool help;
+    bool version;
+    thal_log_options log;
+    thal_service_options service;
+    thal_http_options http;
+    thal_grpc_options grpc;
+    thal_http_options metrics;
+    bool allow_http;
+    bool allow_grpc;
+    bool allow_metrics;
+    bool exit_on_error;
+    int32_t exit_timeout_s;
+    uint32_t loop_count;
+
+    /* Flags that the members above are worked out from. */
+    struct {
+        thal_flag_list repositories;
+        thal_flag_list loose_paths;
+        thal_flag_list backend_settings;
+        thal_flag_list metrics_settings;
+        thal_flag_list cors_origins;
+        const char *host;
+        bool disable_auto_complete;
+        bool strict_model_config;
+        uint32_t http_thread_count;
+        uint32_t idle_timeout_s;
+    } given;
+
+    thal_flag_parser parser;
+    thal_arena arena;
+} thal_serve_options;
+
+thal_flag_table thal_serve_flags(void);
+
+/* `as_triton` gives tritonserver's defaults. With `help` or `version` set, nothing else is.
+ * The options borrow `arguments`, must not move, and need deinit even after a failure. */
+THAL_MUST_USE thal_status thal_serve_options_init(thal_serve_options *options,
+                                                  char *const *arguments, size_t count,
+                                                  bool as_triton);
+void thal_serve_options_deinit(thal_serve_options *options);
+
+#endif

@@ -1,0 +1,28 @@
+/* SIGINT and SIGTERM, taken by a thread of their own. They stay blocked in every other thread,
+ * those that a framework starts included, so no handler ever interrupts anyone. */
+#ifndef THAL_SIGNALS_H
+#define THAL_SIGNALS_H
+
+#include "base/thread.h"
+
+#include <stdatomic.h>
+
+typedef struct thal_signals {
+    pthread_t thread;
+    atomic_bool graceful;
+    atomic_bool closing;
+    thal_latch stop_asked;
+} thal_signals;
+
+/* Call before any other thread exists. From here a signal ends the process at once, with the
+ * status that a shell would report. */
+THAL_MUST_USE thal_status thal_signals_init(thal_signals *signals);
+
+/* Keeps the next signal for thal_signals_wait. The one after it ends the process again. */
+void thal_signals_expect(thal_signals *signals);
+void thal_signals_wait(thal_signals *signals);
+
+/* The signals stay blocked: the process is about to end anyway. */
+void thal_signals_deinit(thal_signals *signals);
+
+#endif
