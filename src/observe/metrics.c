@@ -18,6 +18,13 @@ static bool take_fraction(const char **cursor, double *out_value)
     return valid;
 }
 
+static bool take_character(const char **cursor, char wanted)
+{
+    bool found = **cursor == wanted;
+    *cursor += found;
+    return found;
+}
+
 static bool add_quantile(thal_metrics *metrics, double quantile)
 {
     for (size_t i = 0; i < metrics->quantile_count; i++) {
@@ -37,11 +44,11 @@ static thal_status set_quantiles(thal_metrics *metrics, const char *list)
     const char *cursor = list;
     double quantile;
     double error;
-    while (take_fraction(&cursor, &quantile) && *cursor++ == ':' &&
+    while (take_fraction(&cursor, &quantile) && take_character(&cursor, ':') &&
            take_fraction(&cursor, &error) && add_quantile(metrics, quantile)) {
         if (!*cursor)
             return THAL_OK;
-        if (*cursor++ != ',')
+        if (!take_character(&cursor, ','))
             break;
     }
     return thal_fail(THAL_INVALID_ARG,

@@ -5,6 +5,7 @@
 #include "observe/exposition.h"
 #include "observe/registry.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -259,13 +260,14 @@ static const family families[] = {
 };
 
 /* While a version is being replaced it is published twice, and only the newer one may show. */
-static size_t take_snapshots(thal_metrics *metrics, snapshot *out_models)
+static size_t take_snapshots(thal_metrics *metrics, snapshot *out_models, size_t capacity)
 {
     size_t count = 0;
     THAL_LIST_EACH (link, &metrics->models) {
         thal_stats *stats = THAL_CONTAINER(link, thal_stats, link);
         if (count && strcmp(stats->labels, out_models[count - 1].stats->labels) == 0)
             continue;
+        assert(count < capacity);
         pthread_mutex_lock(&stats->lock);
         out_models[count++] = (snapshot){stats, stats->totals};
         pthread_mutex_unlock(&stats->lock);
@@ -285,7 +287,7 @@ void thal_model_series_write(thal_metrics *metrics, thal_text *text)
         text->failed = true;
         return;
     }
-    count = take_snapshots(metrics, models);
+    count = take_snapshots(metrics, models, count);
     const bool shown[] = {
         [ALWAYS] = true,
         [COUNTER_LATENCIES] = metrics->counter_latencies,
