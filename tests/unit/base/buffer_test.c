@@ -1,0 +1,72 @@
+#include "base/buffer.h"
+
+#include "expect.h"
+
+static void the_last_reference_refunds(void **state)
+{
+    (void)state;
+    thal_budget budget = {.limit = 100};
+    thal_buffer *buffer;
+    expect_ok(thal_buffer_create_charged(&budget, 80, &buffer));
+    thal_buffer_retain(buffer);
+    thal_buffer_release(buffer);
+    assert_int_equal(budget.used, 80);
+    thal_buffer_release(buffer);
+    assert_int_equal(budget.used, 0);
+}
+
+static void a_refused_buffer_costs_nothing(void **state)
+{
+    (void)state;
+    thal_budget budget = {.limit = SIZE_MAX};
+    thal_buffer *buffer;
+    expect_failure(thal_buffer_create_charged(&budget, SIZE_MAX, &buffer), THAL_UNAVAILABLE,
+                   "out of memory");
+    assert_null(buffer);
+    assert_int_equal(budget.used, 0);
+}
+
+static void resizing_keeps_the_bytes_and_the_count(void **state)
+{
+    (void)state;
+    thal_budget budget = {.limit = 5000};
+    thal_buffer *buffer;
+    expect_ok(thal_buffer_create_charged(&budget, 4, &buffer));
+    memcpy(buffer->bytes, "abc", 4);
+    expect_ok(thal_buffer_resize(&buffer, 5000));
+    expect_failure(thal_buffer_resize(&buffer, 5001), THAL_UNAVAILABLE, "byte budget");
+    assert_int_equal(budget.used, 5000);
+    expect_ok(thal_buffer_resize(&buffer, 10));
+    assert_int_equal(budget.used, 10);
+    assert_string_equal(buffer->bytes, "abc");
+    thal_buffer_release(buffer);
+    assert_int_equal(budget.used, 0);
+}
+
+static void count_call(void *context)
+{
+    ++*(int *)context;
+}
+
+static void wrapped_memory_is_released_once(void **state)
+{
+    (void)state;
+    int calls = 0;
+    thal_buffer *buffer = thal_buffer_wrap(count_call, &calls);
+    thal_buffer_retain(buffer);
+    thal_buffer_release(buffer);
+    assert_int_equal(calls, 0);
+    thal_buffer_release(buffer);
+    assert_int_equal(calls, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_last_reference_refunds),
+        cmocka_unit_test(a_refused_buffer_costs_nothing),
+        cmocka_unit_test(resizing_keeps_the_bytes_and_the_count),
+        cmocka_unit_test(wrapped_memory_is_released_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
