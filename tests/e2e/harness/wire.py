@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from .reply import Reply
 from .repository import Repository, tensor_config
-from .server import HOST, Server
+from .server import Server
 from .waiting import TIMEOUT_S
 
 JSON_SIZE = "Inference-Header-Content-Length"
@@ -56,7 +56,7 @@ class Connection:
     """One socket, as a context manager, that has sent `data`."""
 
     def __init__(self, server: Server, data: bytes = b"") -> None:
-        self.socket = socket.create_connection((HOST, server.http_port), TIMEOUT_S)
+        self.socket = socket.create_connection(("127.0.0.1", server.http_port), TIMEOUT_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = self.socket.makefile("rb")
         self.send(data)
