@@ -165,18 +165,20 @@ def pending(server):
     return server.metrics().value("nv_inference_pending_request_count", model="probe")
 
 
-def test_a_queued_request_whose_client_has_gone_is_not_run(server, tmp_path):
-    before = server.stats("probe")["execution_count"]
+def test_a_queued_request_whose_client_has_gone_is_not_run(serve, repository, tmp_path):
+    server = serve(add_models(repository), "--loop-count=1")
+    abandoned = json_body([1], parameters={"hold": str(tmp_path / "abandoned")})
     with Connection(server) as running:
         with holding(server, running, tmp_path / "gate"):
-            with Connection(server, post(PROBE, json_body([1]))):
+            with Connection(server, post(PROBE, abandoned)):
                 wait_until(lambda: pending(server) == 1)
-            wait_until(lambda: pending(server) == 0)
+            # The one loop meets the disconnect before this later connection.
+            assert server.get("/v2/health/live").status == 200
         assert running.reply().status == 200
-        running.send(post(PROBE, json_body([1])))
-        assert running.reply().status == 200
-    wait_until(lambda: server.stats("probe")["execution_count"] >= before + 2)
-    assert server.stats("probe")["execution_count"] == before + 2
+    assert server.post(PROBE, json_body([1])).status == 200
+    wait_until(lambda: server.stats("probe")["execution_count"] == 2)
+    assert server.stats("probe")["inference_stats"]["fail"]["count"] == 1
+    assert "abandoned" not in server.log
 
 
 @pytest.mark.concurrency
