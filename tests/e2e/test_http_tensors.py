@@ -233,11 +233,14 @@ def test_raw_bytes_have_no_length_prefix(server):
     assert split(post_raw(server, "blob", b"\xff\xd8"))[1] == b"\2\0\0\0\xff\xd8"
 
 
-@pytest.mark.parametrize(("model", "size"), [("rows", 12), ("mixed", 4), ("FP32", 16)])
-def test_a_raw_body_with_no_single_reading_is_refused(server, model, size):
+@pytest.mark.parametrize(
+    ("model", "size", "message"),
+    [("rows", 12, "has 12 bytes"), ("mixed", 4, "one input"), ("FP32", 16, "cannot be told")],
+)
+def test_a_raw_body_with_no_single_reading_is_refused(server, model, size, message):
     reply = post_raw(server, model, bytes(size))
     assert reply.status == 400
-    assert "raw" in reply.error.lower()
+    assert message in reply.error
 
 
 def classify(server, model, array, count, binary=True):
@@ -259,6 +262,21 @@ def test_classification_of_a_batch_with_labels(server, binary):
 def test_classification_of_integers_keeps_ties_in_order(server):
     counts = np.array([-5, 7, 3, 7, 7], np.int32)
     assert classify(server, "counts", counts, 4) == ["7:1", "7:3", "7:4", "3:2"]
+
+
+@pytest.mark.parametrize("datatype", [*INTEGERS, "FP16", "BF16", "FP32", "FP64"])
+def test_classification_of_every_numeric_type(server, datatype):
+    body = with_output(classification=1) | request(datatype=datatype, data=[3, 100])
+    best = "100:1" if datatype in INTEGERS else "100.000000:1"
+    assert post(server, datatype, body).ok()["outputs"][0]["data"] == [best]
+
+
+@pytest.mark.parametrize(("datatype", "data"), [("BOOL", [True, False]), ("BYTES", ["a", "b"])])
+def test_classification_needs_numbers(server, datatype, data):
+    body = with_output(classification=1) | request(datatype=datatype, data=data)
+    reply = post(server, datatype, body)
+    assert reply.status == 400
+    assert "classification needs numbers" in reply.error
 
 
 @pytest.mark.parametrize("count", [3, 2**32, 2**64 - 1])
