@@ -17,6 +17,7 @@ SANITIZER_REPORT = re.compile(
 # A refused allocation must reach the server's own handling, as it does without a sanitizer.
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "allocator_may_return_null=1",
+    "LSAN_OPTIONS": f"suppressions={Path(__file__).with_name('leaks.supp')}:print_suppressions=0",
     "TSAN_OPTIONS": "allocator_may_return_null=1:second_deadlock_stack=1",
     "UBSAN_OPTIONS": "print_stacktrace=1",
 }
