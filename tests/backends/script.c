@@ -6,6 +6,7 @@
  *   fail_at=N           that response is an INVALID_ARG error, "scripted failure"
  *   separate_final=true the final flag comes on its own, after the last response
  *   hold=true           the instance stays busy until the request ends
+ *   serial=true         add a parameter `serial`: how many responses the model sent before
  *   call="MODEL"        relay the responses of a call to that model instead
  *   down_ms=N           the instance is down for that long, from now
  *   recover_ms=N        the same, but recovering rather than down
@@ -98,9 +99,12 @@ static void on_timer(void *context)
 
     thal_tensor output = asked->inputs[0];
     output.name = "OUTPUT0";
-    thal_parameter index = {"index", THAL_PARAMETER_INT, {.integer = self->index++}};
-    thal_response_body body = {THAL_OK, &output, 1, &index, 1};
-    if (index.as.integer == number(asked, "fail_at", -1))
+    thal_parameter parameters[] = {
+        {"index", THAL_PARAMETER_INT, {.integer = self->index}},
+        {"serial", THAL_PARAMETER_INT, {.integer = (int64_t)host->metric_value(self->sent)}},
+    };
+    thal_response_body body = {THAL_OK, &output, 1, parameters, number(asked, "serial", 0) ? 2 : 1};
+    if (self->index++ == number(asked, "fail_at", -1))
         body.error = host->fail(THAL_INVALID_ARG, "scripted failure");
     host->status_free(host->metric_add(self->sent, 1));
     if (self->index == count && !number(asked, "separate_final", 0)) {

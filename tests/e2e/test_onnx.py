@@ -1,0 +1,195 @@
+"""The ONNX Runtime backend, and requests held to a model's config."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from tritonclient.utils import triton_to_np_dtype
+
+from harness import infer, json_input, onnx_models, serve_and_fail, tensor_config
+from harness.onnx_models import graph, node, tensor
+
+DATATYPES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES".split()
+ROW = np.arange(4, dtype=np.float32).reshape(1, 4)
+
+
+def parameter(key, value):
+    return f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
+
+
+@pytest.fixture(scope="module")
+def server(module_serve, module_repository):
+    add = module_repository.add_onnx
+    for datatype in DATATYPES:
+        add(datatype, onnx_models.identity(datatype, (-1, -1)))
+    add("dense", onnx_models.dense((4, 64, 2000)))
+    add("add_sub", onnx_models.add_sub())
+    add(
+        "reshaped",
+        onnx_models.identity("FP32", (-1, -1, 2, 2)),
+        "max_batch_size: 2\n"
+        + tensor_config("input", "INPUT0", "FP32", [-1, 4], "reshape { shape: [-1, 2, 2] }")
+        + tensor_config("output", "OUTPUT0", "FP32", [-1, 4, 1], "reshape { shape: [-1, 2, 2] }"),
+    )
+    add("scalar", onnx_models.add_sub("FP32", ()))
+    add("batch_only", onnx_models.identity("FP32", (-1,)))
+    through = tensor("x", "FP32", (-1, -1))
+    add("through", graph([], [through], [through]))
+    add(
+        "optional",
+        graph(
+            [node("Mul", ["INPUT0", "gain"], ["OUTPUT0"])],
+            [tensor("INPUT0", "FP32", (1, 4)), tensor("gain", "FP32", (1,))],
+            [tensor("OUTPUT0", "FP32", (1, 4))],
+            {"gain": np.array([2], np.float32)},
+        ),
+        tensor_config("input", "INPUT0", "FP32", [1, 4])
+        + tensor_config("input", "gain", "FP32", [1], "optional: true"),
+    )
+    folder = module_repository.add("external") / "1/model.onnx"
+    folder.mkdir()
+    onnx.save(
+        onnx_models.dense(), folder / "graph.onnx", save_as_external_data=True, size_threshold=0
+    )
+    return module_serve(module_repository)
+
+
+@pytest.mark.parametrize("datatype", DATATYPES)
+@pytest.mark.parametrize("shape", [(2, 3), (1, 0)])
+def test_every_datatype(server, protocol, datatype, shape):
+    sent = np.arange(np.prod(shape)).reshape(shape)
+    if datatype == "BYTES":
+        sent = np.array([b"\0\xff" * n for n in sent.ravel()], object).reshape(shape)
+    sent = sent.astype(triton_to_np_dtype(datatype))
+    got = infer(server.client(protocol), datatype, {"INPUT0": sent})["OUTPUT0"]
+    assert got.shape == shape
+    assert got.tolist() == sent.tolist()
+
+
+@pytest.mark.parametrize(("name", "widths"), [("dense", (4, 64, 2000)), ("external", (4, 8, 3))])
+def test_results_match_the_python_package(server, protocol, name, widths):
+    sent = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+    session = onnxruntime.InferenceSession(onnx_models.dense(widths).SerializeToString())
+    got = infer(server.client(protocol), name, {"INPUT0": sent})["OUTPUT0"]
+    np.testing.assert_allclose(got, session.run(None, {"INPUT0": sent})[0], atol=1e-6)
+
+
+def test_reshape_on_both_sides(server):
+    sent = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    got = infer(server.http_client(), "reshaped", {"INPUT0": sent})["OUTPUT0"]
+    np.testing.assert_array_equal(got, sent.reshape(2, 3, 4, 1))
+    assert server.get("/v2/models/reshaped").ok()["inputs"][0]["shape"] == [-1, -1, 4]
+
+
+def test_scalars_and_tensors_that_are_only_a_batch(server):
+    one = np.ones(1, np.float32)
+    outputs = infer(server.http_client(), "scalar", {"INPUT0": 3 * one, "INPUT1": one})
+    assert {name: array.tolist() for name, array in outputs.items()} == {
+        "OUTPUT0": [4],
+        "OUTPUT1": [2],
+    }
+    got = infer(server.http_client(), "batch_only", {"INPUT0": ROW.T})["OUTPUT0"]
+    np.testing.assert_array_equal(got, ROW.T)
+
+
+def test_an_input_that_is_also_the_output(server, protocol):
+    sent = np.arange(100_000, dtype=np.float32).reshape(2, -1)
+    np.testing.assert_array_equal(infer(server.client(protocol), "through", {"x": sent})["x"], sent)
+
+
+def test_an_optional_input_overrides_its_default(server):
+    client = server.http_client()
+    np.testing.assert_array_equal(infer(client, "optional", {"INPUT0": ROW})["OUTPUT0"], ROW * 2)
+    inputs = {"gain": np.array([5], np.float32), "INPUT0": ROW}
+    np.testing.assert_array_equal(infer(client, "optional", inputs)["OUTPUT0"], ROW * 5)
+
+
+@pytest.mark.parametrize("names", [["OUTPUT1"], ["OUTPUT1", "OUTPUT0"]])
+def test_outputs_come_as_requested(server, names):
+    body = {
+        "inputs": [json_input("INPUT1", ROW), json_input("INPUT0", 3 * ROW)],
+        "outputs": [{"name": name} for name in names],
+    }
+    outputs = server.post("/v2/models/add_sub/infer", body).ok()["outputs"]
+    assert [output["name"] for output in outputs] == names
+    assert outputs[0]["data"] == [0, 2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        ([("INPUT0", ROW)], ["'INPUT1' is missing", "FP32", "[-1,4]"]),
+        ([("INPUT0", ROW), ("input1", ROW)], ["'input1'", "'INPUT0', 'INPUT1'"]),
+        ([("INPUT0", ROW), ("INPUT0", ROW)], ["'INPUT0' is given twice"]),
+        ([("INPUT0", ROW), ("INPUT1", ROW.astype(float))], ["'INPUT1'", "'FP64'", "'FP32'"]),
+        ([("INPUT0", ROW[:, :3]), ("INPUT1", ROW)], ["'INPUT0'", "Expected [-1,4], got [1,3]"]),
+        ([("INPUT0", ROW[0]), ("INPUT1", ROW)], ["got [4]", "put a 1 in front"]),
+        ([("INPUT0", ROW.repeat(2, 0)), ("INPUT1", ROW)], ["batch size does not match", "2"]),
+        ([("INPUT0", ROW.repeat(5, 0)), ("INPUT1", ROW)], ["must be <= 4", "5 rows"]),
+    ],
+)
+def test_a_bad_request_says_what_came_and_what_was_expected(server, inputs, words):
+    body = {"inputs": [json_input(name, array) for name, array in inputs]}
+    reply = server.post("/v2/models/add_sub/infer", body)
+    assert reply.status == 400
+    assert [word for word in words if word not in reply.error] == [], reply.error
+
+
+def test_an_unknown_output_lists_the_real_ones(server):
+    body = {"inputs": [json_input("INPUT0", ROW)], "outputs": [{"name": "logits"}]}
+    reply = server.post("/v2/models/dense/infer", body)
+    assert reply.status == 400
+    assert "output 'logits' for model 'dense'; its outputs are: 'OUTPUT0'" in reply.error
+
+
+def status_number(server, field):
+    lines = Path(f"/proc/{server.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+def test_instances_share_one_copy_of_the_weights(serve, repository):
+    weights_kb = 2048 * 2048 * 4 // 1024
+    used_kb = {}
+    for count in (1, 9):
+        config = f"instance_group {{ count: {count} }}"
+        folder = repository.add_onnx(f"m{count}", onnx_models.dense((2048, 2048)), config)
+        used_kb[count] = status_number(serve(folder), "VmRSS")
+    assert used_kb[9] - used_kb[1] < 2 * weights_kb
+
+
+def test_threads_follow_the_allowed_cores_unless_a_model_asks(serve, repository):
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+    def threads(path):
+        return status_number(serve(path, launcher=one_core), "Threads")
+
+    for n in range(20):
+        plain = repository.add_onnx(f"m{n}", onnx_models.dense())
+    alone = threads(plain)
+    assert threads(repository) <= alone + 1
+    asking = repository.add_onnx("own", onnx_models.dense(), parameter("intra_op_thread_count", 5))
+    assert threads(asking) == alone + 4
+
+
+def test_parameters_are_used_refused_or_warned_about(serve, repository):
+    settings = {"execution_mode": 1, "enable_mem_arena": "false", "intra_op_threads_count": 1}
+    config = "".join(parameter(*each) for each in settings.items())
+    folder = repository.add_onnx("m", onnx_models.scale(2), config)
+    server = serve(folder)
+    np.testing.assert_array_equal(
+        infer(server.http_client(), "m", {"INPUT0": ROW})["OUTPUT0"], ROW * 2
+    )
+    assert server.log.count("does not act on parameter") == 1
+    assert "'intra_op_threads_count'; did you mean 'intra_op_thread_count'?" in server.log
+
+    repository.write("m/config.pbtxt", parameter("intra_op_thread_count", "many"))
+    assert "intra_op_thread_count is 'many'" in serve_and_fail(folder).log
+
+
+def test_a_missing_runtime_names_the_fix(repository):
+    repository.add_onnx("m", onnx_models.scale(2))
+    log = serve_and_fail(repository, "--backend-config=onnxruntime,library=/absent.so").log
+    assert "--backend-config=onnxruntime,library=PATH" in log
