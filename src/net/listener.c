@@ -216,21 +216,24 @@ static thal_status explain(const thal_address *address, int error)
 {
     const char *flag =
         address->port_flag ? address->port_flag : "--http-port, --grpc-port or --metrics-port";
-    thal_status status;
+    const char *host = address->host;
+    unsigned port = address->port;
     if (error == EADDRINUSE)
-        status = thal_fail(THAL_UNAVAILABLE,
-                           "the port is already in use; stop the program that holds it, or choose "
-                           "another port with %s",
-                           flag);
-    else if (error == EACCES)
-        status = thal_fail(THAL_INVALID_ARG,
-                           "permission denied; choose a port from 1024 up with %s", flag);
-    else if (error == EADDRNOTAVAIL)
-        status = thal_fail(THAL_INVALID_ARG, "this machine has no such address; use 127.0.0.1 for "
-                                             "local clients, or 0.0.0.0 for all");
-    else
-        status = thal_fail_errno(error, "the system refused");
-    return thal_status_prefix(status, "cannot listen on %s:%u", address->host, address->port);
+        return thal_fail(THAL_UNAVAILABLE,
+                         "cannot listen on %s:%u: the port is already in use; stop the program "
+                         "that holds it, or choose another port with %s",
+                         host, port, flag);
+    if (error == EACCES)
+        return thal_fail(THAL_INVALID_ARG,
+                         "cannot listen on %s:%u: permission denied; choose a port from 1024 up "
+                         "with %s",
+                         host, port, flag);
+    if (error == EADDRNOTAVAIL)
+        return thal_fail(THAL_INVALID_ARG,
+                         "cannot listen on %s:%u: this machine has no such address; use 127.0.0.1 "
+                         "for local clients, or 0.0.0.0 for all",
+                         host, port);
+    return thal_fail_errno(error, "cannot listen on %s:%u", host, port);
 }
 
 static thal_status bind_address(const thal_address *address, int *out_descriptor)
