@@ -18,6 +18,8 @@ typedef struct batcher {
     thal_model *model;
     thal_arena arena;
     thal_timer *timer;
+    thal_timer *sweep_timer;
+    atomic_bool sweep_due;
     thal_task kick;
     thal_pins kicks;
     thal_ordering ordering;
@@ -208,6 +210,15 @@ static void on_health(thal_feeder *feeder)
     dispatch(THAL_CONTAINER(feeder, batcher, feeder));
 }
 
+/* Runs under the request's lock, which is taken inside ours, so it can only set a timer. The short
+ * wait lets one sweep serve a whole burst of hang-ups. */
+static void on_cancel(void *context)
+{
+    batcher *self = context;
+    if (!atomic_exchange(&self->sweep_due, true))
+        thal_timer_set(self->sweep_timer, thal_now_ns() + THAL_NS_PER_MS);
+}
+
 /* A limit counts only requests that really have to wait: not those that a free instance would take
  * at the end of this turn, nor those whose clients have gone. Called with the lock held. */
 static void make_room(batcher *self)
@@ -219,6 +230,15 @@ static void make_room(batcher *self)
     answer_dropped(self, &out);
     dispatch(self);
     pthread_mutex_lock(&self->lock);
+}
+
+static void on_sweep_timer(void *context)
+{
+    batcher *self = context;
+    atomic_store(&self->sweep_due, false);
+    pthread_mutex_lock(&self->lock);
+    make_room(self);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static thal_status enqueue(batcher *self, thal_request *request)
@@ -233,6 +253,7 @@ static thal_status enqueue(batcher *self, thal_request *request)
                          limit, self->model->info.name);
     THAL_TRY(thal_model_check_health(self->model));
     THAL_TRY(thal_queue_push(&self->queue, request));
+    thal_request_watch(request, on_cancel, self);
     thal_stats_add_pending(self->model->stats, 1);
     wake_by(self, thal_queue_next_expiry(&self->queue));
     return THAL_OK;
@@ -261,6 +282,7 @@ static void destroy(thal_scheduler *scheduler)
 {
     batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
     thal_pins_drain(&self->kicks, THAL_NEVER);
+    thal_timer_destroy(self->sweep_timer);
     thal_timer_destroy(self->timer);
     thal_ordering_deinit(&self->ordering);
     thal_pins_deinit(&self->kicks);
@@ -281,6 +303,7 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
         .feeder = {on_finish, on_health},
         .model = model,
         .timer = thal_timer_create(model->runtime->timers, on_timer, self),
+        .sweep_timer = thal_timer_create(model->runtime->timers, on_sweep_timer, self),
         .kick.run = on_kick,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .timer_ns = THAL_NEVER,
@@ -288,7 +311,7 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
     thal_pins_init(&self->kicks);
     thal_ordering_init(&self->ordering);
     thal_status status =
-        self->timer
+        self->timer && self->sweep_timer
             ? thal_batching_rules_read(model->config, model->runtime->default_max_queue_size,
                                        &self->arena, &self->rules)
             : thal_fail_memory();

@@ -206,12 +206,11 @@ def test_preserve_ordering_holds_back_a_later_answer(serve, repository, preserve
 
 def test_a_request_whose_client_has_gone_is_not_run_and_frees_its_place(serve, repository):
     add_script(repository, "dynamic_batching { default_queue_policy { max_queue_size: 1 } }", 1)
-    server = serve(repository, "--loop-count=1")
+    server = serve(repository)
     gate = occupy(server, "m", rows())
     enqueue(server, "m", rows()).hang_up()
-    server.get("/v2/health/live")  # The one loop has now seen the hang-up.
-    stayed = send(server, "m", rows(), serial=True)
     wait_until(lambda: server.metrics().value("nv_inference_request_failure", reason="CANCELED"))
+    stayed = enqueue(server, "m", rows(), serial=True)
     gate.hang_up()
     assert serials([stayed]) == [0]
     assert server.stats("m")["execution_count"] == 2
@@ -260,10 +259,12 @@ def test_a_bad_value_fails_only_its_own_request(serve, repository):
     )
     repository.add_onnx("m", lookup, "max_batch_size: 4\n" + WAIT_FOR_3)
     inputs = [[json_input("INPUT0", np.array([[index]], np.int64))] for index in (0, 7, 2)]
-    first, bad, last = run_as_one_batch(serve(repository), inputs)
+    server = serve(repository)
+    first, bad, last = run_as_one_batch(server, inputs)
     assert [first.ok()["outputs"][0]["data"], last.ok()["outputs"][0]["data"]] == [[10], [30]]
     assert bad.status == 400
     assert "out of data bounds" in bad.error
+    assert server.metrics().value("nv_inference_request_failure", reason="BACKEND") == 1
 
 
 @pytest.mark.parametrize(
