@@ -106,16 +106,14 @@ static void keep_forwarded(thal_grpc_call *call, thal_view name, thal_view value
     pairs[call->forwarded_count++] = pair;
 }
 
-static void read_pseudo_header(thal_grpc_call *call, const char *name, const char *value)
+static void read_path(thal_grpc_call *call, const char *path)
 {
-    if (strcmp(name, ":method") == 0)
-        call->is_post = strcmp(value, "POST") == 0;
-    else if (strcmp(name, ":path") == 0 && !thal_grpc_route(call, value))
+    if (!thal_grpc_route(call, path))
         refuse(call, THAL_GRPC_UNIMPLEMENTED,
                thal_fail(THAL_UNSUPPORTED,
                          "this server does not implement the method '%.200s'; inference is "
                          "/inference.GRPCInferenceService/ModelInfer",
-                         value));
+                         path));
 }
 
 static thal_coding choose_coding(const char *accepted)
@@ -161,8 +159,8 @@ static void on_header(thal_http2_stream *stream, thal_view name, thal_view value
     size_t limit = call->server->options.max_header_size;
     if (strcmp(name.data, "content-type") == 0)
         call->is_grpc = is_grpc_type(value.data);
-    else if (call->refusal && name.data[0] == ':' && strcmp(name.data, ":method") == 0)
-        read_pseudo_header(call, name.data, value.data);
+    else if (strcmp(name.data, ":method") == 0)
+        call->is_post = strcmp(value.data, "POST") == 0;
     if (call->refusal)
         return;
 
@@ -173,13 +171,14 @@ static void on_header(thal_http2_stream *stream, thal_view name, thal_view value
                          "the call's metadata has more than %zu bytes; send less or raise "
                          "--max-header-size",
                          limit));
-    else if (name.data[0] == ':')
-        read_pseudo_header(call, name.data, value.data);
+    else if (strcmp(name.data, ":path") == 0)
+        read_path(call, value.data);
     else if (strncmp(name.data, "grpc-", strlen("grpc-")) == 0)
         read_grpc_header(call, name.data, value);
     else if (strcmp(name.data, "triton_grpc_error") == 0)
         call->errors_end_stream = strcasecmp(value.data, "true") == 0;
-    else if (thal_forward_matches(call->server->forward, name.data, name.size))
+    else if (name.data[0] != ':' &&
+             thal_forward_matches(call->server->forward, name.data, name.size))
         keep_forwarded(call, name, value);
 }
 
