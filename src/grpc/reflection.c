@@ -42,6 +42,17 @@ static const upb_FileDef *find_file(const upb_DefPool *pool, thal_view descripto
     return upb_DefPool_FindFileByNameWithSize(pool, name.data, name.size);
 }
 
+/* upb does not find methods, so those are looked up through their service. */
+static const upb_FileDef *find_symbol(const upb_DefPool *pool, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    const upb_ServiceDef *service =
+        dot ? upb_DefPool_FindServiceByNameWithSize(pool, name, (size_t)(dot - name)) : NULL;
+    if (service && upb_ServiceDef_FindMethodByName(service, dot + 1))
+        return upb_ServiceDef_File(service);
+    return upb_DefPool_FindFileContainingSymbol(pool, name);
+}
+
 static void add_error(thal_text *text, thal_grpc_code code, const char *message)
 {
     size_t start = thal_wire_begin(text, RESPONSE_ERROR);
@@ -110,7 +121,7 @@ static void add_answer(thal_text *text, const upb_DefPool *pool, uint32_t questi
         add_files(text, upb_DefPool_FindFileByName(pool, name));
         break;
     case REQUEST_FILE_CONTAINING_SYMBOL:
-        add_files(text, upb_DefPool_FindFileContainingSymbol(pool, name));
+        add_files(text, find_symbol(pool, name));
         break;
     case REQUEST_FILE_CONTAINING_EXTENSION:
         add_files(text, NULL);

@@ -38,6 +38,7 @@ def server(module_serve, models):
         models,
         "--grpc-max-message-size=1000000",
         "--max-header-size=2048",
+        "--loop-count=1",
         "--byte-budget=1500000",
         "--idle-timeout-secs=1",
         "--grpc-infer-response-compression-level=high",
@@ -147,11 +148,15 @@ def test_a_queued_request_whose_client_has_gone_is_not_run(server, connection, h
             other.h2.reset_stream(stream)
             other.sync()
         else:
-            other.socket.close()
-        wait_until(lambda: failures() == failed + 1)
+            other.socket.shutdown(socket.SHUT_WR)
+            other.frames_until_closed()
+    # The one loop has finished closing a connection after two more passes.
+    connection.sync()
+    connection.sync()
     connection.h2.reset_stream(holder)
     assert connection.call(framed(infer_request("script"))).status == 0
-    assert (failures(), responses()) == (failed + 2, sent + 1)
+    wait_until(lambda: failures() == failed + 2)
+    assert responses() == sent + 1
 
 
 def test_many_cancellations_do_not_cost_the_connection(connection):
