@@ -79,7 +79,8 @@ class Connection:
         self.socket.close()
 
     def flush(self) -> None:
-        self.socket.sendall(self.h2.data_to_send())
+        if data := self.h2.data_to_send():
+            self.socket.sendall(data)
 
     def open(self, method: str = "ModelInfer", headers: Mapping[str, str] | None = None) -> int:
         fields = {
