@@ -7,6 +7,7 @@ import grpc
 import numpy as np
 import pytest
 from grpc import StatusCode
+from h2.settings import SettingCodes
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from harness import make_inputs, tensor_config, wait_until
@@ -174,6 +175,24 @@ def test_a_reader_that_stalls_holds_the_model_back_and_is_cancelled(serve, model
         wait_until(lambda: failures(server, "flood") == 1)
         assert sum(server.metrics().values("script_responses_total")) < 2000
         assert connection.call(framed(infer_request("echo"))).status == 0
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_write_that_the_peer_never_takes_is_given_up(serve, models, reset):
+    server = serve(models, "--idle-timeout-secs=1", "--log-verbose=1")
+    with Connection(server) as connection:
+        connection.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
+        stream = connection.open("ModelStreamInfer")
+        request = infer_request("flood", np.zeros(900_000, np.float32), responses=1_000_000)
+        connection.send(stream, framed(request))
+        if reset:
+            wait_until(lambda: sum(server.metrics().values("script_responses_total")) > 0)
+            connection.socket.recv(1 << 16)
+            connection.h2.reset_stream(stream)
+            connection.flush()
+        else:
+            server.wait_for_log("connection: the client read nothing")
+        wait_until(lambda: failures(server, "flood") == 1)
 
 
 def test_a_slow_reader_gets_everything(server):

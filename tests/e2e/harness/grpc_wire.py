@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import np_to_triton_dtype
 
-from .server import HOST, Server
+from .ports import HOST
+from .server import Server
 from .waiting import TIMEOUT_S
 
 SERVICE = "/inference.GRPCInferenceService/"
