@@ -126,6 +126,7 @@ static void retire(exchange *self)
 /* The first exchange that has ended, unless an earlier one must answer before it. */
 static exchange *next_to_retire(thal_grpc_call *call)
 {
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): retiring unlinks an exchange before freeing it.
     THAL_LIST_EACH (link, &call->exchanges) {
         exchange *each = THAL_CONTAINER(link, exchange, link);
         if (each->settled && each->complete)

@@ -38,9 +38,8 @@ static void on_done(thal_call *operation)
     thal_loop_post(self->call->loop, &self->task);
 }
 
-static void start(thal_task *task)
+static void start(pending *self)
 {
-    pending *self = THAL_CONTAINER(task, pending, task);
     thal_view bytes = self->message.bytes;
     self->operation.done = on_done;
     self->operation.status = thal_pb_decode(self->operation.request, bytes.data, bytes.size, true);
@@ -48,6 +47,11 @@ static void start(thal_task *task)
         on_done(&self->operation);
     else
         thal_service_call(&self->operation);
+}
+
+static void start_on_pool(thal_task *task)
+{
+    start(THAL_CONTAINER(task, pending, task));
 }
 
 void thal_grpc_operate(thal_grpc_call *call, const thal_operation *operation,
@@ -59,13 +63,14 @@ void thal_grpc_operate(thal_grpc_call *call, const thal_operation *operation,
         thal_grpc_call_finish(call, thal_fail_memory());
         return;
     }
-    *self = (pending){.call = call, .message = message, .on_result = on_result, .task.run = start};
+    *self = (pending){
+        .call = call, .message = message, .on_result = on_result, .task.run = start_on_pool};
     thal_call_init(&self->operation, call->server->service, operation);
     thal_grpc_call_add_load(call, 0);
     if (message.bytes.size > QUICK_SIZE)
         thal_pool_submit(thal_service_compute_pool(call->server->service), &self->task);
     else
-        start(&self->task);
+        start(self);
 }
 
 static void on_result(thal_grpc_call *call, thal_pb response)
