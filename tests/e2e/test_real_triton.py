@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import Repository, Triton, infer, json_input, tensor_config, triton
+from harness import Repository, Triton, infer, json_input, tensor_config, triton, wait_until
 
 pytestmark = pytest.mark.full
 
@@ -48,8 +48,9 @@ def test_oracle_runs_python_models(oracle, protocol):
     before = oracle.stats("echo")["inference_count"]
     outputs = infer(oracle.client(protocol), "echo", {"INPUT0": ROWS})
     np.testing.assert_array_equal(outputs["OUTPUT0"], ROWS)
-    assert oracle.stats("echo")["inference_count"] == before + 2
-    assert oracle.metrics().value("nv_inference_count", model="echo") == before + 2
+    # Triton replies first and counts afterwards.
+    wait_until(lambda: oracle.stats("echo")["inference_count"] == before + 2)
+    wait_until(lambda: oracle.metrics().value("nv_inference_count", model="echo") == before + 2)
 
 
 @pytest.mark.parametrize("output", [{}, {"parameters": {"classification": 2}}])
