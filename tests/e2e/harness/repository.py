@@ -1,6 +1,7 @@
 """Writes model repositories."""
 
 import shutil
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -71,6 +72,22 @@ class Repository:
         files: Mapping[str, Content] | None = None,
     ) -> Path:
         version_files = {"model.onnx": model}
+        return self.add(name, config, versions=versions, version_files=version_files, files=files)
+
+    def add_python(
+        self,
+        name: str,
+        source: str,
+        config: str = "",
+        *,
+        versions: Iterable[int] = (1,),
+        version_files: Mapping[str, Content] | None = None,
+        files: Mapping[str, Content] | None = None,
+    ) -> Path:
+        """`source` is dedented into model.py. `config` gains the backend unless it names one."""
+        if "backend:" not in config:
+            config = f'backend: "python"\n{config}'
+        version_files = {"model.py": textwrap.dedent(source), **(version_files or {})}
         return self.add(name, config, versions=versions, version_files=version_files, files=files)
 
     def add_identity(
