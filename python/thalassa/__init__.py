@@ -1,0 +1,1 @@
+"""The Python side of Thalassa: the worker that runs models, and a helper that tests them."""

@@ -1,0 +1,132 @@
+"""A named array."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._datatypes import BF16, BYTES, NAMES, NUMBERS, numpy_to_triton_type
+from ._errors import TritonModelException, checked_text
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Tensor:
+    """An input or an output. It shares the memory of a C-contiguous array, and copies any other."""
+
+    __slots__ = ("_array", "_dtype", "_name")
+
+    _name: str
+    _dtype: int
+    _array: NDArray[Any]  # C-contiguous and native-endian. BF16 is held as uint16.
+
+    def __init__(self, name: str, numpy_array: NDArray[Any]) -> None:
+        self._name = name if type(name) is str and name else _checked_name(name)
+        if type(numpy_array) is np.ndarray and numpy_array.flags.c_contiguous:
+            dtype = NUMBERS.get(numpy_array.dtype)
+            if dtype is not None:
+                self._dtype = dtype
+                self._array = numpy_array
+                return
+        self._dtype, self._array = _converted(self._name, numpy_array)
+
+    @classmethod
+    def _from_wire(cls, name: str, dtype: int, array: NDArray[Any]) -> Tensor:
+        tensor = object.__new__(cls)
+        tensor._name = name
+        tensor._dtype = dtype
+        tensor._array = array
+        return tensor
+
+    @staticmethod
+    def from_dlpack(name: str, dlpack: object) -> Tensor:
+        """Shares the memory of a DLPack capsule, or of any object that has `__dlpack__`."""
+        from . import _cuda, _dlpack
+
+        name = _checked_name(name)
+        if _dlpack.device_type(dlpack) == _dlpack.CUDA:
+            return _cuda.CudaTensor(name, dlpack)
+        return Tensor._from_wire(name, *_dlpack.consume(dlpack))
+
+    def name(self) -> str:
+        return self._name
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def triton_dtype(self) -> int:
+        return self._dtype
+
+    def is_cpu(self) -> bool:
+        return True
+
+    def as_numpy(self) -> NDArray[Any]:
+        """The array itself, not a copy. BYTES inputs are object arrays of `bytes`."""
+        if self._dtype == BF16:
+            raise TritonModelException(
+                f"tensor '{self._name}' is BF16, which NumPy cannot hold; "
+                "use DLPack, as in torch.from_dlpack(tensor)"
+            )
+        return self._array
+
+    def to_dlpack(self) -> Any:
+        """A DLPack capsule, which can be consumed once."""
+        from . import _dlpack
+
+        return _dlpack.produce(self._dlpack_dtype(), self._array)
+
+    def __dlpack__(
+        self,
+        stream: object = None,
+        *,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from . import _dlpack
+
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f"tensor '{self._name}' is on the CPU; move it after converting it")
+        return _dlpack.produce(self._dlpack_dtype(), self._array.copy() if copy else self._array)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (1, 0)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self._name!r} {NAMES[self._dtype]} {self.shape()}>"
+
+    def _dlpack_dtype(self) -> int:
+        if self._dtype == BYTES:
+            raise TritonModelException(
+                f"tensor '{self._name}' is BYTES, which DLPack cannot hold; use as_numpy()"
+            )
+        return self._dtype
+
+    def _host_array(self) -> NDArray[Any]:
+        return self._array
+
+
+def _checked_name(name: object) -> str:
+    text = checked_text(name, "a tensor's name")
+    if not text:
+        raise TritonModelException("a tensor's name cannot be empty")
+    return text
+
+
+def _converted(name: str, array: object) -> tuple[int, NDArray[Any]]:
+    if not isinstance(array, np.ndarray):
+        fix = "Tensor.from_dlpack(name, x)" if hasattr(array, "__dlpack__") else "np.array(x)"
+        raise TypeError(
+            f"tensor '{name}' needs a NumPy array, not {type(array).__name__}; use {fix}"
+        )
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    dtype = numpy_to_triton_type(native)
+    if dtype is None:
+        fix = "object" if native.kind in "UT" else "np.float32"
+        raise TritonModelException(
+            f"tensor '{name}' has the NumPy type {array.dtype}, which cannot be served; "
+            f"convert it, as in array.astype({fix})"
+        )
+    return dtype, np.asarray(array, dtype=native, order="C")
