@@ -7,6 +7,7 @@
 typedef struct python_interpreter {
     char *path;         /* Absolute, with links left as they are: a venv's python is one. */
     char **environment; /* The server's, adjusted for this interpreter. Ends with NULL. */
+    int lease;          /* A descriptor that keeps its unpacked archive in the cache, or 0. */
 } python_interpreter;
 
 /* Logs the choice. Blocks, perhaps to unpack an archive. Call it during `load`, for any number of

@@ -240,6 +240,8 @@ static const thal_flag rows[] = {
          "A folder of backends, searched before the built-in ones"),
     FLAG("backend-config", LIST("[BACKEND,]KEY=VALUE", check_setting), given.backend_settings, NULL,
          "A setting for one backend, or for all"),
+    OURS("python", TEXT("PATH", check_path), given.python, NULL,
+         "The interpreter or environment for Python models that have no EXECUTION_ENV_PATH"),
     PENDING("repoagent-directory", TEXT("PATH", NULL), NULL, "no repository agents run"),
     PENDING("cache-config", LIST("CACHE,KEY=VALUE", check_setting), NULL, NO_CACHE),
     PENDING("cache-directory", TEXT("PATH", NULL), NULL, NO_CACHE),

@@ -42,19 +42,23 @@ static thal_status complete_settings(thal_serve_options *options)
     thal_arena *arena = &options->arena;
     thal_flag_list backend = options->given.backend_settings;
     thal_flag_list metrics = options->given.metrics_settings;
-    thal_backend_setting *settings = THAL_ARENA_NEW(arena, thal_backend_setting, backend.count);
+    size_t count = backend.count + (options->given.python != NULL);
+    thal_backend_setting *settings = THAL_ARENA_NEW(arena, thal_backend_setting, count);
     thal_pair *pairs = THAL_ARENA_NEW(arena, thal_pair, metrics.count);
     if (!settings || !pairs)
         return thal_fail_memory();
     for (size_t i = 0; i < backend.count; i++)
         THAL_TRY(split_setting(arena, backend.items[i], &settings[i]));
+    if (options->given.python)
+        settings[backend.count] = (thal_backend_setting){
+            .backend = "python", .key = "interpreter", .value = options->given.python};
     for (size_t i = 0; i < metrics.count; i++) {
         thal_backend_setting setting = {0};
         THAL_TRY(split_setting(arena, metrics.items[i], &setting));
         pairs[i] = (thal_pair){setting.key, setting.value};
     }
     options->service.backend_settings = settings;
-    options->service.backend_setting_count = backend.count;
+    options->service.backend_setting_count = count;
     options->service.metrics.settings = pairs;
     options->service.metrics.setting_count = metrics.count;
     return THAL_OK;

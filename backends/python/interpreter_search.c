@@ -1,0 +1,222 @@
+#include "interpreter_search.h"
+
+#include "interpreter_command.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PROBE_LIMIT_S 60
+#define PROBE_MARK "thalassa-probe "
+
+/* Finds NumPy without importing it. Python 2 runs this too, so that it can be called too old. */
+static const char probe_script[] =
+    "import os, sys\n"
+    "sys.path[:] = filter(None, sys.path)\n"
+    "site = ''\n"
+    "for finder in sys.meta_path if sys.version_info >= (3, 4) else ():\n"
+    "    spec = hasattr(finder, 'find_spec') and finder.find_spec('numpy', None)\n"
+    "    if spec and spec.has_location:\n"
+    "        site = os.path.dirname(os.path.dirname(spec.origin))\n"
+    "        break\n"
+    "print('" PROBE_MARK "%d.%d %s' % (sys.version_info[0], sys.version_info[1], site))\n";
+
+static bool join(char out_path[PATH_MAX], const char *folder, const char *name)
+{
+    return snprintf(out_path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+}
+
+bool python_folder_has(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return join(path, folder, name) && access(path, F_OK) == 0;
+}
+
+static bool is_program(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0;
+}
+
+/* Turns PREFIX/bin/NAME into PREFIX. */
+static bool cut_to_prefix(char *path)
+{
+    for (int i = 0; i < 2; i++) {
+        char *slash = strrchr(path, '/');
+        if (!slash)
+            return false;
+        *slash = '\0';
+    }
+    return true;
+}
+
+static bool find_on_path(const char *name, char out_path[PATH_MAX])
+{
+    const char *rest = getenv("PATH");
+    for (rest = rest ? rest : "/usr/local/bin:/usr/bin:/bin"; *rest; rest += *rest == ':') {
+        int length = (int)strcspn(rest, ":");
+        if (length && snprintf(out_path, PATH_MAX, "%.*s/%s", length, rest, name) < PATH_MAX &&
+            is_program(out_path))
+            return true;
+        rest += length;
+    }
+    return false;
+}
+
+static bool find_in_folder(const char *folder, char out_path[PATH_MAX])
+{
+    return (join(out_path, folder, "bin/python3") && is_program(out_path)) ||
+           (join(out_path, folder, "bin/python") && is_program(out_path));
+}
+
+static bool locate(const char *name, char out_path[PATH_MAX])
+{
+    char found[PATH_MAX];
+    char here[PATH_MAX];
+    if (strchr(name, '/') || !find_on_path(name, found)) {
+        if (is_program(name))
+            snprintf(found, sizeof found, "%s", name);
+        else if (!find_in_folder(name, found))
+            return false;
+    }
+    if (found[0] != '/')
+        return getcwd(here, sizeof here) && join(out_path, here, found);
+    memcpy(out_path, found, strlen(found) + 1);
+    return true;
+}
+
+static const char *explain_missing(const char *name)
+{
+    struct stat info;
+    if (stat(name, &info) == 0)
+        return S_ISDIR(info.st_mode) ? "holds no working bin/python3" : "is not executable";
+    return lstat(name, &info) == 0 ? "is a broken link" : "was not found";
+}
+
+/* Reads "3.12", and returns what follows it. */
+static const char *read_version(const char *text, python_candidate *candidate)
+{
+    char *end;
+    candidate->major = (int)strtol(text, &end, 10);
+    if (*end != '.')
+        return NULL;
+    candidate->minor = (int)strtol(end + 1, &end, 10);
+    return end;
+}
+
+/* True only for a venv or conda environment that plainly holds NumPy. This saves starting a
+ * Python. A system's own layout differs between distributions, so it is always asked. */
+static bool read_files(python_candidate *candidate)
+{
+    char prefix[PATH_MAX];
+    char target[PATH_MAX];
+    memcpy(prefix, candidate->path, sizeof prefix);
+    if (!cut_to_prefix(prefix) || !realpath(candidate->path, target) ||
+        !(python_folder_has(prefix, "pyvenv.cfg") || python_folder_has(prefix, "conda-meta")))
+        return false;
+    const char *name = strrchr(target, '/') + 1;
+    return strncmp(name, "python", 6) == 0 && read_version(name + 6, candidate) &&
+           snprintf(candidate->site_packages, PATH_MAX, "%s/lib/%s/site-packages", prefix, name) <
+               PATH_MAX &&
+           python_folder_has(candidate->site_packages, "numpy/__init__.py");
+}
+
+static bool ask(python_candidate *candidate, char *const *environment)
+{
+    python_command command = {
+        .arguments = (const char *const[]){candidate->path, "-c", probe_script, NULL},
+        .environment = environment,
+        .silence_limit_s = PROBE_LIMIT_S,
+    };
+    if (!python_command_run(&command)) {
+        snprintf(candidate->problem, sizeof candidate->problem, "does not run (%.200s)",
+                 python_command_last_line(&command));
+        return false;
+    }
+    const char *mark = strstr(command.output, PROBE_MARK);
+    const char *site = mark ? read_version(mark + strlen(PROBE_MARK), candidate) : NULL;
+    if (!site || *site++ != ' ') {
+        snprintf(candidate->problem, sizeof candidate->problem, "is not a Python");
+        return false;
+    }
+    snprintf(candidate->site_packages, PATH_MAX, "%.*s", (int)strcspn(site, "\n"), site);
+    return true;
+}
+
+void python_examine(const char *name, const char *origin, char *const *environment,
+                    python_candidate *out_candidate)
+{
+    python_candidate *it = out_candidate;
+    *it = (python_candidate){.origin = origin, .verdict = PYTHON_FITS};
+    if (!locate(name, it->path)) {
+        it->verdict = PYTHON_MISSING;
+        snprintf(it->path, sizeof it->path, "%s", name);
+        snprintf(it->problem, sizeof it->problem, "%s", explain_missing(name));
+    } else if (!read_files(it) && !ask(it, environment)) {
+        it->verdict = PYTHON_BROKEN;
+    } else if (it->major < 3 || (it->major == 3 && it->minor < PYTHON_OLDEST_MINOR)) {
+        it->verdict = PYTHON_TOO_OLD;
+        snprintf(it->problem, sizeof it->problem, "is Python %d.%d, which is too old", it->major,
+                 it->minor);
+    } else if (!it->site_packages[0]) {
+        it->verdict = PYTHON_NO_NUMPY;
+        snprintf(it->problem, sizeof it->problem, "has no NumPy");
+    }
+}
+
+/* PREFIX/bin/python3, where the running binary is in PREFIX/bin. */
+static const char *installed_python(char out_path[PATH_MAX])
+{
+    char prefix[PATH_MAX];
+    if (!realpath("/proc/self/exe", prefix) || !cut_to_prefix(prefix))
+        return NULL;
+    return join(out_path, prefix, "bin/python3") && is_program(out_path) ? out_path : NULL;
+}
+
+static const char *build_python(void)
+{
+#ifdef THAL_BUILD_PYTHON
+    if (is_program(THAL_BUILD_PYTHON))
+        return THAL_BUILD_PYTHON;
+#endif
+    return NULL;
+}
+
+static bool was_tried(const python_search *search, const char *name)
+{
+    char path[PATH_MAX];
+    if (!locate(name, path))
+        return false;
+    for (size_t i = 0; i < search->count; i++) {
+        if (strcmp(search->tried[i].path, path) == 0)
+            return true;
+    }
+    return false;
+}
+
+const python_candidate *python_search_default(python_search *out_search)
+{
+    char installed[PATH_MAX];
+    const struct {
+        const char *name;
+        const char *origin;
+    } order[PYTHON_CANDIDATE_COUNT] = {
+        {getenv("VIRTUAL_ENV"), "from VIRTUAL_ENV"},
+        {getenv("CONDA_PREFIX"), "from CONDA_PREFIX"},
+        {installed_python(installed), "installed with the server"},
+        {build_python(), "from the server's build"},
+        {"python3", "from PATH"},
+    };
+    out_search->count = 0;
+    for (size_t i = 0; i < PYTHON_CANDIDATE_COUNT; i++) {
+        if (!order[i].name || !order[i].name[0] || was_tried(out_search, order[i].name))
+            continue;
+        python_candidate *candidate = &out_search->tried[out_search->count++];
+        python_examine(order[i].name, order[i].origin, environ, candidate);
+        if (candidate->verdict == PYTHON_FITS)
+            return candidate;
+    }
+    return NULL;
+}
