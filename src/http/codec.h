@@ -4,6 +4,7 @@
 #define THAL_HTTP_CODEC_H
 
 #include "base/text.h"
+#include "config/config.h"
 #include "tensor/response.h"
 
 /* Readable bytes that must follow a body. Their values do not matter. */
@@ -41,5 +42,15 @@ size_t thal_http_json_output_size(const thal_response *response, thal_http_reply
  * also on failure. */
 THAL_MUST_USE thal_status thal_http_encode_infer(thal_response *response, thal_http_reply_form form,
                                                  thal_http_reply *out_reply);
+
+/* Fills in a request from the flat JSON of `generate`, whose keys are the inputs that `config`
+ * names, or else parameters. Budget and failure are as for thal_http_decode_infer. */
+THAL_MUST_USE thal_status thal_http_decode_generate(const thal_http_body *body,
+                                                    const thal_config *config, thal_budget *budget,
+                                                    thal_request *request);
+
+/* Appends a delivered response, or its error, as flat JSON on one line. Bytes that are not UTF-8
+ * become U+FFFD, so all that can go wrong is json->failed. */
+void thal_http_encode_generate(const thal_response *response, thal_text *json);
 
 #endif

@@ -40,6 +40,19 @@ THAL_MUST_USE thal_status thal_decode_postponed_input(thal_decoder *decoder, siz
 THAL_MUST_USE thal_status thal_decode_check_name(const thal_json *name, const char *list,
                                                  size_t index);
 
+/* Reads a member that has just been read as a parameter, whose strings go in the request's arena.
+ * It is not added to the request. */
+THAL_MUST_USE thal_status thal_decode_parameter(thal_request *request, const thal_json *member,
+                                                thal_parameter *out_parameter);
+
+THAL_MUST_USE thal_status thal_decode_id(thal_request *request, const thal_json *id);
+
+/* Opens an object, and adds "id" if there is one, "model_name" and "model_version". */
+void thal_encode_identity(thal_text *json, const thal_response *response);
+
+/* Adds `"name":value`. */
+void thal_encode_parameter(thal_text *json, const thal_parameter *parameter);
+
 /* The "parameters" of an input or output. Each is zeroed if it did not come. */
 typedef struct thal_tensor_parameters {
     thal_json whole;

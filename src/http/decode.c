@@ -75,7 +75,8 @@ static thal_status copy_string(thal_request *request, const char *what, const ch
     return *out_string ? THAL_OK : thal_fail_memory();
 }
 
-static thal_status add_parameter(thal_request *request, const thal_json *member)
+thal_status thal_decode_parameter(thal_request *request, const thal_json *member,
+                                  thal_parameter *out_parameter)
 {
     thal_parameter parameter = {0};
     THAL_TRY(
@@ -110,6 +111,14 @@ static thal_status add_parameter(thal_request *request, const thal_json *member)
                          member->kind == THAL_JSON_NULL ? "leave it out"
                                                         : "encode it as a JSON string");
     }
+    *out_parameter = parameter;
+    return THAL_OK;
+}
+
+static thal_status add_parameter(thal_request *request, const thal_json *member)
+{
+    thal_parameter parameter;
+    THAL_TRY(thal_decode_parameter(request, member, &parameter));
     return thal_request_add_parameter(request, &parameter);
 }
 
@@ -133,7 +142,7 @@ static thal_status decode_parameters(thal_decoder *decoder, const thal_json *par
     return THAL_OK;
 }
 
-static thal_status decode_id(thal_request *request, const thal_json *id)
+thal_status thal_decode_id(thal_request *request, const thal_json *id)
 {
     if (id->kind != THAL_JSON_STRING)
         return thal_fail(THAL_INVALID_ARG,
@@ -184,7 +193,7 @@ static thal_status decode_members(thal_decoder *decoder, thal_http_reply_form *f
         } else if (thal_decode_claim(&member, "parameters", &parameters)) {
             THAL_TRY(decode_parameters(decoder, &parameters, form));
         } else if (thal_decode_claim(&member, "id", &id)) {
-            THAL_TRY(decode_id(decoder->request, &id));
+            THAL_TRY(thal_decode_id(decoder->request, &id));
         } else {
             hint = hint ? hint : foreign_format(&member);
             thal_json_skip(decoder->cursor, &member);

@@ -33,7 +33,7 @@ size_t thal_http_json_output_size(const thal_response *response, thal_http_reply
     return size;
 }
 
-static void add_parameter(thal_text *json, const thal_parameter *parameter)
+void thal_encode_parameter(thal_text *json, const thal_parameter *parameter)
 {
     add_string(json, parameter->name);
     thal_text_add(json, ":");
@@ -56,7 +56,7 @@ static void add_parameter(thal_text *json, const thal_parameter *parameter)
     }
 }
 
-static void add_envelope(thal_text *json, const thal_response *response)
+void thal_encode_identity(thal_text *json, const thal_response *response)
 {
     const char *id = response->request->body.id;
     thal_text_add(json, "{");
@@ -70,9 +70,14 @@ static void add_envelope(thal_text *json, const thal_response *response)
     thal_text_add(json, ",\"model_version\":\"");
     thal_text_add_i64(json, response->model_version);
     thal_text_add(json, "\"");
+}
+
+static void add_envelope(thal_text *json, const thal_response *response)
+{
+    thal_encode_identity(json, response);
     for (size_t i = 0; i < response->body.parameter_count; i++) {
         thal_text_add(json, i ? "," : ",\"parameters\":{");
-        add_parameter(json, &response->body.parameters[i]);
+        thal_encode_parameter(json, &response->body.parameters[i]);
     }
     if (response->body.parameter_count)
         thal_text_add(json, "}");

@@ -3,7 +3,7 @@
 #include "http/infer.h"
 
 #include "base/checked.h"
-#include "http/routes.h"
+#include "http/submit.h"
 
 #include <inttypes.h>
 
@@ -11,15 +11,9 @@
 #define SIZE_ADVICE "raise --http-max-input-size, or send tensors as uncompressed binary data"
 
 enum {
-    LARGEST_ON_LOOP = 32 << 10,
     TENSOR_ALIGNMENT = 16,
     FULL_QUALITY = 1000,
 };
-
-static thal_http_job *job_of(thal_task *task)
-{
-    return THAL_CONTAINER(task, thal_http_job, task);
-}
 
 /* Reads "q=0.5" in thousandths. Nothing at all is full quality, and nonsense is 0. */
 static unsigned read_quality(thal_span text)
@@ -146,28 +140,11 @@ static thal_status decode_json(thal_http_job *job)
                                   &job->form);
 }
 
-static thal_status forward_headers(thal_http_job *job)
-{
-    const thal_forward *forward = job->server->forward;
-    thal_span headers = thal_exchange_head(job->exchange)->headers;
-    for (thal_span name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
-        THAL_TRY(thal_forward_header(forward, name.data, name.size, value.data, value.size,
-                                     job->request));
-    }
-    return THAL_OK;
-}
-
 static thal_status decode(thal_http_job *job)
 {
-    thal_request *request = job->request;
-    THAL_TRY(thal_http_decode_segment(job->name, &request->arena, &request->body.model_name));
-    THAL_TRY(thal_service_parse_version(job->version.data, job->version.size,
-                                        &request->body.model_version));
     if (job->request_coding != THAL_CODING_IDENTITY)
         THAL_TRY(inflate_body(job));
-    THAL_TRY(is_raw(job) ? decode_raw(job) : decode_json(job));
-    thal_http_job_drop_body(job);
-    return forward_headers(job);
+    return is_raw(job) ? decode_raw(job) : decode_json(job);
 }
 
 static thal_status compress_reply(thal_http_job *job)
@@ -203,7 +180,7 @@ static thal_status encode(thal_http_job *job)
 
 static void answer(thal_task *task)
 {
-    thal_http_job *job = job_of(task);
+    thal_http_job *job = thal_http_job_of(task);
     thal_exchange *exchange = job->exchange;
     if (job->status) {
         thal_http_job_fail(job, job->status);
@@ -219,23 +196,16 @@ static void answer(thal_task *task)
     thal_exchange_reply(exchange, 200, job->pieces, job->piece_count, job->text.size);
 }
 
-/* From any thread. */
-static void fail_later(thal_http_job *job, thal_status error)
-{
-    job->status = error;
-    thal_http_job_post(job, answer);
-}
-
 static void encode_on_loop(thal_task *task)
 {
-    job_of(task)->status = encode(job_of(task));
+    thal_http_job_of(task)->status = encode(thal_http_job_of(task));
     answer(task);
 }
 
 static void encode_in_pool(thal_task *task)
 {
-    job_of(task)->status = encode(job_of(task));
-    thal_http_job_post(job_of(task), answer);
+    thal_http_job_of(task)->status = encode(thal_http_job_of(task));
+    thal_http_job_post(thal_http_job_of(task), answer);
 }
 
 static size_t encoding_work(const thal_http_job *job)
@@ -255,72 +225,19 @@ static void on_response(void *context, thal_response *response, bool final)
     thal_http_job *job = context;
     job->response = response;
     if (!response)
-        fail_later(job, thal_fail_memory());
+        thal_http_job_fail_later(job, thal_fail_memory());
     else if (response->body.error)
-        fail_later(job, thal_status_clone(response->body.error));
-    else if (encoding_work(job) > LARGEST_ON_LOOP)
+        thal_http_job_fail_later(job, thal_status_clone(response->body.error));
+    else if (encoding_work(job) > THAL_HTTP_LARGEST_ON_LOOP)
         thal_http_job_offload(job, encode_in_pool);
     else
         thal_http_job_post(job, encode_on_loop);
 }
 
-static void submit(thal_http_job *job)
-{
-    job->request->on_response = on_response;
-    job->request->context = job;
-    thal_status status =
-        thal_service_infer(job->server->service, job->request, is_raw(job) ? THAL_INFER_RAW : 0);
-    if (status)
-        fail_later(job, status);
-}
-
-static void submit_in_pool(thal_task *task)
-{
-    /* The loop may finish the job before the service has returned. */
-    thal_request *request = job_of(task)->request;
-    thal_request_retain(request);
-    submit(job_of(task));
-    thal_request_release(request);
-}
-
-static void decode_in_pool(thal_task *task)
-{
-    thal_http_job *job = job_of(task);
-    thal_status status = thal_request_is_cancelled(job->request)
-                             ? thal_fail(THAL_CANCELLED, "the client closed its connection")
-                             : decode(job);
-    if (status)
-        fail_later(job, status);
-    else
-        submit_in_pool(task);
-}
-
-/* The service walks BYTES tensors to check them. */
-static size_t checking_work(const thal_request_body *body)
-{
-    size_t size = 0;
-    for (size_t i = 0; i < body->input_count; i++)
-        size += body->inputs[i].datatype == THAL_TYPE_BYTES ? body->inputs[i].size : 0;
-    return size;
-}
-
 void thal_http_start_infer(thal_http_job *job)
 {
-    job->request = thal_request_create();
-    if (!job->request) {
-        thal_http_job_fail(job, thal_fail_memory());
-        return;
-    }
     /* However small a compressed body is, there is no telling what it inflates to. */
-    if (job->request_coding != THAL_CODING_IDENTITY || json_size_of(job) > LARGEST_ON_LOOP) {
-        thal_http_job_offload(job, decode_in_pool);
-        return;
-    }
-    thal_status status = decode(job);
-    if (status)
-        thal_http_job_fail(job, status);
-    else if (checking_work(&job->request->body) > LARGEST_ON_LOOP)
-        thal_http_job_offload(job, submit_in_pool);
-    else
-        submit(job);
+    bool compressed = job->request_coding != THAL_CODING_IDENTITY;
+    job->submission = (thal_http_submission){decode, on_response, is_raw(job) ? THAL_INFER_RAW : 0};
+    thal_http_submit(job, compressed ? SIZE_MAX : json_size_of(job));
 }

@@ -5,6 +5,7 @@
 #ifndef THAL_HTTP_JOB_H
 #define THAL_HTTP_JOB_H
 
+#include "base/checked.h"
 #include "http/codec.h"
 #include "http/server.h"
 #include "net/compress.h"
@@ -30,7 +31,18 @@ typedef struct thal_http_headers {
     thal_span json_size;
 } thal_http_headers;
 
-typedef struct thal_http_job {
+typedef struct thal_http_job thal_http_job;
+typedef struct thal_http_generation thal_http_generation;
+
+/* How a route turns its body into a request, and who hears the responses. */
+typedef struct thal_http_submission {
+    /* Fills in the job's request, whose model is set, from its body. On any thread. */
+    thal_status (*decode)(thal_http_job *job);
+    thal_response_callback *on_response; /* Its context is the job. */
+    unsigned flags;                      /* For thal_service_infer. */
+} thal_http_submission;
+
+struct thal_http_job {
     thal_http_server *server;
     thal_exchange *exchange;
     thal_http_headers headers;
@@ -42,11 +54,15 @@ typedef struct thal_http_job {
     thal_status status;
     thal_text text; /* The body of the reply. */
 
-    /* For inference. */
+    /* For infer and generate. */
+    thal_http_submission submission;
+    thal_request *request;
+    thal_http_generation *generation; /* In the request's arena. */
+
+    /* For infer. */
     thal_coding request_coding;
     thal_coding reply_coding;
     uint64_t json_size; /* Of the request, if it has the header. */
-    thal_request *request;
     thal_http_reply_form form;
     thal_response *response;
     uv_buf_t *pieces;
@@ -55,14 +71,23 @@ typedef struct thal_http_job {
 
     /* For other operations. */
     thal_call *call;
-} thal_http_job;
+};
+
+static inline thal_http_job *thal_http_job_of(thal_task *task)
+{
+    return THAL_CONTAINER(task, thal_http_job, task);
+}
 
 /* Runs `step` with the job's task, later, on its loop or in the compute pool. */
 void thal_http_job_post(thal_http_job *job, void (*step)(thal_task *task));
 void thal_http_job_offload(thal_http_job *job, void (*step)(thal_task *task));
 
-/* These answer the job, which must not be touched afterwards. The first takes `error`. */
+int thal_http_status(thal_code code);
+
+/* These answer the job, which must not be touched afterwards. The first two take `error`. */
 void thal_http_job_fail(thal_http_job *job, thal_status error);
+/* The same, from any thread. */
+void thal_http_job_fail_later(thal_http_job *job, thal_status error);
 /* Sends `text`, which has no type when it is empty. */
 void thal_http_job_reply(thal_http_job *job, int status, const char *content_type);
 

@@ -1,6 +1,7 @@
 #include "http/routes.h"
 
 #include "base/checked.h"
+#include "http/generate.h"
 #include "http/infer.h"
 #include "http/operation.h"
 
@@ -13,6 +14,10 @@
 /* The first pattern that matches wins. */
 static const thal_http_route api_routes[] = {
     {POST, "/v2/models/*#/infer", .plan = thal_http_plan_infer, .start = thal_http_start_infer},
+    {POST, "/v2/models/*#/generate", .plan = thal_http_plan_generate,
+     .start = thal_http_start_generate},
+    {POST, "/v2/models/*#/generate_stream", .plan = thal_http_plan_generate,
+     .start = thal_http_start_generate_stream},
 
     {GET, "/v2/health/live", "ServerLive", .verdict_field = "live"},
     {GET, "/v2/health/ready", "ServerReady", .verdict_field = "ready"},

@@ -116,7 +116,8 @@ static thal_status check(const thal_config *config, thal_request *request, unsig
     if (config->decoupled && !(flags & THAL_INFER_STREAMING))
         return thal_fail(THAL_UNSUPPORTED,
                          "model '%s' has a decoupled transaction policy, so it can answer many "
-                         "times; call it over a stream, such as gRPC's ModelStreamInfer",
+                         "times; call it over a stream: HTTP's generate_stream or gRPC's "
+                         "ModelStreamInfer",
                          config->name);
     if (request->depth > MAX_CALL_DEPTH)
         return thal_fail(THAL_INVALID_ARG,

@@ -134,6 +134,18 @@ thal_pool *thal_service_compute_pool(thal_service *service)
     return service->compute_pool;
 }
 
+thal_status thal_service_read_config(thal_service *service, const char *model_name,
+                                     int64_t model_version,
+                                     thal_status (*read)(void *context, const thal_config *config),
+                                     void *context)
+{
+    thal_version *version;
+    THAL_TRY(thal_repository_acquire(service->repository, model_name, model_version, &version));
+    thal_status status = read(context, version->config);
+    thal_pins_remove(&version->pins);
+    return status;
+}
+
 thal_status thal_service_parse_version(const char *text, size_t size, int64_t *out_version)
 {
     uint64_t number = 0;

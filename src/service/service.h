@@ -103,6 +103,12 @@ enum {
 THAL_MUST_USE thal_status thal_service_infer(thal_service *service, thal_request *request,
                                              unsigned flags);
 
+/* Calls `read` on this thread with the config of a loaded version, which is valid only meanwhile,
+ * and returns its result. Fails as inference does if there is no such version. Never blocks. */
+THAL_MUST_USE thal_status thal_service_read_config(
+    thal_service *service, const char *model_name, int64_t model_version,
+    thal_status (*read)(void *context, const thal_config *config), void *context);
+
 /* Reads a version as clients write it: digits, or nothing for THAL_LATEST_VERSION. */
 THAL_MUST_USE thal_status thal_service_parse_version(const char *text, size_t size,
                                                      int64_t *out_version);

@@ -1,0 +1,85 @@
+#include "http/submit.h"
+
+#include "http/routes.h"
+
+static thal_status forward_headers(thal_http_job *job)
+{
+    const thal_forward *forward = job->server->forward;
+    thal_span headers = thal_exchange_head(job->exchange)->headers;
+    for (thal_span name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
+        THAL_TRY(thal_forward_header(forward, name.data, name.size, value.data, value.size,
+                                     job->request));
+    }
+    return THAL_OK;
+}
+
+static thal_status decode(thal_http_job *job)
+{
+    thal_request *request = job->request;
+    THAL_TRY(thal_http_decode_segment(job->name, &request->arena, &request->body.model_name));
+    THAL_TRY(thal_service_parse_version(job->version.data, job->version.size,
+                                        &request->body.model_version));
+    THAL_TRY(job->submission.decode(job));
+    thal_http_job_drop_body(job);
+    return forward_headers(job);
+}
+
+static void submit(thal_http_job *job)
+{
+    job->request->on_response = job->submission.on_response;
+    job->request->context = job;
+    thal_status status =
+        thal_service_infer(job->server->service, job->request, job->submission.flags);
+    if (status)
+        thal_http_job_fail_later(job, status);
+}
+
+static void submit_in_pool(thal_task *task)
+{
+    /* The loop may finish the job before the service has returned. */
+    thal_request *request = thal_http_job_of(task)->request;
+    thal_request_retain(request);
+    submit(thal_http_job_of(task));
+    thal_request_release(request);
+}
+
+static void decode_in_pool(thal_task *task)
+{
+    thal_http_job *job = thal_http_job_of(task);
+    thal_status status = thal_request_is_cancelled(job->request)
+                             ? thal_fail(THAL_CANCELLED, "the client closed its connection")
+                             : decode(job);
+    if (status)
+        thal_http_job_fail_later(job, status);
+    else
+        submit_in_pool(task);
+}
+
+/* The service walks BYTES tensors to check them. */
+static size_t checking_work(const thal_request_body *body)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < body->input_count; i++)
+        size += body->inputs[i].datatype == THAL_TYPE_BYTES ? body->inputs[i].size : 0;
+    return size;
+}
+
+void thal_http_submit(thal_http_job *job, size_t decoding_work)
+{
+    job->request = thal_request_create();
+    if (!job->request) {
+        thal_http_job_fail(job, thal_fail_memory());
+        return;
+    }
+    if (decoding_work > THAL_HTTP_LARGEST_ON_LOOP) {
+        thal_http_job_offload(job, decode_in_pool);
+        return;
+    }
+    thal_status status = decode(job);
+    if (status)
+        thal_http_job_fail(job, status);
+    else if (checking_work(&job->request->body) > THAL_HTTP_LARGEST_ON_LOOP)
+        thal_http_job_offload(job, submit_in_pool);
+    else
+        submit(job);
+}
