@@ -3,7 +3,9 @@
  *
  * A streamed response lives until the socket has taken its event, so a slow reader congests the
  * request, and that pauses the model. The job is the context of every response, so it is answered
- * only after the final one, even when the outcome was known sooner. */
+ * only after the final one, even when the outcome was known sooner.
+ *
+ * As on Triton, an error that comes as a response is 400, whatever its code. */
 #include "http/generate.h"
 
 #include "http/submit.h"
@@ -56,7 +58,7 @@ static thal_status refuse_count(const thal_http_job *job, const char *count)
                      job->request->body.model_name, count);
 }
 
-static void begin_stream(thal_http_generation *self, thal_status first_error)
+static void begin_stream(thal_http_generation *self, int status)
 {
     thal_exchange *exchange = self->job->exchange;
     if (self->answered)
@@ -65,8 +67,7 @@ static void begin_stream(thal_http_generation *self, thal_status first_error)
     thal_exchange_add_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
     thal_exchange_add_header(exchange, "Cache-Control", "no-cache, no-transform");
     thal_exchange_add_header(exchange, "X-Accel-Buffering", "no");
-    thal_exchange_begin_stream(exchange,
-                               first_error ? thal_http_status(thal_status_code(first_error)) : 200);
+    thal_exchange_begin_stream(exchange, status);
 }
 
 static void destroy_event(event *item)
@@ -82,7 +83,7 @@ static void on_event_sent(thal_chunk *chunk)
 
 static void send_event(thal_http_generation *self, event *item)
 {
-    begin_stream(self, item->response->body.error);
+    begin_stream(self, item->response->body.error ? 400 : 200);
     item->chunk = (thal_chunk){.bytes = {item->text.data, item->text.size}, .done = on_event_sent};
     thal_exchange_write_chunk(self->job->exchange, &item->chunk);
 }
@@ -136,7 +137,7 @@ static void encode_in_pool(thal_task *task)
 static thal_status judge_plain(const thal_http_generation *self, const thal_response *response)
 {
     if (response->body.error)
-        return thal_status_clone(response->body.error);
+        return thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(response->body.error));
     return self->answered ? refuse_count(self->job, "more") : THAL_OK;
 }
 
@@ -184,7 +185,7 @@ static void finish_stream(thal_http_generation *self)
     static const char words[] =
         "data: {\"error\":\"the server ran out of memory and ended the stream; retry later\"}\n\n";
     thal_exchange *exchange = self->job->exchange;
-    begin_stream(self, self->error);
+    begin_stream(self, self->error ? 503 : 200);
     if (self->error) {
         thal_status_free(self->error);
         self->last_words = (thal_chunk){.bytes = {words, sizeof words - 1}, .done = keep_chunk};

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-int thal_http_status(thal_code code)
+static int http_status(thal_code code)
 {
     switch (code) {
     case THAL_NOT_FOUND:
@@ -32,7 +32,7 @@ void thal_http_job_offload(thal_http_job *job, void (*step)(thal_task *task))
 
 void thal_http_job_fail(thal_http_job *job, thal_status error)
 {
-    thal_exchange_fail(job->exchange, thal_http_status(thal_status_code(error)), error);
+    thal_exchange_fail(job->exchange, http_status(thal_status_code(error)), error);
 }
 
 static void fail_on_loop(thal_task *task)

@@ -82,8 +82,6 @@ static inline thal_http_job *thal_http_job_of(thal_task *task)
 void thal_http_job_post(thal_http_job *job, void (*step)(thal_task *task));
 void thal_http_job_offload(thal_http_job *job, void (*step)(thal_task *task));
 
-int thal_http_status(thal_code code);
-
 /* These answer the job, which must not be touched afterwards. The first two take `error`. */
 void thal_http_job_fail(thal_http_job *job, thal_status error);
 /* The same, from any thread. */

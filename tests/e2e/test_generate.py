@@ -127,7 +127,7 @@ def test_the_size_limit_holds(serve, models, route):
 
 def test_headers_are_forwarded(server, route):
     reply = server.post(f"/v2/models/once/{route}", {"INPUT0": "a"}, {"call": "named-in-header"})
-    assert reply.status == 404
+    assert reply.status == 400  # The model got a 404, but all of its errors are 400 here.
     assert "named-in-header" in reply.text
 
 
