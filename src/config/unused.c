@@ -53,6 +53,10 @@ void thal_config_warn_unused(const thal_config *config)
         if (holder.message && thal_pb_has(holder, field->name))
             warn(config, holder, field->parent, field->name);
     }
+    THAL_CONFIG_EACH (step, thal_pb_child(config->message, "ensemble_scheduling"), "step") {
+        if (thal_pb_has(step, "model_namespace"))
+            warn(config, step, "step", "model_namespace");
+    }
     /* Completion sets these two, so only a line number shows that the user did. */
     static const char *const buffers[] = {"input_pinned_memory", "output_pinned_memory"};
     thal_pb optimization = thal_pb_child(config->message, "optimization");

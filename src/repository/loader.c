@@ -21,8 +21,8 @@ static thal_status load_versions(const thal_loader *loader, const thal_location 
         const char *directory = thal_version_directory(&load->arena, location, load->numbers[i]);
         if (!directory)
             return thal_fail_memory();
-        thal_status status = thal_version_create(loader->runtime, config, load->numbers[i],
-                                                 directory, &load->versions[i]);
+        thal_status status = thal_version_create(loader->runtime, &loader->steps, config,
+                                                 load->numbers[i], directory, &load->versions[i]);
         if (status && load->count > 1)
             return thal_status_prefix(status, "version %" PRId64, load->numbers[i]);
         THAL_TRY(status);
@@ -69,7 +69,10 @@ static thal_status attempt(const thal_loader *loader, const thal_location *locat
     };
     thal_config *config;
     THAL_TRY(thal_config_read(loader->schema, &source, &loader->config, &config));
-    thal_status status = select_and_load(loader, location, config, found_count, load);
+    thal_status status = thal_steps_list(config, &load->arena, &load->dependencies);
+    load->postponed = load->dependencies.count && !loader->steps.acquire;
+    if (!status && !load->postponed)
+        status = select_and_load(loader, location, config, found_count, load);
     thal_config_destroy(config);
     return status;
 }

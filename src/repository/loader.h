@@ -10,6 +10,7 @@ typedef struct thal_loader {
     const thal_runtime *runtime;
     thal_config_options config;
     uint32_t retry_count;
+    thal_step_finder steps; /* Without one, an ensemble is read and then postponed. */
 } thal_loader;
 
 /* The outcome: all of the versions, or none and the reason. */
@@ -18,6 +19,8 @@ typedef struct thal_load {
     int64_t *numbers; /* Ascending. After a failure, those that were meant to load, if known. */
     thal_version **versions; /* In the same order; all NULL after a failure. */
     size_t count;
+    thal_dependencies dependencies; /* Known once the config is read, even if the load fails. */
+    bool postponed;                 /* It has neither versions nor an error yet. */
     thal_arena arena;
 } thal_load;
 

@@ -72,6 +72,8 @@ static void for_each_in_parallel(thal_repository *repository, size_t thread_coun
     thal_pool_destroy(pool);
 }
 
+static void load_ensembles(thal_repository *repository);
+
 thal_status thal_repository_load_all(thal_repository *repository, const char *const *paths,
                                      size_t path_count, bool loose, uint32_t thread_count)
 {
@@ -89,6 +91,7 @@ thal_status thal_repository_load_all(thal_repository *repository, const char *co
     repository->count = count;
     pthread_rwlock_unlock(&repository->lock);
     for_each_in_parallel(repository, THAL_MAX(thread_count, 1), load_entry);
+    load_ensembles(repository);
     return THAL_OK;
 }
 
@@ -133,11 +136,17 @@ static const char *why_not_loaded(const entry *model)
     return model->load.error ? thal_status_message(model->load.error) : "it is not loaded";
 }
 
-static thal_status fail_unknown(const thal_repository *repository, const char *name)
+static thal_spelling nearest_name(const thal_repository *repository, const char *name)
 {
     thal_spelling spelling = {.typed = name};
     for (size_t i = 0; i < repository->count; i++)
         thal_spelling_offer(&spelling, repository->entries[i].location.name);
+    return spelling;
+}
+
+static thal_status fail_unknown(const thal_repository *repository, const char *name)
+{
+    thal_spelling spelling = nearest_name(repository, name);
     if (!spelling.best && repository->count == 1)
         spelling.best = repository->entries[0].location.name;
     if (spelling.best)
@@ -188,6 +197,86 @@ thal_status thal_repository_acquire(thal_repository *repository, const char *nam
         thal_pins_add(&(*out_version)->pins);
     pthread_rwlock_unlock(&repository->lock);
     return status;
+}
+
+/* The first of an ensemble's steps that is itself an ensemble yet to be loaded, or NULL. */
+static entry *awaited_by(const entry *ensemble)
+{
+    const thal_dependencies *steps = &ensemble->load.dependencies;
+    for (size_t i = 0; i < steps->count; i++) {
+        entry *step = find(ensemble->repository, steps->items[i].name);
+        if (step && step->load.postponed)
+            return step;
+    }
+    return NULL;
+}
+
+static thal_status fail_cycle(const entry *start)
+{
+    thal_text path = {0};
+    const entry *at = start;
+    for (size_t i = 0; at && i < start->repository->count && (!i || at != start); i++) {
+        thal_text_printf(&path, "'%s' -> ", at->location.name);
+        at = awaited_by(at);
+    }
+    thal_status status = thal_fail(
+        THAL_INVALID_ARG, "ensembles use each other in a cycle: %s'%s'; remove one of these steps",
+        thal_text_string(&path), start->location.name);
+    thal_text_deinit(&path);
+    return status;
+}
+
+static thal_status explain_step(const thal_repository *repository, thal_dependency step)
+{
+    const entry *model = find(repository, step.name);
+    if (!model) {
+        const char *nearest = nearest_name(repository, step.name).best;
+        return nearest
+                   ? thal_fail(THAL_NOT_FOUND, "there is no such model; did you mean '%s'?",
+                               nearest)
+                   : thal_fail(
+                         THAL_NOT_FOUND,
+                         "there is no such model; add it to a repository that this server serves");
+    }
+    if (model->load.postponed)
+        return fail_cycle(model);
+    if (!is_loaded(model))
+        return thal_fail(THAL_UNAVAILABLE, "the model failed to load, so fix that first: %s",
+                         why_not_loaded(model));
+    return thal_fail(THAL_NOT_FOUND,
+                     "the model serves versions %s, and not %" PRId64
+                     "; write one of those, or model_version: -1 for the latest",
+                     thal_shape_text(model->load.numbers, model->load.count).text, step.number);
+}
+
+static thal_status acquire_step(void *context, thal_dependency step, thal_version **out_version)
+{
+    thal_repository *repository = context;
+    thal_status_free(thal_repository_acquire(repository, step.name, step.number, out_version));
+    if (*out_version)
+        return THAL_OK;
+    pthread_rwlock_rdlock(&repository->lock);
+    thal_status status = explain_step(repository, step);
+    pthread_rwlock_unlock(&repository->lock);
+    return status;
+}
+
+/* Planning is quick, so this needs no pool. Following what an ensemble waits for ends at one that
+ * can load, or else inside a cycle, where loading fails and says so. */
+static void load_ensembles(thal_repository *repository)
+{
+    thal_loader loader = repository->loader;
+    loader.steps = (thal_step_finder){acquire_step, repository};
+    for (size_t i = 0; i < repository->count; i++) {
+        while (repository->entries[i].load.postponed) {
+            entry *next = &repository->entries[i];
+            for (size_t hops = 0; hops < repository->count && awaited_by(next); hops++)
+                next = awaited_by(next);
+            thal_load load;
+            thal_loader_load(&loader, &next->location, &load);
+            replace_load(next, load);
+        }
+    }
 }
 
 static thal_status pin_entries(const entry *entries, size_t count, thal_version_list *list)

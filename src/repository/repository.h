@@ -10,7 +10,8 @@ typedef struct thal_repository thal_repository;
 THAL_MUST_USE thal_status thal_repository_create(const thal_loader *loader,
                                                  thal_repository **out_repository);
 
-/* Once: finds the models and loads them in parallel. Blocks. Fails only on a bad path. */
+/* Once: finds the models and loads them in parallel, and then each ensemble after its steps.
+ * Blocks. Fails only on a bad path. */
 THAL_MUST_USE thal_status thal_repository_load_all(thal_repository *repository,
                                                    const char *const *paths, size_t path_count,
                                                    bool loose, uint32_t thread_count);

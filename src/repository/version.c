@@ -2,51 +2,66 @@
 
 #include "base/clock.h"
 #include "schedule/batcher.h"
+#include "schedule/ensemble.h"
 
 #include <stdlib.h>
 
-static thal_status check_scheduler(const thal_config *config)
+static thal_status create_stats(thal_version *version)
 {
-    static const char *const unbuilt[] = {"sequence_batching", "ensemble_scheduling"};
-    for (size_t i = 0; i < sizeof unbuilt / sizeof *unbuilt; i++) {
-        if (thal_pb_has(config->message, unbuilt[i]))
-            return thal_config_fail(config, config->message, unbuilt[i],
-                                    "this server does not have %s, and the model would give wrong "
-                                    "answers without it",
-                                    unbuilt[i]);
-    }
-    return THAL_OK;
+    return thal_stats_create(version->runtime->metrics, version->config->message, version->number,
+                             &version->stats);
 }
 
-static thal_status load(thal_version *version, const thal_runtime *runtime, const char *directory)
+static thal_status load_model(thal_version *version, const char *directory)
+{
+    thal_config *config = version->config;
+    if (thal_pb_has(config->message, "sequence_batching"))
+        return thal_config_fail(config, config->message, "sequence_batching",
+                                "this server does not have sequence_batching, and the model would "
+                                "give wrong answers without it");
+    THAL_TRY(
+        thal_model_create(version->runtime, config, version->number, directory, &version->model));
+    THAL_TRY(create_stats(version));
+    version->model->stats = version->stats;
+    return thal_batcher_create(version->model, &version->scheduler);
+}
+
+static thal_status load_ensemble(thal_version *version, const thal_step_finder *finder)
+{
+    thal_ensemble_plan plan;
+    THAL_TRY(thal_steps_plan(finder, version, &plan));
+    THAL_TRY(create_stats(version));
+    return thal_ensemble_create(version->runtime, &plan, version->stats, &version->scheduler);
+}
+
+static thal_status load(thal_version *version, const thal_step_finder *finder,
+                        const char *directory)
 {
     uint64_t start_ns = thal_now_ns();
     thal_config *config = version->config;
-    THAL_TRY(check_scheduler(config));
-    THAL_TRY(thal_model_create(runtime, config, version->number, directory, &version->model));
+    THAL_TRY(thal_pb_has(config->message, "ensemble_scheduling") ? load_ensemble(version, finder)
+                                                                 : load_model(version, directory));
     version->output_warned = THAL_ARENA_NEW(&config->arena, atomic_bool, config->output_count);
     if (!version->output_warned)
         return thal_fail_memory();
-    THAL_TRY(
-        thal_stats_create(runtime->metrics, config->message, version->number, &version->stats));
-    version->model->stats = version->stats;
-    THAL_TRY(thal_batcher_create(version->model, &version->scheduler));
     thal_stats_publish(version->stats, thal_now_ns() - start_ns);
     return THAL_OK;
 }
 
-thal_status thal_version_create(const thal_runtime *runtime, const thal_config *config,
-                                int64_t number, const char *directory, thal_version **out_version)
+thal_status thal_version_create(const thal_runtime *runtime, const thal_step_finder *finder,
+                                const thal_config *config, int64_t number, const char *directory,
+                                thal_version **out_version)
 {
     *out_version = NULL;
     thal_version *version = calloc(1, sizeof *version);
     if (!version)
         return thal_fail_memory();
+    version->runtime = runtime;
     version->number = number;
     thal_pins_init(&version->pins);
     thal_status status = thal_config_clone(config, &version->config);
     if (!status)
-        status = load(version, runtime, directory);
+        status = load(version, finder, directory);
     if (status)
         thal_version_destroy(version);
     else
@@ -72,5 +87,11 @@ void thal_version_destroy(thal_version *version)
 
 bool thal_version_is_ready(thal_version *version)
 {
-    return thal_model_is_ready(version->model);
+    const thal_host *host = &version->runtime->host;
+    for (size_t i = 0; i < version->dependencies.count; i++) {
+        thal_dependency step = version->dependencies.items[i];
+        if (!host->model_is_ready(host, step.name, step.number))
+            return false;
+    }
+    return !version->model || thal_model_is_ready(version->model);
 }

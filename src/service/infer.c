@@ -8,7 +8,6 @@
 #include "service/outputs.h"
 
 enum {
-    MAX_CALL_DEPTH = 32,
     REQUEST_OVERHEAD_BYTES = 1024,
 };
 
@@ -16,6 +15,8 @@ enum {
 typedef struct admission {
     thal_service *service;
     thal_version *version;
+    thal_version **steps; /* For an ensemble: one for each of its dependencies. */
+    size_t step_count;
     size_t charged;
     uint64_t response_count;
     uint64_t last_response_ns;
@@ -67,8 +68,34 @@ static void record_end(const admission *held, const thal_request *request, uint6
     thal_stats_record_request(held->version->stats, &timing, now_ns, request->rows, held->outcome);
 }
 
+/* An ensemble's request ends on the versions that it began with, whatever is loaded meanwhile. */
+static thal_status pin_steps(admission *held, thal_arena *arena)
+{
+    const thal_dependencies *steps = &held->version->dependencies;
+    if (!steps->count)
+        return THAL_OK;
+    held->steps = THAL_ARENA_NEW(arena, thal_version *, steps->count);
+    if (!held->steps)
+        return thal_fail_memory();
+    for (size_t i = 0; i < steps->count; i++, held->step_count++) {
+        thal_status status =
+            thal_repository_acquire(held->service->repository, steps->items[i].name,
+                                    steps->items[i].number, &held->steps[i]);
+        if (status)
+            return thal_status_prefix(status, "in ensemble '%s'", held->version->config->name);
+    }
+    return THAL_OK;
+}
+
+static void unpin_steps(const admission *held)
+{
+    for (size_t i = 0; i < held->step_count; i++)
+        thal_pins_remove(&held->steps[i]->pins);
+}
+
 static void release(const admission *held)
 {
+    unpin_steps(held);
     thal_budget_refund(&held->service->budget, held->charged);
     thal_pins_remove(&held->version->pins);
     thal_pins_remove(&held->service->requests);
@@ -119,11 +146,11 @@ static thal_status check(const thal_config *config, thal_request *request, unsig
                          "times; call it over a stream: HTTP's generate_stream or gRPC's "
                          "ModelStreamInfer",
                          config->name);
-    if (request->depth > MAX_CALL_DEPTH)
+    if (request->depth > THAL_MAX_CALL_DEPTH)
         return thal_fail(THAL_INVALID_ARG,
                          "models have called each other %d deep, most recently '%s'; check them "
                          "for a cycle",
-                         MAX_CALL_DEPTH, config->name);
+                         THAL_MAX_CALL_DEPTH, config->name);
     if (flags & THAL_INFER_RAW)
         THAL_TRY(thal_config_describe_raw(config, request));
     THAL_TRY(thal_config_admit(config, request));
@@ -163,20 +190,39 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     /* The request can end on another thread while the scheduler is still in use on this one. */
     thal_pins_add(&version->pins);
     thal_request_retain(request);
-    thal_status status = version->scheduler->submit(version->scheduler, request);
+    thal_status status = pin_steps(held, &request->arena);
+    if (!status)
+        status = version->scheduler->submit(version->scheduler, request);
     thal_pins_remove(&version->pins);
     if (status) {
+        unpin_steps(held);
         thal_budget_refund(&service->budget, held->charged);
         thal_request_release(request);
     }
     return status;
 }
 
+static thal_status acquire(thal_service *service, const thal_request *request,
+                           thal_version **out_version)
+{
+    const thal_request_body *body = &request->body;
+    const admission *caller = request->parent ? request->parent->admission : NULL;
+    for (size_t i = 0; caller && i < caller->step_count; i++) {
+        thal_dependency step = caller->version->dependencies.items[i];
+        if (step.number == body->model_version && strcmp(step.name, body->model_name) == 0) {
+            *out_version = caller->steps[i];
+            thal_pins_add(&caller->steps[i]->pins);
+            return THAL_OK;
+        }
+    }
+    return thal_repository_acquire(service->repository, body->model_name, body->model_version,
+                                   out_version);
+}
+
 static thal_status route(thal_service *service, thal_request *request, unsigned flags)
 {
     thal_version *version;
-    THAL_TRY(thal_repository_acquire(service->repository, request->body.model_name,
-                                     request->body.model_version, &version));
+    THAL_TRY(acquire(service, request, &version));
     thal_status status = admit(service, version, request, flags);
     if (status) {
         thal_stats_record_request(version->stats, &request->timing, thal_now_ns(), request->rows,

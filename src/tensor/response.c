@@ -83,8 +83,16 @@ void thal_response_bind(thal_response *response, thal_request *request, thal_bud
     response->budget = budget;
     response->charged = size;
     thal_budget_force(budget, size);
-    if (!response->final)
+    response->unread = !response->final;
+    if (response->unread)
         thal_request_add_unread(request, size);
+}
+
+void thal_response_mark_read(thal_response *response)
+{
+    if (response->unread)
+        thal_request_remove_unread(response->request, response->charged);
+    response->unread = false;
 }
 
 void thal_response_destroy(thal_response *response)
@@ -94,8 +102,7 @@ void thal_response_destroy(thal_response *response)
     thal_response_set_error(response, THAL_OK);
     if (response->request) {
         thal_budget_refund(response->budget, response->charged);
-        if (!response->final)
-            thal_request_remove_unread(response->request, response->charged);
+        thal_response_mark_read(response);
         thal_request_release(response->request);
     }
     thal_arena_deinit(&response->arena);

@@ -24,6 +24,7 @@ struct thal_response {
     /* Private. */
     thal_budget *budget;
     size_t charged;
+    bool unread;
 };
 
 /* With room for `output_capacity` outputs and none yet. NULL when memory is short. */
@@ -40,6 +41,9 @@ void thal_response_set_error(thal_response *response, thal_status error);
 
 /* Marks the response as delivered for `request`, and starts counting its bytes. */
 void thal_response_bind(thal_response *response, thal_request *request, thal_budget *budget);
+
+/* Stops counting it towards congestion, for a receiver that keeps it after acting on it. */
+void thal_response_mark_read(thal_response *response);
 
 /* From any thread. Accepts NULL. */
 void thal_response_destroy(thal_response *response);
