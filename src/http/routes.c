@@ -69,6 +69,15 @@ static thal_span take_segment(const char **at, const char *end)
     return (thal_span){start, (size_t)(*at - start)};
 }
 
+static bool is_number(thal_span text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if (!isdigit((unsigned char)text.data[i]))
+            return false;
+    }
+    return text.size > 0;
+}
+
 static bool matches(const char *pattern, thal_span path, thal_http_job *job)
 {
     static const char versions[] = "/versions/";
@@ -86,7 +95,7 @@ static bool matches(const char *pattern, thal_span path, thal_http_job *job)
                 continue;
             at += versions_size;
             job->version = take_segment(&at, end);
-            if (!job->version.size)
+            if (!is_number(job->version))
                 return false;
         } else if (at < end && *at == *pattern) {
             at++;
@@ -99,7 +108,8 @@ static bool matches(const char *pattern, thal_span path, thal_http_job *job)
 
 static void refuse_path(thal_http_job *job, thal_span path)
 {
-    const char *advice = "models answer at /v2/models/NAME/infer, and POST /v2/repository/index "
+    const char *advice = "models answer at /v2/models/NAME/infer or "
+                         "/v2/models/NAME/versions/NUMBER/infer, and POST /v2/repository/index "
                          "lists them";
     if (job->server->options.metrics_only)
         advice = "this is the metrics port, which serves only /metrics";

@@ -109,7 +109,7 @@ def test_the_index_is_a_bare_array_without_empty_fields(server):
         ("POST", "/v2/health/live", b"", 405, "takes GET"),
         ("POST", "/v2/models/absent/infer", json_body([1]), 404, "absent"),
         ("POST", "/v2/models/echo/versions/2/infer", json_body([1]), 404, "2"),
-        ("POST", "/v2/models/echo/versions/two/infer", json_body([1]), 400, "two"),
+        ("POST", "/v2/models/echo/versions/two/infer", json_body([1]), 404, "versions/NUMBER"),
         ("POST", "/v2/models/echo/infer", b"", 400, "empty"),
         ("POST", "/v2/repository/index", b'{"ready":1}', 400, "true or false"),
         ("POST", "/v2/repository/index", b"[]", 400, "object"),
