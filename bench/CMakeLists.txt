@@ -6,3 +6,8 @@ add_executable(bare_onnx programs/bare_onnx.c)
 target_include_directories(bare_onnx SYSTEM PRIVATE ${BENCH_ONNXRUNTIME_INCLUDE})
 target_link_libraries(bare_onnx PRIVATE ${BENCH_ONNXRUNTIME_LIBRARY})
 set_target_properties(bare_onnx PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+pkg_check_modules(BENCH_NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
+add_executable(grpc_load programs/grpc_load.c)
+target_link_libraries(grpc_load PRIVATE PkgConfig::BENCH_NGHTTP2)
+set_target_properties(grpc_load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from bench import nginx, wrk
+from bench import grpc_load, nginx, wrk
 from bench.measure import Result, Settings, at_least, at_most, interleave, median_interval
 from harness import ROOT
+from harness.grpc_wire import Connection, framed, infer_request
 
 ONE_TO_TEN = [7, 2, 9, 4, 1, 10, 3, 8, 5, 6]
 
@@ -62,3 +63,18 @@ def test_each_benchmark_runs_and_one_pair_proves_nothing(name):
     assert (result.returncode, result.stderr) == (1, "")
     assert "INCONCLUSIVE" in result.stdout
     assert "PASS" not in result.stdout
+
+
+def test_a_wrong_grpc_answer_fails_a_run(serve, repository):
+    repository.add_identity("echo")
+    server = serve(repository)
+    request, other, refused = (
+        infer_request(*each).SerializeToString() for each in [["echo"], ["echo", [2]], ["absent"]]
+    )
+    with Connection(server) as connection:
+        reply = bytes(connection.call(framed(request)).body[5:])
+    load = grpc_load.infer(server.grpc_port, request, reply, 2, 1)
+    assert 0 < load.requests_per_second <= server.stats("echo")["inference_count"]
+    for wrong, complaint in ((other, "not the expected one"), (refused, "status 0")):
+        with pytest.raises(RuntimeError, match=complaint):
+            grpc_load.infer(server.grpc_port, wrong, reply, 1, 1)
