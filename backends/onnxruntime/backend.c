@@ -85,7 +85,37 @@ static const thal_signature *describe(void *model_state)
     return &((onnx_session *)model_state)->signature;
 }
 
-/* `values` has a place for each input and then each output. */
+/* `values` has a place for each input and then each output. A run that is only suspected of a bad
+ * division is repeated, which clears it unless that happens every time. */
+static thal_status run_session(const onnx_session *self, const thal_run *tensors,
+                               const char **input_names, OrtValue **values)
+{
+    enum {
+        MOST_RUNS = 3
+    };
+    OrtValue **outputs = values + tensors->input_count;
+    onnx_division division = ONNX_DIVISION_SUSPECT;
+    for (int runs = 0; runs < MOST_RUNS && division == ONNX_DIVISION_SUSPECT; runs++) {
+        onnx_division_begin();
+        thal_status status = ONNX_CALL(self, Run, self->session, self->run_options, input_names,
+                                       (const OrtValue *const *)values, tensors->input_count,
+                                       tensors->output_names, tensors->output_count, outputs);
+        division = onnx_division_end();
+        if (division == ONNX_DIVISION_CLEAN)
+            return status;
+        self->host->status_free(status);
+        for (size_t i = 0; i < tensors->output_count; i++) {
+            self->api->ReleaseValue(outputs[i]);
+            outputs[i] = NULL;
+        }
+    }
+    return self->host->fail(
+        THAL_INVALID_ARG,
+        "model '%s' divided an integer by zero, or the lowest integer by -1; check "
+        "the inputs for such values",
+        self->host->model_info(self->model)->name);
+}
+
 static thal_status run_values(const onnx_session *self, thal_batch *batch, const thal_run *tensors,
                               const char **input_names, OrtValue **values)
 {
@@ -94,9 +124,7 @@ static thal_status run_values(const onnx_session *self, thal_batch *batch, const
         input_names[i] = tensors->inputs[i].name;
         ONNX_TRY(onnx_make_input(self, &tensors->inputs[i], &values[i]));
     }
-    ONNX_TRY(ONNX_CALL(self, Run, self->session, self->run_options, input_names,
-                       (const OrtValue *const *)values, tensors->input_count, tensors->output_names,
-                       tensors->output_count, outputs));
+    ONNX_TRY(run_session(self, tensors, input_names, values));
     for (size_t i = 0; i < tensors->output_count; i++) {
         OrtValue *output = outputs[i];
         outputs[i] = NULL;

@@ -9,15 +9,31 @@ enum {
     COPY_LIMIT = 4096
 };
 
-/* The protocol has no scalars: a config declares one as dimensions of 1. */
-static size_t rank_for_model(const onnx_session *self, const thal_tensor *input)
+static bool is_scalar(const onnx_session *self, const char *input_name)
 {
     for (size_t i = 0; i < self->signature.input_count; i++) {
         const thal_tensor_spec *spec = &self->signature.inputs[i];
-        if (spec->rank == 0 && strcmp(spec->name, input->name) == 0)
-            return 0;
+        if (spec->rank == 0 && strcmp(spec->name, input_name) == 0)
+            return true;
     }
-    return input->rank;
+    return false;
+}
+
+/* The protocol has no scalars: a config declares one as dimensions of 1, so a batch brings one a
+ * row. They must agree. If they do not, failing has the server run each request on its own. */
+static thal_status make_scalar(const onnx_session *self, thal_tensor *input)
+{
+    size_t rows = input->rank ? (size_t)input->shape[0] : 1;
+    size_t step = rows ? input->size / rows : 0;
+    const char *bytes = input->data;
+    if (!step || input->size % rows || memcmp(bytes, bytes + step, input->size - step) != 0)
+        return self->host->fail(THAL_INVALID_ARG,
+                                "input '%s' is a scalar in the model, but its %zu rows do not hold "
+                                "one value; send a request for each value",
+                                input->name, rows);
+    input->rank = 0;
+    input->size = step;
+    return THAL_OK;
 }
 
 static thal_status fill_strings(const onnx_session *self, const thal_tensor *input, OrtValue *value)
@@ -39,14 +55,16 @@ static thal_status fill_strings(const onnx_session *self, const thal_tensor *inp
 thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
                             OrtValue **out_value)
 {
-    ONNXTensorElementDataType type = onnx_from_datatype(input->datatype);
-    size_t rank = rank_for_model(self, input);
-    if (input->datatype != THAL_TYPE_BYTES && input->size)
-        return ONNX_CALL(self, CreateTensorWithDataAsOrtValue, self->host_memory,
-                         (void *)input->data, input->size, input->shape, rank, type, out_value);
-    ONNX_TRY(ONNX_CALL(self, CreateTensorAsOrtValue, self->allocator, input->shape, rank, type,
+    thal_tensor fed = *input;
+    if (is_scalar(self, fed.name))
+        ONNX_TRY(make_scalar(self, &fed));
+    ONNXTensorElementDataType type = onnx_from_datatype(fed.datatype);
+    if (fed.datatype != THAL_TYPE_BYTES && fed.size)
+        return ONNX_CALL(self, CreateTensorWithDataAsOrtValue, self->host_memory, (void *)fed.data,
+                         fed.size, fed.shape, fed.rank, type, out_value);
+    ONNX_TRY(ONNX_CALL(self, CreateTensorAsOrtValue, self->allocator, fed.shape, fed.rank, type,
                        out_value));
-    return fill_strings(self, input, *out_value);
+    return fill_strings(self, &fed, *out_value);
 }
 
 static thal_status copy_strings(const onnx_session *self, const OrtValue *value, size_t count,

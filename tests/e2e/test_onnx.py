@@ -1,6 +1,7 @@
 """The ONNX Runtime backend, and requests held to a model's config."""
 
 import os
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tritonclient.utils import triton_to_np_dtype
 
 from harness import infer, json_input, onnx_models, serve_and_fail, tensor_config
 from harness.onnx_models import graph, node, tensor
+from harness.traffic import FOREVER_MS, enqueue, send
 
 DATATYPES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES".split()
 ROW = np.arange(4, dtype=np.float32).reshape(1, 4)
@@ -193,3 +195,51 @@ def test_a_missing_runtime_names_the_fix(repository):
     repository.add_onnx("m", onnx_models.scale(2))
     log = serve_and_fail(repository, "--backend-config=onnxruntime,library=/absent.so").log
     assert "--backend-config=onnxruntime,library=PATH" in log
+
+
+def test_each_request_of_a_batch_keeps_its_own_scalar(serve, repository):
+    model = graph(
+        [node("Mul", ["INPUT0", "gain"], ["OUTPUT0"])],
+        [tensor("INPUT0", "FP32", (-1, 1)), tensor("gain", "FP32", ())],
+        [tensor("OUTPUT0", "FP32", (-1, 1))],
+    )
+    batching = f"dynamic_batching {{ max_queue_delay_microseconds: {FOREVER_MS * 1000} }}"
+    repository.add_onnx("m", model, f"max_batch_size: 2 {batching}")
+    server = serve(repository)
+
+    def inputs(*gains):
+        column = np.array(gains, np.float32)[:, None]
+        return [json_input("INPUT0", np.ones_like(column)), json_input("gain", column)]
+
+    for gains in ([2, 2], [2, 3]):
+        pair = [enqueue(server, "m", inputs(gains[0])), send(server, "m", inputs(gains[1]))]
+        assert [each.reply().ok()["outputs"][0]["data"][0] for each in pair] == gains
+    assert server.stats("m")["execution_count"] == 1 + 2
+    mixed = send(server, "m", inputs(2, 3)).reply()
+    assert mixed.status == 400
+    assert "'gain' is a scalar in the model" in mixed.error
+
+
+@pytest.mark.parametrize("operator", ["Div", "Mod"])
+def test_an_integer_division_by_zero_does_not_end_the_server(serve, repository, operator):
+    datatypes = [datatype for datatype in DATATYPES if datatype.endswith(("INT32", "INT64"))]
+    datatypes += ["INT8", "UINT8", "INT16", "UINT16"] * (operator == "Mod")
+    for datatype in datatypes:
+        a, b, y = (tensor(name, datatype, (-1, -1)) for name in "aby")
+        repository.add_onnx(datatype, graph([node(operator, ["a", "b"], ["y"])], [a, b], [y]))
+    server = serve(repository)
+
+    def divide(datatype, count, last):
+        divisors = np.full((1, count), 2, triton_to_np_dtype(datatype))
+        divisors[0, -1] = last
+        inputs = [json_input("a", np.full_like(divisors, 7)), json_input("b", divisors)]
+        return server.post(f"/v2/models/{datatype}/infer", {"inputs": inputs})
+
+    # The longest is shared out among ONNX Runtime's threads.
+    for datatype, count in [*((each, 3) for each in datatypes), ("INT64", 200_000)]:
+        reply = divide(datatype, count, 0)
+        if platform.machine() == "x86_64":
+            assert reply.status == 400
+            assert "divided an integer by zero" in reply.error
+        expected = {"Div": 3, "Mod": 1}[operator]
+        assert divide(datatype, count, 2).ok()["outputs"][0]["data"] == [expected] * count
