@@ -1,13 +1,32 @@
 #include "proto/reflect.h"
 
+#include "base/checked.h"
+
 #include <assert.h>
 #include <upb/wire/decode.h>
 #include <upb/wire/encode.h>
 
+/* Two bytes on the wire can become dozens in memory, and no budget counts those. */
+enum {
+    MOST_DECODED_MIB = 16
+};
+
+static void *allocate(upb_alloc *allocator, void *bytes, size_t old_size, size_t size)
+{
+    thal_pb_store *store = THAL_CONTAINER(allocator, thal_pb_store, allocator);
+    if (size > store->allowance) {
+        store->allowance = 0;
+        return NULL;
+    }
+    store->allowance -= size;
+    return upb_grealloc(bytes, old_size, size);
+}
+
 void thal_pb_store_init(thal_pb_store *store, const thal_schema *schema)
 {
-    upb_Arena *arena = upb_Arena_New();
-    *store = (thal_pb_store){.schema = schema, .arena = arena, .failed = !arena};
+    *store = (thal_pb_store){.allocator = {allocate}, .allowance = SIZE_MAX, .schema = schema};
+    store->arena = upb_Arena_Init(NULL, 0, &store->allocator);
+    store->failed = !store->arena;
 }
 
 void thal_pb_store_deinit(thal_pb_store *store)
@@ -29,11 +48,18 @@ thal_status thal_pb_decode(thal_pb pb, const void *bytes, size_t size, bool alia
 {
     if (!pb.message)
         return thal_fail_memory();
+    pb.store->allowance = ((size_t)MOST_DECODED_MIB << 20) + (alias ? 0 : size);
     upb_DecodeStatus result =
         upb_Decode(size ? bytes : "", size, pb.message, upb_MessageDef_MiniTable(pb.type), NULL,
                    alias ? kUpb_DecodeOption_AliasString : 0, pb.store->arena);
+    bool too_large = pb.store->allowance == 0;
+    pb.store->allowance = SIZE_MAX;
     if (result == kUpb_DecodeStatus_Ok)
         return THAL_OK;
+    if (too_large)
+        return thal_fail(THAL_INVALID_ARG,
+                         "the %s has so many fields that they take more than %d MiB; send fewer",
+                         upb_MessageDef_FullName(pb.type), MOST_DECODED_MIB);
     if (result == kUpb_DecodeStatus_OutOfMemory)
         return thal_fail_memory();
     return thal_fail(THAL_INVALID_ARG, "the message is not a valid %s: %s",

@@ -11,6 +11,8 @@
 #include "base/status.h"
 #include "base/text.h"
 
+#include <upb/mem/alloc.h>
+
 /* Every message type in src/proto/. Immutable, so thread-safe. */
 typedef struct thal_schema thal_schema;
 
@@ -24,6 +26,8 @@ extern const size_t thal_schema_size;
 
 /* The memory of some messages. It must not move while they are in use. */
 typedef struct thal_pb_store {
+    upb_alloc allocator;
+    size_t allowance; /* What the arena may still take from the heap. */
     const thal_schema *schema;
     struct upb_Arena *arena;
     bool failed;
@@ -59,7 +63,8 @@ static inline bool thal_view_is(thal_view view, const char *string)
 /* An empty message of a type such as "inference.ModelConfig". */
 thal_pb thal_pb_create(thal_pb_store *store, const char *type);
 
-/* Merges wire bytes into the message. With `alias`, strings point into `bytes`. */
+/* Merges wire bytes into the message. With `alias`, strings point into `bytes`.
+ * Refuses one whose fields, apart from those strings, would take more than 16 MiB. */
 THAL_MUST_USE thal_status thal_pb_decode(thal_pb pb, const void *bytes, size_t size, bool alias);
 /* The wire bytes live in the message's store. */
 THAL_MUST_USE thal_status thal_pb_encode(thal_pb pb, thal_view *out_bytes);

@@ -211,3 +211,13 @@ def test_an_old_connection_is_sent_away_and_then_closed(serve, models):
         stream = connection.open()
         connection.send(stream, HOLD, end=True)
         assert (GOAWAY, struct.pack(">II", stream, 0)) in connection.frames_until_closed()
+
+
+def test_a_message_of_countless_fields_is_refused_before_it_fills_memory(serve, models):
+    server = serve(models)
+    request = service_pb2.TraceSettingRequest()
+    request.settings["trace_level"].value.extend([""] * 1_500_000)
+    with Connection(server) as connection:
+        answer = connection.call(framed(request), "TraceSetting")
+    assert answer.status == StatusCode.INVALID_ARGUMENT.value[0]
+    assert "so many fields" in answer.message
