@@ -131,8 +131,9 @@ typedef struct thal_host {
     /* True while too much of this request's output is unread. Stop producing until it clears. */
     bool (*is_congested)(const thal_request *request);
     /* Calls back when the request is cancelled or its congestion clears, until its final response
-     * or a NULL callback. The callback must not block, nor call anything on a request or response
-     * but `is_cancelled` and `is_congested`. */
+     * or a NULL callback; and before it returns, if the request is cancelled already. The callback
+     * must not block, nor call anything on a request or response but `is_cancelled` and
+     * `is_congested`. */
     void (*request_watch)(thal_request *request, thal_callback *callback, void *context);
     /* `reason` is shown to clients while the instance is down. Hold no lock. */
     void (*instance_health)(thal_instance *instance, thal_health health, const char *reason);

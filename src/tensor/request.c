@@ -251,6 +251,8 @@ void thal_request_watch(thal_request *request, thal_callback *callback, void *co
     pthread_mutex_lock(&request->lock);
     request->watcher = callback;
     request->watcher_context = context;
+    if (callback && thal_request_is_cancelled(request))
+        callback(context);
     pthread_mutex_unlock(&request->lock);
 }
 

@@ -33,6 +33,20 @@ static void cancelling_reaches_descendants_and_not_ancestors(void **state)
     thal_request_release(leaf);
 }
 
+static void a_watcher_hears_of_a_cancellation_that_came_before_it(void **state)
+{
+    (void)state;
+    thal_request *root = thal_request_create();
+    thal_request_cancel(root);
+    thal_request *child = child_of(root);
+    int calls = 0;
+    thal_request_watch(root, count_call, &calls);
+    thal_request_watch(child, count_call, &calls);
+    assert_int_equal(calls, 2);
+    thal_request_release(child);
+    thal_request_release(root);
+}
+
 static void unread_responses_congest_until_they_are_destroyed(void **state)
 {
     (void)state;
@@ -71,6 +85,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cancelling_reaches_descendants_and_not_ancestors),
+        cmocka_unit_test(a_watcher_hears_of_a_cancellation_that_came_before_it),
         cmocka_unit_test(unread_responses_congest_until_they_are_destroyed),
         cmocka_unit_test(shapes_that_overflow_are_refused_even_when_empty),
     };
