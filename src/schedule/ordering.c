@@ -54,6 +54,9 @@ static void hold(thal_request *request, thal_response *response, bool final)
 {
     slot *its = request->order_slot;
     thal_ordering *ordering = its->ordering;
+    /* Not as congestion, too: a producer that paused here might owe the earlier answer. */
+    if (response)
+        thal_response_charge(response, request->budget);
     thal_pins_add(&ordering->users);
     pthread_mutex_lock(&ordering->lock);
     if (final) {

@@ -182,6 +182,7 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     THAL_TRY(thal_budget_charge(&service->budget, held->charged));
 
     request->admission = held;
+    request->budget = &service->budget;
     request->decoupled = version->config->decoupled;
     request->deliver = request->decoupled ? deliver : deliver_once;
     request->body.model_version = version->number;

@@ -37,6 +37,7 @@ struct thal_request {
     /* Set by the service when it admits the request. */
     void (*deliver)(thal_request *request, thal_response *response, bool final);
     void *admission;
+    struct thal_budget *budget; /* For responses that wait on their way to `deliver`. */
     uint32_t rows; /* Its share of a batch: the first dimension, or 1 if the model has none. */
     bool decoupled;
     thal_timing timing;

@@ -70,22 +70,32 @@ void thal_response_set_error(thal_response *response, thal_status error)
     response->body = (thal_response_body){.error = error};
 }
 
+static void refund(const thal_response *response)
+{
+    if (response->budget)
+        thal_budget_refund(response->budget, response->charged);
+}
+
+void thal_response_charge(thal_response *response, thal_budget *budget)
+{
+    refund(response);
+    response->budget = budget;
+    response->charged = ALLOCATION_SIZE + response->arena.size;
+    for (size_t i = 0; i < response->body.output_count; i++)
+        response->charged += response->body.outputs[i].size;
+    thal_budget_force(budget, response->charged);
+}
+
 void thal_response_bind(thal_response *response, thal_request *request, thal_budget *budget)
 {
     thal_request_retain(request);
     response->request = request;
     response->model_name = request->body.model_name;
     response->model_version = request->body.model_version;
-
-    size_t size = ALLOCATION_SIZE + response->arena.size;
-    for (size_t i = 0; i < response->body.output_count; i++)
-        size += response->body.outputs[i].size;
-    response->budget = budget;
-    response->charged = size;
-    thal_budget_force(budget, size);
+    thal_response_charge(response, budget);
     response->unread = !response->final;
     if (response->unread)
-        thal_request_add_unread(request, size);
+        thal_request_add_unread(request, response->charged);
 }
 
 void thal_response_mark_read(thal_response *response)
@@ -100,8 +110,8 @@ void thal_response_destroy(thal_response *response)
     if (!response)
         return;
     thal_response_set_error(response, THAL_OK);
+    refund(response);
     if (response->request) {
-        thal_budget_refund(response->budget, response->charged);
         thal_response_mark_read(response);
         thal_request_release(response->request);
     }

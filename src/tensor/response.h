@@ -39,6 +39,8 @@ thal_response *thal_response_create_from(const thal_response_body *body);
 /* Drops the outputs and parameters in favour of `error`, which it takes. */
 void thal_response_set_error(thal_response *response, thal_status error);
 
+/* Counts its bytes, as they are now, in the budget until it is destroyed. */
+void thal_response_charge(thal_response *response, thal_budget *budget);
 /* Marks the response as delivered for `request`, and starts counting its bytes. */
 void thal_response_bind(thal_response *response, thal_request *request, thal_budget *budget);
 

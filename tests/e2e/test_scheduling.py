@@ -8,6 +8,7 @@ import pytest
 
 from harness import infer, json_input, onnx_models, tensor_config, wait_until
 from harness.traffic import enqueue, occupy, pending, send
+from harness.wire import budget_used
 
 HOUR_US = 3_600_000_000
 
@@ -202,6 +203,22 @@ def test_preserve_ordering_holds_back_a_later_answer(serve, repository, preserve
     assert server.stats("m")["inference_stats"]["success"]["count"] == (0 if preserve else 1)
     gate.hang_up()
     assert second.reply().status == 200
+
+
+def test_an_answer_that_is_held_back_counts_in_the_byte_budget(serve, repository):
+    add_script(
+        repository, "dynamic_batching { preserve_ordering: true } instance_group { count: 2 }", 1
+    )
+    server = serve(repository)
+    gate = occupy(server, "m", rows())
+    width = 50_000
+    second = send(server, "m", rows(width=width), hold=True)
+    wait_until(lambda: batches(server) == {1: 1})
+    # The answer shares its input's bytes, which count once for each.
+    assert budget_used(server) > 2 * 4 * width
+    gate.hang_up()
+    assert second.reply().status == 200
+    wait_until(lambda: budget_used(server) == 0)
 
 
 def test_a_request_whose_client_has_gone_is_not_run_and_frees_its_place(serve, repository):
