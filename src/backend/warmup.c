@@ -10,6 +10,7 @@
 #include "tensor/response.h"
 
 #define MAX_SAMPLE_BYTES ((size_t)2 << 30)
+#define REQUEST_OVERHEAD_BYTES 1024
 
 typedef struct warming {
     thal_feeder feeder;
@@ -155,6 +156,16 @@ static thal_status run_once(thal_instance *instance, const thal_request *sample,
     return atomic_load(&self.error);
 }
 
+static thal_status check_batch_size(const thal_request *sample, size_t rows)
+{
+    size_t row_size = REQUEST_OVERHEAD_BYTES;
+    for (size_t i = 0; i < sample->body.input_count; i++)
+        row_size += sample->body.inputs[i].size;
+    if (rows > 1 && rows > MAX_SAMPLE_BYTES / row_size)
+        return thal_fail(THAL_INVALID_ARG, "batch_size %zu needs more than 2 GiB; lower it", rows);
+    return THAL_OK;
+}
+
 static thal_status run_sample(thal_instance *instance, thal_pb sample)
 {
     const thal_config *config = instance->model->config;
@@ -162,6 +173,8 @@ static thal_status run_sample(thal_instance *instance, thal_pb sample)
     int64_t repeats = THAL_MAX(thal_pb_int(sample, "count"), 1);
     thal_request *request = thal_request_create();
     thal_status status = request ? build_request(config, sample, request) : thal_fail_memory();
+    if (!status)
+        status = check_batch_size(request, rows);
     for (int64_t i = 0; i < repeats && !status; i++)
         status = run_once(instance, request, THAL_MAX(rows, 1));
     thal_request_release(request);

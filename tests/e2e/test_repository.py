@@ -145,6 +145,17 @@ def test_warm_up_runs_on_each_instance_and_is_not_counted(serve, repository):
     assert server.stats("m")["execution_count"] == 0
 
 
+def test_a_warm_up_batch_that_would_fill_memory_fails_the_load(repository):
+    repository.add_identity(
+        "m",
+        datatype="INT64",
+        dims=[1],
+        max_batch_size=4,
+        extra=warm_up("zero_data: true", batch_size=4_000_000),
+    )
+    assert "batch_size 4000000 needs more than 2 GiB" in serve_and_fail(repository).log
+
+
 def test_warm_up_data_comes_from_a_file_and_its_failure_fails_the_load(serve, repository):
     lookup = onnx_models.graph(
         [onnx_models.node("Gather", ["table", "INPUT0"], ["OUTPUT0"])],
