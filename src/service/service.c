@@ -63,6 +63,7 @@ thal_status thal_service_create(const thal_service_options *options, thal_servic
     service->options = *options;
     service->budget.limit = options->byte_budget;
     thal_pins_init(&service->requests);
+    thal_latch_init(&service->unloaded, 1);
     thal_status status = init(service);
     if (status)
         thal_service_destroy(service);
@@ -91,13 +92,22 @@ void thal_service_begin_stop(thal_service *service)
     thal_version_list_release(&list);
 }
 
+static void unload_all(thal_task *task)
+{
+    thal_service *service = THAL_CONTAINER(task, thal_service, unloading);
+    thal_repository_unload_all(service->repository);
+    thal_latch_count_down(&service->unloaded);
+}
+
 bool thal_service_stop(thal_service *service, uint64_t deadline_ns)
 {
     atomic_store(&service->phase, THAL_PHASE_STOPPING);
     if (!thal_pins_drain(&service->requests, deadline_ns))
         return false;
-    thal_repository_unload_all(service->repository);
-    return true;
+    /* On another thread, because a model's own code may never return. */
+    service->unloading.run = unload_all;
+    thal_pool_submit(service->call_pool, &service->unloading);
+    return thal_latch_wait(&service->unloaded, deadline_ns);
 }
 
 void thal_service_destroy(thal_service *service)
@@ -111,6 +121,7 @@ void thal_service_destroy(thal_service *service)
     thal_metrics_destroy(service->runtime.metrics);
     thal_schema_destroy(service->schema);
     thal_pins_deinit(&service->requests);
+    thal_latch_deinit(&service->unloaded);
     free(service);
 }
 

@@ -22,6 +22,8 @@ struct thal_service {
     thal_pool *call_pool;
     _Atomic(thal_phase) phase;
     thal_pins requests; /* One for each that has been accepted and not answered. */
+    thal_task unloading;
+    thal_latch unloaded;
 };
 
 /* Fills in the entries of the host table that lead back into the service. */

@@ -170,6 +170,15 @@ def test_the_exit_timeout_gives_status_1(repository):
     assert re.search("Exit timeout expired.*--exit-timeout-secs", server.log)
 
 
+def test_the_exit_timeout_covers_unloading(repository):
+    repository.add("m", 'backend: "stuck"')
+    with launch(repository, "--exit-timeout-secs=1") as process:
+        process.wait_for_log("Thalassa is serving")
+        process.popen.send_signal(signal.SIGTERM)
+        assert process.wait() == 1
+    assert "Exit timeout expired: models were still running or unloading" in process.log
+
+
 def test_a_stopping_server_takes_no_connections_and_a_second_signal_ends_it(repository):
     def is_closed(port):
         with socket.socket() as probe:
