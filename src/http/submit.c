@@ -55,9 +55,12 @@ static void decode_in_pool(thal_task *task)
         submit_in_pool(task);
 }
 
-/* The service walks BYTES tensors to check them. */
-static size_t checking_work(const thal_request_body *body)
+/* The service walks BYTES tensors to check them, and copies a raw body that turns out to be one. */
+static size_t checking_work(const thal_http_job *job)
 {
+    const thal_request_body *body = &job->request->body;
+    if (job->submission.flags & THAL_INFER_RAW)
+        return body->inputs[0].size;
     size_t size = 0;
     for (size_t i = 0; i < body->input_count; i++)
         size += body->inputs[i].datatype == THAL_TYPE_BYTES ? body->inputs[i].size : 0;
@@ -78,7 +81,7 @@ void thal_http_submit(thal_http_job *job, size_t decoding_work)
     thal_status status = decode(job);
     if (status)
         thal_http_job_fail(job, status);
-    else if (checking_work(&job->request->body) > THAL_HTTP_LARGEST_ON_LOOP)
+    else if (checking_work(job) > THAL_HTTP_LARGEST_ON_LOOP)
         thal_http_job_offload(job, submit_in_pool);
     else
         submit(job);

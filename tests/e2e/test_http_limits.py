@@ -206,3 +206,13 @@ def test_running_out_of_descriptors_is_survived_without_spinning(serve, models):
             connection.close()
     assert server.log.count("ulimit -n") == 1
     resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_large_raw_string_is_not_copied_on_an_event_loop(serve, repository):
+    repository.add_identity("echo", datatype="BYTES", dims=[1])
+    server = serve(repository)
+    text = b"x" * (1 << 20)
+    assert raw(server, text).body.endswith(text)
+    assert "compute\n" in [
+        name.read_text() for name in Path(f"/proc/{server.pid}/task").glob("*/comm")
+    ]
