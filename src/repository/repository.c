@@ -8,10 +8,10 @@
 #include <stdlib.h>
 
 typedef struct entry {
+    thal_task task;
     thal_location location;
     thal_load load; /* Zeroed while the model is loading, and once it is unloaded. */
     thal_repository *repository;
-    thal_task task;
 } entry;
 
 struct thal_repository {
@@ -70,29 +70,6 @@ static void for_each_in_parallel(thal_repository *repository, size_t thread_coun
             run(task);
     }
     thal_pool_destroy(pool);
-}
-
-static void load_ensembles(thal_repository *repository);
-
-thal_status thal_repository_load_all(thal_repository *repository, const char *const *paths,
-                                     size_t path_count, bool loose, uint32_t thread_count)
-{
-    thal_location *locations;
-    size_t count;
-    THAL_TRY(thal_scan_paths(&repository->arena, paths, path_count, loose, &locations, &count));
-    entry *entries = THAL_ARENA_NEW(&repository->arena, entry, count);
-    if (!entries)
-        return thal_fail_memory();
-    for (size_t i = 0; i < count; i++)
-        entries[i] = (entry){.location = locations[i], .repository = repository};
-
-    pthread_rwlock_wrlock(&repository->lock);
-    repository->entries = entries;
-    repository->count = count;
-    pthread_rwlock_unlock(&repository->lock);
-    for_each_in_parallel(repository, THAL_MAX(thread_count, 1), load_entry);
-    load_ensembles(repository);
-    return THAL_OK;
 }
 
 void thal_repository_unload_all(thal_repository *repository)
@@ -277,6 +254,27 @@ static void load_ensembles(thal_repository *repository)
             replace_load(next, load);
         }
     }
+}
+
+thal_status thal_repository_load_all(thal_repository *repository, const char *const *paths,
+                                     size_t path_count, bool loose, uint32_t thread_count)
+{
+    thal_location *locations;
+    size_t count;
+    THAL_TRY(thal_scan_paths(&repository->arena, paths, path_count, loose, &locations, &count));
+    entry *entries = THAL_ARENA_NEW(&repository->arena, entry, count);
+    if (!entries)
+        return thal_fail_memory();
+    for (size_t i = 0; i < count; i++)
+        entries[i] = (entry){.location = locations[i], .repository = repository};
+
+    pthread_rwlock_wrlock(&repository->lock);
+    repository->entries = entries;
+    repository->count = count;
+    pthread_rwlock_unlock(&repository->lock);
+    for_each_in_parallel(repository, THAL_MAX(thread_count, 1), load_entry);
+    load_ensembles(repository);
+    return THAL_OK;
 }
 
 static thal_status pin_entries(const entry *entries, size_t count, thal_version_list *list)

@@ -159,15 +159,17 @@ static thal_status check_map(thal_ensemble_draft *draft, thal_ensemble_mention m
         thal_ensemble_tensor *tensor = intern(draft, value, mention);
         if (!tensor)
             return thal_fail_memory();
+        thal_ensemble_mention *writer =
+            tensor->source.is_input ? &tensor->rewrite : &tensor->source;
         if (mention.is_input)
             tensor->is_read = true;
-        else if (tensor->source.declared)
+        else if (writer->declared)
             return thal_ensemble_fail(draft->config, mention.step, "output_map",
                                       "tensor '%s' comes both from this step's output '%s' and "
                                       "from %s; rename one of them",
-                                      value, key, describe(draft, tensor->source));
+                                      value, key, describe(draft, *writer));
         else
-            tensor->source = mention;
+            *writer = mention;
         THAL_TRY(check_agreement(draft, tensor, mention));
     }
     return THAL_OK;

@@ -15,6 +15,8 @@ typedef struct thal_ensemble_tensor {
     const char *name;
     thal_ensemble_mention first;
     thal_ensemble_mention source; /* An input of the ensemble, or an output of a step. */
+    /* A step's output that has the name of an input. Only the ensemble's outputs see it. */
+    thal_ensemble_mention rewrite;
     bool is_read;
 } thal_ensemble_tensor;
 

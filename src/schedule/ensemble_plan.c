@@ -44,17 +44,17 @@ static thal_status fail_cycle(const builder *self, size_t number)
 }
 
 /* Appends an edge to the inputs of the newest node. */
-static thal_status add_edge(builder *self, thal_view tensor_name, const char *name,
-                            const int64_t *dims, uint32_t rank)
+static thal_status add_edge(builder *self, const thal_ensemble_tensor *tensor,
+                            thal_ensemble_mention source, const char *name, const int64_t *dims,
+                            uint32_t rank)
 {
     thal_ensemble_plan *plan = self->plan;
-    const thal_ensemble_tensor *tensor = thal_ensemble_find(&self->draft, tensor_name);
-    size_t from = self->places[tensor->source.step];
+    size_t from = self->places[source.step];
     thal_ensemble_edge *edge = &plan->edges[plan->edge_count++];
     *edge = (thal_ensemble_edge){
         .tensor = tensor->name,
         .from = from,
-        .from_name = thal_arena_string(self->arena, tensor->source.declared->name),
+        .from_name = thal_arena_string(self->arena, source.declared->name),
         .name = thal_arena_string(self->arena, name),
         .dims = thal_arena_copy(self->arena, dims, rank * sizeof *dims),
         .rank = rank,
@@ -139,7 +139,8 @@ static thal_status add_step(builder *self, size_t number)
         const thal_config_tensor *input = thal_config_input(model, thal_pb_keep(step, entry.key));
         if (!input)
             return thal_fail_memory();
-        THAL_TRY(add_edge(self, entry.value, input->name, input->dims, input->rank));
+        const thal_ensemble_tensor *tensor = thal_ensemble_find(&self->draft, entry.value);
+        THAL_TRY(add_edge(self, tensor, tensor->source, input->name, input->dims, input->rank));
     }
     return settle_level(self, node);
 }
@@ -165,9 +166,9 @@ static thal_status add_steps(builder *self)
 }
 
 /* Copied, because the step's model can be unloaded first. */
-static thal_status inherit_labels(builder *self, thal_config_tensor *output, thal_view name)
+static thal_status inherit_labels(builder *self, thal_config_tensor *output,
+                                  const thal_config_tensor *source)
 {
-    const thal_config_tensor *source = thal_ensemble_find(&self->draft, name)->source.declared;
     if (output->labels || !source->label_count)
         return THAL_OK;
     const char **labels = THAL_ARENA_NEW(self->arena, const char *, source->label_count);
@@ -190,8 +191,11 @@ static thal_status add_outputs(builder *self)
     for (size_t i = 0; i < config->output_count; i++) {
         thal_config_tensor *output = (thal_config_tensor *)&config->outputs[i];
         thal_view name = {output->name, strlen(output->name)};
-        THAL_TRY(add_edge(self, name, output->name, output->model_dims, output->model_rank));
-        THAL_TRY(inherit_labels(self, output, name));
+        const thal_ensemble_tensor *tensor = thal_ensemble_find(&self->draft, name);
+        thal_ensemble_mention source = tensor->rewrite.declared ? tensor->rewrite : tensor->source;
+        THAL_TRY(
+            add_edge(self, tensor, source, output->name, output->model_dims, output->model_rank));
+        THAL_TRY(inherit_labels(self, output, source.declared));
     }
     THAL_TRY(settle_level(self, node));
     config->decoupled = self->plan->decoupled = node->level > 0;

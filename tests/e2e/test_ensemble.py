@@ -56,6 +56,7 @@ def server(module_serve, module_repository):
     models.add("b_nest", ensemble(*nest, **BATCHED))
     names = ["INPUT0", *(f"t{n}" for n in range(1, CHAIN_LENGTH)), "OUTPUT0"]
     models.add("chain", ensemble(*map(step, ["echo"] * CHAIN_LENGTH, names, names[1:])))
+    models.add("renamed", ensemble(step("triple", "x", "x"), inputs="x", outputs="x", **BATCHED))
     models.add("fork", fork("left", "right"))
     models.add("timed", fork("slow", "slow"))
     models.add("over_frail", through("frail"))
@@ -83,7 +84,8 @@ def server(module_serve, module_repository):
     models.add("inherits_twice", through("inherits"))
     own = through("scores", outputs="", extra=labelled)
     models.add("own_labels", own, files={"labels": "w\nx\ny\nz\n"})
-    return module_serve(models)
+    # ThreadSanitizer cannot see how ONNX Runtime guards its statics when sessions open at once.
+    return module_serve(models, "--model-load-thread-count=1")
 
 
 def call(server, model, inputs=INPUTS, **fields):
@@ -200,6 +202,12 @@ def test_optional_tensors_may_be_left_out_all_the_way(server):
     assert list(infer(client, "unmapped", {"INPUT0": ROW})) == ["OUTPUT0"]
     outputs = infer(client, "optional", {"INPUT0": ROW, "INPUT1": -ROW})
     np.testing.assert_array_equal(outputs["OUTPUT1"], -ROW)
+
+
+def test_a_step_can_give_an_output_the_name_of_an_input(server):
+    np.testing.assert_array_equal(
+        infer(server.client("http"), "renamed", {"x": ROWS})["x"], 3 * ROWS
+    )
 
 
 def test_an_input_can_be_an_output(server):

@@ -50,6 +50,7 @@ COUNT = step("count", "INPUT0", "n")
 TWO = "OUTPUT0 OUTPUT1"
 ACCEPTED = {
     "chain": ensemble(step("batched", "a", "OUTPUT0"), step("echo", "INPUT0", "a")),
+    "renamed": ensemble(step("echo", "INPUT0", "INPUT0"), outputs="INPUT0"),
     "passing": ensemble(ECHO, outputs="OUTPUT0 INPUT0"),
     "optional": ensemble(step("echo", "INPUT0 INPUT1", "OUTPUT0"), extra=OPTIONAL),
     "declared": ensemble(ECHO, extra="model_transaction_policy { decoupled: true }"),

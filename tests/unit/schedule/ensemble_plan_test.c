@@ -71,8 +71,6 @@ static const mistake mistakes[] = {
     {ENSEMBLE(FLOATS("input", "x", "4"), PIPE("four", "x", "y")), 1, "has no outputs"},
     {ENSEMBLE(X_TO_Y, PIPE("four", "x", "y") PIPE("any", "x", "y")), 3,
      "tensor 'y' comes both from this step's output 'O' and from output 'O' of step 1 ('four')"},
-    {ENSEMBLE(X_TO_Y, PIPE("four", "x", "y") PIPE("any", "y", "x")), 3,
-     "and from the ensemble's input 'x'"},
     {ENSEMBLE(X_TO_Y, PIPE("four", "x", "a") PIPE("ints", "a", "y")), 3,
      "tensor 'a' has an inconsistent data type: TYPE_INT32 as this step's input 'I', but "
      "TYPE_FP32 as output 'O' of step 1 ('four')"},
