@@ -52,6 +52,12 @@ target_link_options(thalassa PRIVATE LINKER:--as-needed)
 add_custom_command(TARGET thalassa POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink thalassa $<TARGET_FILE_DIR:thalassa>/tritonserver)
 
+# The parts of src/base that have no state, of which our own backends may link a copy.
+add_library(thalassa_helpers STATIC src/base/arena.c src/base/text.c src/base/utf8.c)
+target_include_directories(thalassa_helpers PUBLIC include src)
+target_link_libraries(thalassa_helpers PRIVATE PkgConfig::LIBS)
+target_link_options(thalassa_helpers INTERFACE LINKER:--as-needed)
+
 file(GLOB backend_lists CONFIGURE_DEPENDS backends/*/CMakeLists.txt)
 foreach(list ${backend_lists})
   get_filename_component(folder ${list} DIRECTORY)

@@ -5,7 +5,7 @@
  *
  * A model lives through these calls, which may block:
  *     load -> describe -> create_instance (each) -> batches -> destroy_instance (each) -> unload
- * Different models and instances are called concurrently; one instance has one batch at a time.
+ * Models and instances are created and called concurrently; one instance has one batch at a time.
  *
  * There are two ways to run a batch, and a backend provides one of them:
  *   run      Tensors in, tensors out. The server joins the requests and splits the result.
@@ -42,6 +42,7 @@ typedef struct thal_model_info {
     uint32_t cpu_count; /* The cores that the cgroup and the affinity mask leave to the server. */
     bool auto_complete; /* Whether the backend may amend the config. */
     bool decoupled;     /* Settled once instances are being created. */
+    const char *script; /* For the Python backend: the backend written in Python, if it is one. */
 } thal_model_info;
 
 typedef enum thal_instance_kind {
@@ -177,6 +178,11 @@ typedef struct thal_host {
                                 void *context);
     void (*watch_writable)(thal_watch *watch, bool wanted);
     void (*watch_destroy)(thal_watch *watch);
+
+    /* Between these, the wake-ups that responses and finished batches cause are gathered into one.
+     * For a backend's own threads. Do not block in between, and hold no lock at the end. */
+    void (*turn_begin)(void);
+    void (*turn_end)(void);
 } thal_host;
 
 enum {

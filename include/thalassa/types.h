@@ -146,6 +146,8 @@ typedef struct thal_request_body {
     uint64_t sequence_id;      /* 0 if there is none or it is a string. */
     const char *sequence_name; /* The id when it is a string, else NULL. */
     uint32_t sequence_flags;
+    uint32_t call_depth;   /* 0 from a client, else one more than the request that led to it. */
+    bool refuse_decoupled; /* The caller can take only one response. */
 } thal_request_body;
 
 /* One answer to a request: an error, or outputs. */

@@ -19,13 +19,7 @@ thal_status thal_instance_init(thal_instance *instance, thal_model *model,
         .state = model->state,
         .reason_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    thal_status status = thal_batch_init(&instance->batch);
-    if (!status && model->backend.create_instance)
-        status = model->backend.create_instance(model->state, instance, &instance->info,
-                                                &instance->state);
-    if (status)
-        thal_instance_deinit(instance);
-    return status;
+    return thal_batch_init(&instance->batch);
 }
 
 void thal_instance_deinit(thal_instance *instance)

@@ -17,6 +17,7 @@ struct thal_instance {
     thal_model *model;
     thal_instance_info info;
     void *state;
+    bool created; /* By the backend, which must then destroy it. */
     bool passive;
     _Atomic(thal_health) health;
     _Atomic(thal_feeder *) feeder;
@@ -31,7 +32,7 @@ struct thal_instance {
     thal_status down_reason;
 };
 
-/* Creates the instance in the backend. Blocks. On failure there is nothing to deinit. */
+/* Does not call the backend. On failure there is nothing to deinit. */
 THAL_MUST_USE thal_status thal_instance_init(thal_instance *instance, thal_model *model,
                                              const thal_instance_info *info);
 

@@ -4,16 +4,18 @@
 #include "backend/model_settings.h"
 #include "backend/plugin.h"
 #include "backend/warmup.h"
+#include "base/checked.h"
 #include "base/clock.h"
 #include "base/file.h"
 
 #include <stdlib.h>
 
 enum {
-    MAX_INSTANCES = 4096
+    MAX_INSTANCES = 4096,
+    INSTANCES_AT_ONCE = 8,
 };
 
-static thal_status create_instance(thal_model *model, thal_pb group, int64_t index)
+static thal_status add_instance(thal_model *model, thal_pb group, int64_t index)
 {
     thal_instance_info info = {
         .name = thal_arena_printf(&model->arena, "%.*s_%d", THAL_VIEW(thal_pb_view(group, "name")),
@@ -26,7 +28,46 @@ static thal_status create_instance(thal_model *model, thal_pb group, int64_t ind
     THAL_TRY(thal_instance_init(instance, model, &info));
     instance->passive = thal_pb_int(group, "passive");
     model->instance_count++;
-    return instance->passive ? THAL_OK : thal_instance_warm_up(instance);
+    return THAL_OK;
+}
+
+typedef struct creation {
+    thal_task task;
+    thal_instance *instance;
+    thal_status status;
+} creation;
+
+static void create_in_backend(thal_task *task)
+{
+    creation *job = THAL_CONTAINER(task, creation, task);
+    thal_instance *instance = job->instance;
+    const thal_model *model = instance->model;
+    job->status =
+        model->backend.create_instance(model->state, instance, &instance->info, &instance->state);
+    instance->created = !job->status;
+}
+
+/* Side by side, because one can take minutes. */
+static thal_status create_all_in_backend(thal_model *model)
+{
+    creation *jobs = THAL_ARENA_NEW(&model->arena, creation, model->instance_count);
+    if (!jobs)
+        return thal_fail_memory();
+    thal_pool *pool;
+    THAL_TRY(thal_pool_create("instances", INSTANCES_AT_ONCE, &pool));
+    for (size_t i = 0; i < model->instance_count; i++) {
+        jobs[i] = (creation){.task.run = create_in_backend, .instance = &model->instances[i]};
+        thal_pool_submit(pool, &jobs[i].task);
+    }
+    thal_pool_destroy(pool);
+    thal_status first = THAL_OK;
+    for (size_t i = 0; i < model->instance_count; i++) {
+        if (first)
+            thal_status_free(jobs[i].status);
+        else
+            first = jobs[i].status;
+    }
+    return first;
 }
 
 static thal_status create_instances(thal_model *model)
@@ -48,7 +89,13 @@ static thal_status create_instances(thal_model *model)
     for (size_t i = 0; i < group_count; i++) {
         thal_pb group = thal_pb_child_at(config, "instance_group", i);
         for (int64_t index = 0; index < thal_pb_int(group, "count"); index++)
-            THAL_TRY(create_instance(model, group, index));
+            THAL_TRY(add_instance(model, group, index));
+    }
+    if (model->backend.create_instance)
+        THAL_TRY(create_all_in_backend(model));
+    for (size_t i = 0; i < model->instance_count; i++) {
+        if (!model->instances[i].passive)
+            THAL_TRY(thal_instance_warm_up(&model->instances[i]));
     }
     return THAL_OK;
 }
@@ -69,7 +116,7 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
         return thal_fail_memory();
 
     thal_backend *backend = &model->backend;
-    THAL_TRY(thal_plugin_open(model->runtime, config->backend, backend));
+    THAL_TRY(thal_plugin_open(model));
     THAL_TRY(backend->load(&model->runtime->host, model, &model->state));
     model->loaded = true;
 
@@ -94,6 +141,7 @@ thal_status thal_model_create(const thal_runtime *runtime, thal_config *config, 
         return thal_fail_memory();
     model->runtime = runtime;
     model->config = config;
+    pthread_mutex_init(&model->settings_lock, NULL);
     thal_pins_init(&model->activity);
     thal_status status = load(model, version, version_directory);
     if (status) {
@@ -108,8 +156,10 @@ thal_status thal_model_create(const thal_runtime *runtime, thal_config *config, 
 void thal_model_close(thal_model *model)
 {
     thal_pins_drain(&model->activity, THAL_NEVER);
-    for (size_t i = 0; i < model->instance_count && model->backend.destroy_instance; i++)
-        model->backend.destroy_instance(model->instances[i].state);
+    for (size_t i = 0; i < model->instance_count; i++) {
+        if (model->instances[i].created && model->backend.destroy_instance)
+            model->backend.destroy_instance(model->instances[i].state);
+    }
     if (model->loaded)
         model->backend.unload(model->state);
 }
@@ -121,6 +171,7 @@ void thal_model_destroy(thal_model *model)
     for (size_t i = 0; i < model->instance_count; i++)
         thal_instance_deinit(&model->instances[i]);
     thal_pins_deinit(&model->activity);
+    pthread_mutex_destroy(&model->settings_lock);
     thal_arena_deinit(&model->arena);
     free(model);
 }

@@ -21,6 +21,7 @@ struct thal_model {
     size_t instance_count;
     thal_pins activity; /* Held by each batch, and by each call into the backend for one. */
 
+    pthread_mutex_t settings_lock; /* Instances read settings while they are being created. */
     /* The config's parameters that the backend has looked at. */
     const char **asked_parameters;
     size_t asked_count;

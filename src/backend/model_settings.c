@@ -10,6 +10,7 @@ const thal_model_info *thal_model_get_info(const thal_model *model)
 
 const char *thal_model_parameter(thal_model *model, const char *key)
 {
+    pthread_mutex_lock(&model->settings_lock);
     const char **asked =
         thal_arena_grow(&model->arena, model->asked_parameters, model->asked_count, sizeof *asked);
     const char *copy = thal_arena_string(&model->arena, key);
@@ -18,27 +19,36 @@ const char *thal_model_parameter(thal_model *model, const char *key)
         model->asked_parameters = asked;
     }
     thal_pb parameter = thal_pb_find(model->config->message, "parameters", key);
-    return parameter.message ? thal_pb_string(parameter, "string_value") : NULL;
+    const char *value = parameter.message ? thal_pb_string(parameter, "string_value") : NULL;
+    pthread_mutex_unlock(&model->settings_lock);
+    return value;
 }
 
 const char *thal_model_setting(thal_model *model, const char *path)
 {
-    return thal_pb_lookup(model->config->message, path);
+    pthread_mutex_lock(&model->settings_lock);
+    const char *value = thal_pb_lookup(model->config->message, path);
+    pthread_mutex_unlock(&model->settings_lock);
+    return value;
 }
 
 const char *thal_model_config_json(thal_model *model)
 {
+    pthread_mutex_lock(&model->settings_lock);
     model->asked_for_all = true;
     thal_text json = {0};
     thal_pb_write_json(model->config->message, &json);
     const char *copy = json.failed ? NULL : thal_arena_copy(&model->arena, json.data, json.size);
+    pthread_mutex_unlock(&model->settings_lock);
     thal_text_deinit(&json);
     return copy;
 }
 
 const char *thal_model_backend_setting(thal_model *model, const char *key)
 {
-    return thal_runtime_setting(model->runtime, model->config->backend, key);
+    const char *value = thal_runtime_setting(model->runtime, model->config->backend, key);
+    return value || !model->info.script ? value
+                                        : thal_runtime_setting(model->runtime, "python", key);
 }
 
 thal_status thal_model_amend_config(thal_model *model, const char *json)

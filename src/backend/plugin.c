@@ -20,6 +20,8 @@ static char *in_prefix(thal_arena *arena, const char *path)
 
 static char *find_library(thal_arena *arena, const char *directory, const char *name)
 {
+    if (!directory)
+        return NULL;
     char *path = thal_arena_printf(arena, "%s/%s/libthalassa_%s.so", directory, name, name);
     return path && thal_path_exists(path) ? path : NULL;
 }
@@ -72,22 +74,61 @@ static thal_status read_table(const char *path, thal_backend *out_backend)
     return THAL_OK;
 }
 
-thal_status thal_plugin_open(const thal_runtime *runtime, const char *name,
-                             thal_backend *out_backend)
+static char *find_script(thal_arena *arena, const char *directory, const char *name,
+                         const char *file)
 {
+    char *path = directory ? thal_arena_printf(arena, "%s/%s/%s", directory, name, file) : NULL;
+    return path && thal_path_exists(path) ? path : NULL;
+}
+
+/* The Python file that `runtime` names: beside the model, or in the backend's folder. */
+static thal_status find_named_script(thal_model *model, const char *file,
+                                     const char *const *directories, size_t count)
+{
+    const thal_config *config = model->config;
+    const char *script = NULL;
+    for (size_t i = 0; i < count && !script; i++)
+        script = find_script(&model->arena, directories[i], config->backend, file);
+    const char *beside[] = {model->info.version_directory, model->info.directory};
+    for (size_t i = 0; i < THAL_COUNT(beside) && !script; i++) {
+        const char *path = thal_path_join(&model->arena, beside[i], file);
+        script = path && thal_path_exists(path) ? path : NULL;
+    }
+    if (!script || !thal_path_stays_inside(file))
+        return thal_config_fail(config, config->message, "runtime",
+                                "runtime '%s' is in neither the folder of backend '%s' nor the "
+                                "model's; put it there, or check --backend-directory",
+                                file, config->backend);
+    model->info.script = script;
+    return THAL_OK;
+}
+
+thal_status thal_plugin_open(thal_model *model)
+{
+    thal_arena *arena = &model->arena;
+    const char *name = model->config->backend;
     if (strchr(name, '/') || name[0] == '.')
         return thal_fail(THAL_INVALID_ARG, "backend '%s' must be a plain name, not a path", name);
-    thal_arena arena = {0};
-    const char *directories[] = {runtime->backend_directory,
-                                 in_prefix(&arena, "lib/thalassa/backends")};
-    const char *path = NULL;
-    for (size_t i = 0; i < THAL_COUNT(directories) && !path; i++)
-        path = directories[i] ? find_library(&arena, directories[i], name) : NULL;
-    thal_status status =
-        path ? read_table(path, out_backend)
-             : fail_not_installed(&arena, name, directories, THAL_COUNT(directories));
-    thal_arena_deinit(&arena);
-    return status;
+    const char *directories[] = {model->runtime->backend_directory,
+                                 in_prefix(arena, "lib/thalassa/backends")};
+    const size_t count = THAL_COUNT(directories);
+
+    const char *runtime = thal_pb_string(model->config->message, "runtime");
+    const char *suffix = strrchr(runtime, '.');
+    if (suffix && strcmp(suffix, ".py") == 0 && strcmp(name, "python") != 0)
+        THAL_TRY(find_named_script(model, runtime, directories, count));
+    for (size_t i = 0; i < count && !model->info.script; i++) {
+        const char *path = find_library(arena, directories[i], name);
+        if (path)
+            return read_table(path, &model->backend);
+        model->info.script = find_script(arena, directories[i], name, "model.py");
+    }
+    for (size_t i = 0; i < count && model->info.script; i++) {
+        const char *path = find_library(arena, directories[i], "python");
+        if (path)
+            return read_table(path, &model->backend);
+    }
+    return fail_not_installed(arena, model->info.script ? "python" : name, directories, count);
 }
 
 static const char *find_runtime(thal_arena *arena, const char *file_name)
@@ -104,8 +145,11 @@ static const char *find_runtime(thal_arena *arena, const char *file_name)
 thal_status thal_plugin_open_runtime(thal_model *model, const char *file_name, void **out_library)
 {
     const char *path = thal_model_backend_setting(model, "library");
-    *out_library =
-        dlopen(path ? path : find_runtime(&model->arena, file_name), RTLD_LAZY | RTLD_LOCAL);
+    pthread_mutex_lock(&model->settings_lock);
+    if (!path)
+        path = find_runtime(&model->arena, file_name);
+    pthread_mutex_unlock(&model->settings_lock);
+    *out_library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     if (*out_library)
         return THAL_OK;
     return thal_fail(THAL_UNAVAILABLE,

@@ -5,9 +5,9 @@
 
 #include "backend/runtime.h"
 
-/* Copies the backend's table, with the entries that it is too old to have as NULL. */
-THAL_MUST_USE thal_status thal_plugin_open(const thal_runtime *runtime, const char *name,
-                                           thal_backend *out_backend);
+/* Sets the model's `backend`, with the entries that it is too old to have as NULL. A backend that
+ * is a Python file runs inside the Python one, and sets `info.script` too. */
+THAL_MUST_USE thal_status thal_plugin_open(thal_model *model);
 
 /* See open_runtime in backend.h. */
 THAL_MUST_USE thal_status thal_plugin_open_runtime(thal_model *model, const char *file_name,

@@ -115,6 +115,8 @@ static const thal_host host_table = {
     .watch_create = watch_create,
     .watch_writable = thal_watch_writable,
     .watch_destroy = thal_watch_destroy,
+    .turn_begin = thal_turn_begin,
+    .turn_end = thal_turn_end,
 };
 
 thal_status thal_runtime_init(thal_runtime *runtime)

@@ -140,13 +140,18 @@ static void deliver_once(thal_request *request, thal_response *response, bool fi
 
 static thal_status check(const thal_config *config, thal_request *request, unsigned flags)
 {
+    if (config->decoupled && request->body.refuse_decoupled)
+        return thal_fail(THAL_INVALID_ARG,
+                         "model '%s' is decoupled, so it can answer many times; call it with "
+                         "decoupled=True",
+                         config->name);
     if (config->decoupled && !(flags & THAL_INFER_STREAMING))
         return thal_fail(THAL_UNSUPPORTED,
                          "model '%s' has a decoupled transaction policy, so it can answer many "
                          "times; call it over a stream: HTTP's generate_stream or gRPC's "
                          "ModelStreamInfer",
                          config->name);
-    if (request->depth > THAL_MAX_CALL_DEPTH)
+    if (request->body.call_depth > THAL_MAX_CALL_DEPTH)
         return thal_fail(THAL_INVALID_ARG,
                          "models have called each other %d deep, most recently '%s'; check them "
                          "for a cycle",
@@ -235,7 +240,7 @@ static thal_status route(thal_service *service, thal_request *request, unsigned 
 
 thal_status thal_service_infer(thal_service *service, thal_request *request, unsigned flags)
 {
-    bool refused = atomic_load(&service->phase) == THAL_PHASE_STOPPING && !request->parent;
+    bool refused = atomic_load(&service->phase) == THAL_PHASE_STOPPING && !request->body.call_depth;
     if (refused || !thal_pins_try_add(&service->requests))
         return thal_fail(THAL_UNAVAILABLE, "the server is shutting down; retry on another one");
     thal_status status = route(service, request, flags);

@@ -44,6 +44,8 @@ static thal_status copy_body(thal_request *request, const thal_request_body *fro
         .sequence_id = from->sequence_id,
         .sequence_name = from->sequence_name ? thal_arena_string(arena, from->sequence_name) : NULL,
         .sequence_flags = from->sequence_flags,
+        .call_depth = from->call_depth,
+        .refuse_decoupled = from->refuse_decoupled,
     };
     if (!body->model_name || !body->id || !body->sequence_name != !from->sequence_name)
         return thal_fail_memory();
@@ -81,7 +83,7 @@ thal_status thal_request_create_from(const thal_request_body *body, thal_request
     if (parent) {
         thal_request_retain(parent);
         request->parent = parent;
-        request->depth = parent->depth + 1;
+        request->body.call_depth = parent->body.call_depth + 1;
         pthread_mutex_lock(&parent->lock);
         thal_list_insert(&parent->children, &request->sibling_link);
         pthread_mutex_unlock(&parent->lock);

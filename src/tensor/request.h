@@ -59,7 +59,6 @@ struct thal_request {
     thal_request *parent;
     thal_link children;
     thal_link sibling_link;
-    uint32_t depth; /* How many ancestors it has. */
 };
 
 /* An empty request for the latest version, with one reference. NULL when memory is short. */

@@ -24,6 +24,8 @@ LAYERS = [
     {"base"},
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
+# These have no state, so a backend may link its own copy.
+HELPERS = {f"base/{name}.h" for name in ("arena", "checked", "clock", "list", "text", "utf8")}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
@@ -37,7 +39,7 @@ def forbidden_includes(folder, text):
         # The system has headers in folders such as net/ too.
         if parts[0] not in DEPTH or parts[0] == folder or header == "net/if.h":
             return True
-        return folder is not None and DEPTH[parts[0]] > DEPTH[folder]
+        return header in HELPERS if folder is None else DEPTH[parts[0]] > DEPTH[folder]
 
     return [header for header in INCLUDE.findall(text) if not allowed(header)]
 
@@ -61,7 +63,7 @@ def test_folders_include_only_those_below():
 
 
 @pytest.mark.parametrize("top", ["include", "backends"])
-def test_the_backend_interface_and_backends_see_nothing_of_src(top):
+def test_the_backend_interface_and_backends_see_only_helpers_of_src(top):
     assert violations(top, lambda path: None) == []
 
 

@@ -29,7 +29,7 @@ static void cancelling_reaches_descendants_and_not_ancestors(void **state)
     thal_request_release(root);
     thal_request_release(middle);
     assert_true(thal_request_is_cancelled(leaf));
-    assert_int_equal(leaf->depth, 2);
+    assert_int_equal(leaf->body.call_depth, 2);
     thal_request_release(leaf);
 }
 

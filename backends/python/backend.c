@@ -1,0 +1,158 @@
+/* The Python backend. worker.h describes its design. */
+#include "worker.h"
+
+#include "base/clock.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define DEFAULT_RESTART_WAIT_S 60
+#define LONGEST_SETTING 1e9
+
+/* A model parameter, or else --backend-config=python,KEY=VALUE. Leaves *value if neither is set. */
+static thal_status read_number(const python_model *self, const char *key, double *value)
+{
+    const char *text = self->host->model_parameter(self->model, key);
+    if (!text)
+        text = self->host->backend_setting(self->model, key);
+    if (!text)
+        return THAL_OK;
+    char *end;
+    *value = strtod(text, &end);
+    if (end != text && !*end && *value >= 0 && *value <= LONGEST_SETTING)
+        return THAL_OK;
+    return self->host->fail(THAL_INVALID_ARG, "parameter %s is '%s'; give a number, 0 or more", key,
+                            text);
+}
+
+static thal_status read_settings(python_model *self)
+{
+    double concurrency = 0;
+    double limit_s = 0;
+    double wait_s = DEFAULT_RESTART_WAIT_S;
+    thal_status status = read_number(self, "MAX_CONCURRENT_REQUESTS", &concurrency);
+    if (!status)
+        status = read_number(self, "EXECUTION_TIME_LIMIT_SECONDS", &limit_s);
+    if (!status)
+        status = read_number(self, "RESTART_WAIT_SECONDS", &wait_s);
+    if (status)
+        return status;
+    self->concurrency = (uint32_t)concurrency;
+    self->execution_limit_ns = (uint64_t)(limit_s * THAL_NS_PER_S);
+    self->restart_wait_ns = (uint64_t)(wait_s * THAL_NS_PER_S);
+    return THAL_OK;
+}
+
+/* The worker's Python files lie beside this library. */
+static thal_status find_worker_script(python_model *self)
+{
+    static const char anchor = 0;
+    Dl_info library;
+    const char *slash = dladdr(&anchor, &library) ? strrchr(library.dli_fname, '/') : NULL;
+    if (!slash)
+        return self->host->fail(THAL_INTERNAL, "cannot tell where the Python backend is installed");
+    char *path;
+    if (asprintf(&path, "%.*s/start_worker.py", (int)(slash - library.dli_fname),
+                 library.dli_fname) < 0)
+        return worker_fail_memory(self->host);
+    self->worker_script = path;
+    return THAL_OK;
+}
+
+static thal_status import_model(python_model *self)
+{
+    const thal_host *host = self->host;
+    if (!self->info->script && access(self->info->path, F_OK) != 0)
+        return host->fail(THAL_NOT_FOUND,
+                          "there is no '%s'; put the model there, or name its file in the config's "
+                          "default_model_filename",
+                          self->info->path);
+    python_worker *worker = NULL;
+    thal_status status = python_interpreter_find(host, self->model, &self->interpreter);
+    if (!status)
+        status = worker_create(
+            self, self->info->auto_complete ? host->model_config_json(self->model) : NULL, &worker);
+    if (!worker)
+        return status;
+    self->first_worker = worker;
+    if (!worker->amendment_json)
+        return worker_fail_memory(host);
+    return worker->amendment_json[0] ? host->model_amend_config(self->model, worker->amendment_json)
+                                     : THAL_OK;
+}
+
+static void unload(void *model_state)
+{
+    python_model *self = model_state;
+    worker_destroy(self->first_worker);
+    python_interpreter_deinit(&self->interpreter);
+    free(self->worker_script);
+    free(self);
+}
+
+static thal_status load(const thal_host *host, thal_model *model, void **out_model_state)
+{
+    python_model *self = malloc(sizeof *self);
+    if (!self)
+        return worker_fail_memory(host);
+    *self = (python_model){.host = host, .model = model, .info = host->model_info(model)};
+    thal_status status = read_settings(self);
+    if (!status)
+        status = find_worker_script(self);
+    if (!status)
+        status = import_model(self);
+    if (status)
+        unload(self);
+    else
+        *out_model_state = self;
+    return status;
+}
+
+static thal_status create_instance(void *model_state, thal_instance *instance,
+                                   const thal_instance_info *info, void **out_instance_state)
+{
+    python_model *self = model_state;
+    python_worker *worker = atomic_exchange(&self->first_worker, NULL);
+    thal_status status = worker ? THAL_OK : worker_create(self, NULL, &worker);
+    if (!status)
+        status = worker_initialize(worker, instance, info);
+    if (status)
+        worker_destroy(worker);
+    else
+        *out_instance_state = worker;
+    return status;
+}
+
+static void destroy_instance(void *instance_state)
+{
+    worker_destroy(instance_state);
+}
+
+static void execute(void *instance_state, thal_batch *batch, thal_request *const *requests,
+                    size_t count)
+{
+    requests_execute(instance_state, batch, requests, count);
+}
+
+static bool is_ready(void *instance_state)
+{
+    return probe_is_ready(instance_state);
+}
+
+const thal_backend *thal_backend_entry(void)
+{
+    static const thal_backend backend = {
+        .version = THAL_BACKEND_VERSION,
+        .size = sizeof backend,
+        .flags = THAL_BACKEND_NONBLOCKING,
+        .load = load,
+        .unload = unload,
+        .create_instance = create_instance,
+        .destroy_instance = destroy_instance,
+        .execute = execute,
+        .is_ready = is_ready,
+    };
+    return &backend;
+}

@@ -1,0 +1,67 @@
+/* The messages between the server and a worker. python/thalassa/worker/protocol.py has the same
+ * numbers, and says what each message holds.
+ *
+ * A message is a 32-bit length and a marshalled tuple that starts with its kind. */
+#ifndef THAL_PYTHON_PROTOCOL_H
+#define THAL_PYTHON_PROTOCOL_H
+
+/* The worker's descriptors, from 3 up. */
+enum {
+    FD_WORK,     /* To its main thread. */
+    FD_EVENTS,   /* To its listening thread, which hears even while the model runs. */
+    FD_REPORTS,  /* From it. The other way goes one byte each time its bulk memory has been read. */
+    FD_INBOUND,  /* Memory that the server writes: request flags, then large tensors. */
+    FD_OUTBOUND, /* Memory that the worker writes: the large tensors of one message. */
+    FD_LIFELINE,
+    FD_COUNT,
+};
+
+enum {
+    WORK_START,
+    WORK_INITIALIZE,
+    WORK_EXECUTE,
+    WORK_FINALIZE,
+};
+
+enum {
+    EVENT_RESPONSE,
+    EVENT_ANSWER,
+    EVENT_PROBE,
+};
+
+enum {
+    REPORT_RESPOND,
+    REPORT_RELEASE,
+    REPORT_LOG,
+    REPORT_IMPORTED,
+    REPORT_INITIALIZED,
+    REPORT_FAILED,
+    REPORT_PROBED,
+    REPORT_CALL,
+    REPORT_CALL_READ,
+    REPORT_CALL_CANCEL,
+    REPORT_CALL_ABANDON,
+    REPORT_IS_READY,
+    REPORT_LOAD,
+    REPORT_UNLOAD,
+    REPORT_SERIES_CREATE,
+    REPORT_SERIES_ADD,
+    REPORT_SERIES_SET,
+    REPORT_SERIES_VALUE,
+    REPORT_SERIES_CLOSE,
+    REPORT_COUNT,
+};
+
+/* Each open request has a slot, and each slot a byte of these at the start of inbound memory. */
+enum {
+    FLAG_CANCELLED = 1,
+    FLAG_CONGESTED = 2,
+    SLOT_COUNT = 1 << 20,
+};
+
+enum {
+    LARGEST_INLINE_TENSOR = 32 << 10,
+    LARGEST_MESSAGE = 256 << 20,
+};
+
+#endif

@@ -1,0 +1,1 @@
+"""Runs one instance of a Python model for the server. protocol.py describes their talk."""

@@ -1,0 +1,106 @@
+"""Turns the API's objects into the tuples of protocol.py, and back."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import triton_python_backend_utils as pb_utils
+
+from . import protocol
+from .link import Bulk, Link, Message
+
+UINT8 = 2
+BYTES = 13
+DTYPES = [
+    np.dtype(code) for code in "u1 ? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 O u2".split()
+]  # By datatype. BF16 is held as its bits.
+
+
+def _view_block(link: Link, offset: int, size: int, block: int) -> Any:
+    """Every array made from the result keeps it alive, and with it the block."""
+    owner = np.frombuffer(link.inbound(offset + size), np.uint8, size, offset)
+    weakref.finalize(owner, link.send_later, (protocol.REPORT_RELEASE, block)).atexit = False
+    return owner
+
+
+def read_tensors(link: Link, tensors: Iterable[Message]) -> list[pb_utils.Tensor]:
+    result = []
+    for name, datatype, shape, data in tensors:
+        buffer = bytearray(data) if type(data) is bytes else _view_block(link, *data)
+        if datatype == BYTES:
+            array = pb_utils._deserialize_bytes(buffer).reshape(shape)
+        else:
+            array = np.ndarray(shape, DTYPES[datatype], buffer)
+        result.append(pb_utils.Tensor._from_wire(name, datatype, array))
+    return result
+
+
+def write_bytes(data: bytes, bulk: Bulk) -> Any:
+    return data if len(data) <= protocol.LARGEST_INLINE_TENSOR else bulk.place(memoryview(data))
+
+
+def write_tensors(tensors: Iterable[pb_utils.Tensor], bulk: Bulk) -> list[Message]:
+    result = []
+    for tensor in tensors:
+        array = tensor._host_array()
+        if tensor._dtype == BYTES:
+            data = write_bytes(pb_utils._serialize_bytes(array), bulk)
+        elif array.nbytes <= protocol.LARGEST_INLINE_TENSOR:
+            data = array.tobytes()
+        else:
+            data = bulk.place(array.reshape(-1).view(np.uint8).data)
+        result.append((tensor._name, tensor._dtype, array.shape, data))
+    return result
+
+
+def _checked(value: Any, what: str, lowest: int = 0, highest: int = 2**64 - 1) -> Any:
+    """The server takes an integer that it cannot hold as a sign of a broken worker."""
+    if type(value) is int and not lowest <= value <= highest:
+        raise pb_utils.TritonModelException(f"{what} is {value}, which is out of range")
+    return value
+
+
+def _write_parameters(parameters: Mapping[str, Any] | None) -> list[Message]:
+    return [
+        (name, _checked(value, f"parameter '{name}'", -(2**63)))
+        for name, value in (parameters or {}).items()
+    ]
+
+
+def write_error(code: int, message: str) -> Message:
+    return (code, message), (), ()
+
+
+def write_response(response: pb_utils.InferenceResponse, bulk: Bulk) -> Message:
+    parameters = _write_parameters(response._parameters) if response._parameters else ()
+    error = response._error
+    if error is not None:
+        return (int(error.code()), str(error.message())), (), parameters
+    return None, write_tensors(response._outputs, bulk), parameters
+
+
+def read_response(link: Link, response: Message) -> pb_utils.InferenceResponse:
+    error, tensors, parameters = response
+    result = pb_utils.InferenceResponse(
+        read_tensors(link, tensors), error and pb_utils.TritonError(error[1], error[0])
+    )
+    result._parameters = dict(parameters) or None
+    return result
+
+
+def write_call(request: pb_utils.InferenceRequest, bulk: Bulk) -> Message:
+    return (
+        request._model_name,
+        _checked(request._model_version, "model_version", -(2**63), 2**63 - 1),
+        request._request_id,
+        write_tensors(request._inputs, bulk),
+        list(request._output_names),
+        _write_parameters(request._parameters),
+        _checked(request._correlation_id, "correlation_id"),
+        _checked(int(request._flags), "flags"),
+        _checked(request._timeout, "timeout"),
+    )

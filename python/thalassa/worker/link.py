@@ -1,0 +1,108 @@
+"""The worker's end of its channels to the server."""
+
+from __future__ import annotations
+
+import marshal
+import mmap
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from queue import SimpleQueue
+from typing import Any
+
+from . import protocol
+
+READ_SIZE = 64 << 10
+BULK_ALIGNMENT = 64
+
+Message = tuple[Any, ...]
+
+
+def messages(fd: int) -> Iterator[Message]:
+    """Yields what the server sends on a channel. The process ends if the server has gone."""
+    read, loads, from_bytes = os.read, marshal.loads, int.from_bytes
+    pending = bytearray()
+    while True:
+        data = read(fd, READ_SIZE)
+        if not data:
+            os._exit(1)
+        if not pending and len(data) > 4 and from_bytes(data[:4], "little") == len(data) - 4:
+            yield loads(data[4:])
+            continue
+        pending += data
+        while len(pending) >= 4 and len(pending) >= (end := 4 + from_bytes(pending[:4], "little")):
+            message = loads(pending[4:end])
+            del pending[:end]
+            yield message
+
+
+class Bulk(list[tuple[int, memoryview]]):
+    """The large tensors of one message, each with its place in outbound memory."""
+
+    __slots__ = ()
+
+    def place(self, data: memoryview) -> tuple[int, int]:
+        end = self[-1][0] + len(self[-1][1]) if self else 0
+        offset = -(-end // BULK_ALIGNMENT) * BULK_ALIGNMENT
+        self.append((offset, data))
+        return offset, len(data)
+
+
+class Link:
+    """Sends reports from any thread, and maps the memory that the server writes."""
+
+    def __init__(self) -> None:
+        for fd in range(protocol.FD_WORK, protocol.FD_LIFELINE + 1):
+            os.set_inheritable(fd, False)
+        os.register_at_fork(after_in_child=_leave_to_parent)
+        self.flags = self._inbound = mmap.mmap(protocol.FD_INBOUND, 0)
+        self._lock = threading.Lock()
+        self._bulk_unread = False
+        self._later: SimpleQueue[Message] = SimpleQueue()
+        # For finalizers, which can interrupt a thread that holds the lock.
+        self.send_later = self._later.put
+        threading.Thread(target=self._send_queued, name="thalassa-sender", daemon=True).start()
+
+    def inbound(self, end: int) -> mmap.mmap:
+        """A mapping that reaches `end`. Earlier ones last as long as the arrays that view them."""
+        mapping = self._inbound
+        if len(mapping) < end:
+            mapping = self._inbound = mmap.mmap(protocol.FD_INBOUND, 0)
+        return mapping
+
+    def send(self, message: Message, bulk: Bulk | None = None) -> None:
+        body = marshal.dumps(message, protocol.MARSHAL_VERSION)
+        data = len(body).to_bytes(4, "little") + body
+        with self._lock:
+            if bulk:
+                self._write_bulk(bulk)
+            sent = os.write(protocol.FD_REPORTS, data)
+            while sent < len(data):
+                sent += os.write(protocol.FD_REPORTS, memoryview(data)[sent:])
+
+    def log(self, level: int, message: str) -> None:
+        self.send((protocol.REPORT_LOG, level, message))
+
+    def _write_bulk(self, bulk: Bulk) -> None:
+        if self._bulk_unread:
+            os.read(protocol.FD_REPORTS, 1)
+            self._bulk_unread = False
+        for offset, data in bulk:
+            done = 0
+            while done < len(data):
+                done += os.pwrite(protocol.FD_OUTBOUND, data[done:], offset + done)
+        self._bulk_unread = True
+
+    def _send_queued(self) -> None:
+        while True:
+            self.send(self._later.get())
+
+
+def _leave_to_parent() -> None:
+    """A fork that kept the channels open would hide the worker's death from the server."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for fd in (protocol.FD_WORK, protocol.FD_EVENTS, protocol.FD_REPORTS, protocol.FD_OUTBOUND):
+        os.dup2(nothing, fd, inheritable=False)
+    os.close(nothing)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

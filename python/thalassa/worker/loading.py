@@ -1,0 +1,73 @@
+"""Imports a model's file as Triton does, and describes what goes wrong in it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shlex
+import sys
+import traceback
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+
+# The packages whose names on PyPI are not what they are imported as.
+DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "faiss": "faiss-cpu",
+    "google": "protobuf",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+WORKER_DIRECTORY = os.path.dirname(__file__)
+
+
+def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
+    """Imports the file as FOLDER.STEM, such as `1.model`, so that relative imports work."""
+    sys.path.extend(each for each in search_paths if each not in sys.path)
+    directory, file_name = os.path.split(path)
+    package_name = os.path.basename(directory)
+    if not package_name.isdigit():  # It must not hide a real package, as a folder `vllm` would.
+        package_name = "_model_" + package_name.replace(".", "_")
+    package = ModuleSpec(package_name, None, is_package=True)
+    package.submodule_search_locations = [directory]
+    sys.modules[package_name] = importlib.util.module_from_spec(package)
+
+    name = f"{package_name}.{os.path.splitext(file_name)[0].replace('.', '_')}"
+    loader = SourceFileLoader(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _is_the_models(frame: traceback.FrameSummary) -> bool:
+    return not frame.filename.startswith((WORKER_DIRECTORY, "<frozen importlib"))
+
+
+def format_traceback(error: BaseException) -> str:
+    """As Python prints it, without the worker's own frames."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = filter(_is_the_models, report.stack)
+    return "".join(report.format()).rstrip()
+
+
+def describe_failure(error: BaseException) -> str:
+    """The error, any fix that we know, and where it was raised, in the layout that Triton uses."""
+    try:
+        text = f"{type(error).__name__}: {error}"
+    except Exception:
+        text = type(error).__name__
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        top = error.name.partition(".")[0]
+        pip = f"{shlex.quote(sys.executable)} -m pip install {DISTRIBUTIONS.get(top, top)}"
+        text += f". The interpreter is {sys.executable}; install it there with: {pip}"
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    places = [f"  {f.filename}({f.lineno}): {f.name}\n" for f in frames if _is_the_models(f)]
+    return f"{text}\n\nAt:\n{''.join(places)}" if places else text

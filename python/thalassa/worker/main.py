@@ -1,0 +1,132 @@
+"""A worker's life: import, complete the config, initialize, serve, finalize."""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from . import protocol
+from .link import Link, Message, messages
+from .loading import describe_failure, format_traceback, import_model
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+    from .serving import Instance
+
+# What auto_complete_config may change.
+AMENDABLE = ("max_batch_size", "input", "output", "dynamic_batching", "model_transaction_policy")
+
+
+def _start_runtime(link: Link, version_directory: str) -> Runtime:
+    """NumPy is first imported here, where its absence can be reported like any other."""
+    from triton_python_backend_utils import _runtime
+
+    from .. import numpy_aliases
+    from .runtime import Runtime
+
+    runtime = _runtime.current = Runtime(link, version_directory)
+    numpy_aliases.install(lambda message: link.log(protocol.LOG_WARNING, message))
+    return runtime
+
+
+def _find_class(path: str, search_paths: list[str]) -> Any:
+    model_class = getattr(import_model(path, search_paths), "TritonPythonModel", None)
+    if model_class is None:
+        raise TypeError(f"{path} must define a class called TritonPythonModel")
+    if not callable(getattr(model_class, "execute", None)):
+        raise TypeError(f"TritonPythonModel in {path} must have a method execute(self, requests)")
+    return model_class
+
+
+def _auto_complete(model_class: Any, draft_json: str | None) -> str:
+    from triton_python_backend_utils import ModelConfig
+
+    if draft_json is None or not hasattr(model_class, "auto_complete_config"):
+        return ""
+    completed = model_class.auto_complete_config(ModelConfig(draft_json))
+    if not isinstance(completed, ModelConfig):
+        raise TypeError("auto_complete_config must return the ModelConfig that it was given")
+    before, after = json.loads(draft_json), completed.as_dict()
+    return json.dumps({k: after[k] for k in AMENDABLE if k in after and after[k] != before.get(k)})
+
+
+def _initialize(link: Link, model_class: Any, directory: str, message: Message) -> Instance:
+    from .serving import Instance
+
+    _, config_json, name, version, instance_name, kind, device, concurrent = message
+    args = {
+        "model_config": config_json,
+        "model_instance_kind": kind,
+        "model_instance_name": instance_name,
+        "model_instance_device_id": str(device),
+        "model_repository": directory,
+        "model_version": str(version),
+        "model_name": name,
+    }
+    if concurrent:
+        import inspect
+
+        if not inspect.iscoroutinefunction(model_class.execute):
+            raise TypeError(
+                "MAX_CONCURRENT_REQUESTS needs `async def execute`; remove one or add it"
+            )
+    instance = Instance(link, model_class(), args, concurrent)
+    instance.call_hook("initialize", args)
+    return instance
+
+
+def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
+    _, path, is_backend, directory, version_directory, draft_json = next(work)
+    path, directory, version_directory = map(os.fsdecode, (path, directory, version_directory))
+    runtime = _start_runtime(link, version_directory)
+    # Our own folder came first so that our packages won; for the model's imports it comes last.
+    ours = sys.path.pop(0)
+    theirs = [os.path.dirname(path)] if is_backend else [version_directory, directory]
+    model_class = _find_class(path, [*theirs, ours])
+    link.send((protocol.REPORT_IMPORTED, _auto_complete(model_class, draft_json)))
+
+    instance = _initialize(link, model_class, directory, next(work))
+    runtime.check_readiness = instance.is_ready
+    runtime.serving = True
+    link.send((protocol.REPORT_INITIALIZED, hasattr(model_class, "is_ready")))
+    return runtime, instance
+
+
+def _leave(status: int) -> NoReturn:
+    """Without waiting for the model's threads, which may never end."""
+    atexit._run_exitfuncs()
+    os._exit(status)
+
+
+def main() -> NoReturn:
+    # A signal for the whole container is the server's to act on: it still needs us to drain.
+    # A handler, unlike ignoring, is not passed on to the programs that the model runs.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    faulthandler.enable()
+    del sys.argv[1:]
+    link = Link()
+    work = messages(protocol.FD_WORK)
+    try:
+        runtime, instance = _start(link, work)
+    except BaseException as error:
+        link.log(protocol.LOG_ERROR, format_traceback(error))
+        link.send((protocol.REPORT_FAILED, describe_failure(error)))
+        _leave(1)
+
+    from .runtime import call_depth
+
+    for message in work:
+        if message[0] == protocol.WORK_FINALIZE:
+            break
+        call_depth.set(message[2])
+        instance.execute(message[1])
+    runtime.serving = False
+    instance.finalize()
+    _leave(0)

@@ -1,0 +1,58 @@
+"""The messages between the server and a worker. backends/python/protocol.h has the same numbers.
+
+A message is a 32-bit length and a tuple in version 2 of the marshal format: its kind, then the
+items named beside that kind below. Their parts are:
+
+    tensor      (name, datatype, shape, data)
+    data        bytes; or (offset, size, block) in inbound memory; or (offset, size) in outbound
+    parameters  ((name, value), ...)
+    error       None or (code, message)
+    response    (error, tensors, parameters)
+    request     (slot, id, tensors, output names, parameters, correlation id, flags, timeout)
+    call        (model, version, id, tensors, output names, parameters, correlation id, flags,
+                 timeout)
+"""
+
+MARSHAL_VERSION = 2
+LARGEST_INLINE_TENSOR = 32 << 10
+
+FD_WORK, FD_EVENTS, FD_REPORTS, FD_INBOUND, FD_OUTBOUND, FD_LIFELINE = range(3, 9)
+
+# A byte for each slot, at the start of inbound memory.
+FLAG_CANCELLED = 1
+FLAG_CONGESTED = 2
+
+LOG_ERROR, LOG_WARNING = 0, 1
+CODE_INTERNAL = 2
+
+# To the main thread.
+WORK_START = 0  # file, is a backend, model folder, version folder, config to complete or None
+WORK_INITIALIZE = 1  # config, model, version, instance, kind, device, is concurrent
+WORK_EXECUTE = 2  # requests, call depth
+WORK_FINALIZE = 3
+
+# To the listening thread.
+EVENT_RESPONSE = 0  # call number, response or None, is final
+EVENT_ANSWER = 1  # question number, error, value
+EVENT_PROBE = 2
+
+# To the server.
+REPORT_RESPOND = 0  # ((slot, response or None, is final), ...), the batch is done
+REPORT_RELEASE = 1  # block
+REPORT_LOG = 2  # level, message
+REPORT_IMPORTED = 3  # config fields to replace, or ""
+REPORT_INITIALIZED = 4  # has is_ready
+REPORT_FAILED = 5  # why it cannot start
+REPORT_PROBED = 6  # is ready
+REPORT_CALL = 7  # call number, call, is streaming, call depth
+REPORT_CALL_READ = 8  # call number
+REPORT_CALL_CANCEL = 9  # call number
+REPORT_CALL_ABANDON = 10  # call number
+REPORT_IS_READY = 11  # question number, model, version
+REPORT_LOAD = 12  # question number, model, config, files as tensors
+REPORT_UNLOAD = 13  # question number, model, 1 to unload dependents
+REPORT_SERIES_CREATE = 14  # question number, name, help, kind, labels, buckets
+REPORT_SERIES_ADD = 15  # series, value
+REPORT_SERIES_SET = 16  # series, value
+REPORT_SERIES_VALUE = 17  # question number, series
+REPORT_SERIES_CLOSE = 18  # series

@@ -1,0 +1,166 @@
+"""What a model can ask of the server: the worker's side of the API's `Runtime`."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from queue import Empty, SimpleQueue
+from typing import Any, Optional
+
+import triton_python_backend_utils as pb_utils
+
+from . import codec, protocol
+from .link import Bulk, Link, messages
+
+Item = tuple[Optional[pb_utils.InferenceResponse], bool]
+
+# How deep in a chain of calls the running batch is, so that the server can stop a cycle.
+call_depth = ContextVar("call_depth", default=0)
+
+
+class Call:
+    def __init__(self, link: Link, number: int, calls: dict[int, Call]) -> None:
+        self._link = link
+        self._number = number
+        self._calls = calls
+        self._items: SimpleQueue[Item] = SimpleQueue()
+        self._wakers: list[Callable[[], object]] = []
+
+    def arrive(self, item: Item) -> None:
+        self._items.put(item)
+        for wake in self._wakers[:]:
+            with suppress(RuntimeError):  # Its loop has closed.
+                wake()
+
+    def _taken(self, item: Item) -> Item:
+        if not item[1]:
+            self._link.send((protocol.REPORT_CALL_READ, self._number))
+        return item
+
+    def next(self) -> Item:
+        return self._taken(self._items.get())
+
+    async def next_async(self) -> Item:
+        import asyncio
+
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            loop.call_soon_threadsafe(arrived.set)
+
+        self._wakers.append(wake)
+        try:
+            while True:
+                with suppress(Empty):
+                    return self._taken(self._items.get_nowait())
+                await arrived.wait()
+                arrived.clear()
+        finally:
+            self._wakers.remove(wake)
+
+    def cancel(self) -> None:
+        self._link.send((protocol.REPORT_CALL_CANCEL, self._number))
+
+    def abandon(self) -> None:
+        if self._calls.pop(self._number, None):
+            self._link.send_later((protocol.REPORT_CALL_ABANDON, self._number))
+
+
+class Series:
+    def __init__(self, runtime: Runtime, number: int) -> None:
+        self._runtime = runtime
+        self._number = [number]  # Emptied on closing, after which the server reuses the number.
+
+    def add(self, value: float) -> None:
+        self._runtime.link.send((protocol.REPORT_SERIES_ADD, self._number[0], float(value)))
+
+    def set(self, value: float) -> None:
+        self._runtime.link.send((protocol.REPORT_SERIES_SET, self._number[0], float(value)))
+
+    def value(self) -> float:
+        return self._runtime.ask(protocol.REPORT_SERIES_VALUE, self._number[0])
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            self._runtime.link.send_later((protocol.REPORT_SERIES_CLOSE, self._number.pop()))
+
+
+class Runtime:
+    def __init__(self, link: Link, version_directory: str) -> None:
+        self.link = link
+        self.version_directory = version_directory
+        self.serving = False
+        self.check_readiness: Callable[[], bool] = lambda: True
+        self._numbers = itertools.count()
+        self._calls: dict[int, Call] = {}
+        self._questions: dict[int, SimpleQueue[tuple[Any, float]]] = {}
+        threading.Thread(target=self._listen, name="thalassa-listener", daemon=True).start()
+
+    def _listen(self) -> None:
+        for kind, *items in messages(protocol.FD_EVENTS):
+            if kind == protocol.EVENT_RESPONSE:
+                self._on_response(*items)
+            elif kind == protocol.EVENT_ANSWER:
+                self._questions.pop(items[0]).put((items[1], items[2]))
+            else:
+                threading.Thread(target=self._probe, name="thalassa-probe", daemon=True).start()
+
+    def _on_response(self, number: int, body: Any, final: bool) -> None:
+        # Read even for an abandoned call: dropping the arrays is what frees their blocks.
+        try:
+            response = body and codec.read_response(self.link, body)
+        except (MemoryError, OSError, ValueError) as error:
+            failure = pb_utils.TritonError(f"cannot take the response: {error!r}")
+            response = pb_utils.InferenceResponse(error=failure)
+        call = self._calls.pop(number, None) if final else self._calls.get(number)
+        if call:
+            call.arrive((response, final))
+
+    def _probe(self) -> None:
+        self.link.send((protocol.REPORT_PROBED, self.check_readiness()))
+
+    def ask(self, kind: int, *items: Any, bulk: Bulk | None = None) -> float:
+        number = next(self._numbers)
+        answer = self._questions[number] = SimpleQueue()
+        self.link.send((kind, number, *items), bulk)
+        error, value = answer.get()
+        if error:
+            raise pb_utils.TritonModelException(error[1])
+        return value
+
+    def log(self, level: int, message: str) -> None:
+        self.link.log(int(level), str(message))
+
+    def call(self, request: pb_utils.InferenceRequest, streaming: bool) -> Call:
+        bulk = Bulk()
+        body = codec.write_call(request, bulk)
+        number = next(self._numbers)
+        call = self._calls[number] = Call(self.link, number, self._calls)
+        self.link.send(
+            (protocol.REPORT_CALL, number, body, bool(streaming), call_depth.get()), bulk
+        )
+        return call
+
+    def is_model_ready(self, name: str, version: int) -> bool:
+        return bool(self.ask(protocol.REPORT_IS_READY, str(name), min(version, 2**63 - 1)))
+
+    def load_model(self, name: str, config: str, files: Mapping[str, bytes]) -> None:
+        bulk = Bulk()
+        tensors = [
+            (str(path), codec.UINT8, (len(data),), codec.write_bytes(bytes(data), bulk))
+            for path, data in files.items()
+        ]
+        self.ask(protocol.REPORT_LOAD, str(name), str(config), tensors, bulk=bulk)
+
+    def unload_model(self, name: str, dependents: bool) -> None:
+        self.ask(protocol.REPORT_UNLOAD, str(name), int(bool(dependents)))
+
+    def create_series(
+        self, name: str, help: str, kind: int, labels: Mapping[str, str], buckets: Sequence[float]
+    ) -> Series:
+        pairs = [(str(key), str(value)) for key, value in labels.items()]
+        spec = str(name), str(help), int(kind), pairs, [float(bound) for bound in buckets]
+        return Series(self, int(self.ask(protocol.REPORT_SERIES_CREATE, *spec)))

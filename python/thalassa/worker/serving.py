@@ -1,0 +1,163 @@
+"""Runs batches through a model's `execute`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Coroutine
+from functools import cached_property
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+import triton_python_backend_utils as pb_utils
+
+from . import codec, protocol
+from .exchange import Exchange, Outlet
+from .link import Bulk, Link, Message
+from .loading import describe_failure, format_traceback
+
+if TYPE_CHECKING:
+    from .coroutines import EventLoop
+
+RELEASE_RESCHEDULE = 2
+
+
+class Instance:
+    def __init__(self, link: Link, model: Any, args: dict[str, str], concurrent: bool) -> None:
+        config = json.loads(args["model_config"])
+        self._link = link
+        self._model = model
+        self._name = args["model_instance_name"]
+        self._model_name = args["model_name"]
+        self._version = int(args["model_version"])
+        self._all_outputs = [output["name"] for output in config["output"]]
+        self._decoupled = bool(config.get("model_transaction_policy", {}).get("decoupled"))
+        self._concurrent = concurrent
+        self._outlet = Outlet(link, self._model_name, self._decoupled)
+
+    @cached_property
+    def _loop(self) -> EventLoop:
+        from .coroutines import EventLoop
+
+        loop = EventLoop()
+        self._outlet.pause_task = loop.pause_task
+        return loop
+
+    def call_hook(self, name: str, *arguments: Any) -> Any:
+        """Calls an optional method of the model, and waits for it if it is a coroutine."""
+        hook = getattr(self._model, name, None)
+        result = hook(*arguments) if hook else None
+        return self._loop.wait_for(result) if isinstance(result, CoroutineType) else result
+
+    def is_ready(self) -> bool:
+        try:
+            return self.call_hook("is_ready") is True
+        except BaseException as error:
+            self._log_failure("is_ready", error)
+            return False
+
+    def execute(self, batch: list[Message]) -> None:
+        exchanges = [Exchange(self._outlet, request[0]) for request in batch]
+        try:
+            requests = []
+            for exchange, (_, name, inputs, outputs, parameters, *rest) in zip(exchanges, batch):
+                requests.append(
+                    pb_utils.InferenceRequest._from_wire(
+                        exchange,
+                        name,
+                        codec.read_tensors(self._link, inputs),
+                        outputs or self._all_outputs,
+                        self._model_name,
+                        self._version,
+                        dict(parameters) if parameters else None,
+                        *rest,
+                    )
+                )
+            result = self._model.execute(requests[:])
+            if not isinstance(result, CoroutineType):
+                self._conclude(exchanges, requests, result, True)
+                return
+            self._loop.start(self._await(exchanges, requests, result))
+            if self._decoupled and not self._concurrent:
+                self._link.send((protocol.REPORT_RESPOND, (), True))
+        except BaseException as error:
+            self._fail(exchanges, error, True)
+
+    async def _await(
+        self,
+        exchanges: list[Exchange],
+        requests: list[pb_utils.InferenceRequest],
+        coroutine: Coroutine[Any, Any, Any],
+    ) -> None:
+        ends_batch = not self._decoupled and not self._concurrent
+        try:
+            self._conclude(exchanges, requests, await coroutine, ends_batch)
+        except BaseException as error:
+            self._fail(exchanges, error, ends_batch)
+
+    def _check(self, requests: list[pb_utils.InferenceRequest], responses: Any) -> None:
+        for request in requests:
+            if request._release_flags == RELEASE_RESCHEDULE:
+                raise TypeError(
+                    "rescheduling a request needs sequence_batching { iterative_sequence: true }"
+                )
+        if responses is None:
+            return
+        if self._decoupled:
+            raise TypeError(
+                "a decoupled model's execute must return None; send responses with "
+                "request.get_response_sender()"
+            )
+        if not isinstance(responses, list):
+            raise TypeError(f"execute must return a list, not {type(responses).__name__}")
+        if len(responses) != len(requests):
+            raise TypeError(
+                f"execute returned {len(responses)} responses for {len(requests)} requests; "
+                "return one for each, in order"
+            )
+
+    def _conclude(
+        self,
+        exchanges: list[Exchange],
+        requests: list[pb_utils.InferenceRequest],
+        responses: Any,
+        ends_batch: bool,
+    ) -> None:
+        self._check(requests, responses)
+        bulk = Bulk()
+        bodies = []
+        for exchange, response in zip(exchanges, responses or ()):
+            if response is None:
+                continue
+            if not isinstance(response, pb_utils.InferenceResponse):
+                raise TypeError(
+                    f"execute returned a {type(response).__name__} in place of an InferenceResponse"
+                )
+            if not exchange.closed:
+                bodies.append((exchange, codec.write_response(response, bulk)))
+        with self._outlet.lock:
+            replies = [(exchange.slot, body, True) for exchange, body in bodies]
+            if replies or ends_batch:
+                self._link.send((protocol.REPORT_RESPOND, replies, ends_batch), bulk)
+            for exchange, _ in bodies:
+                exchange.closed = True
+
+    def _log_failure(self, hook: str, error: BaseException) -> None:
+        message = f"{hook} of '{self._name}' failed:\n{format_traceback(error)}"
+        self._link.log(protocol.LOG_ERROR, message)
+
+    def _fail(self, exchanges: list[Exchange], error: BaseException, ends_batch: bool) -> None:
+        self._log_failure("execute", error)
+        body = codec.write_error(
+            protocol.CODE_INTERNAL,
+            f"Failed to process the request(s) for model '{self._name}', "
+            f"message: {describe_failure(error)}",
+        )
+        with self._outlet.lock:
+            replies = [exchange.close_with(body) for exchange in exchanges if not exchange.closed]
+            self._link.send((protocol.REPORT_RESPOND, replies, ends_batch))
+
+    def finalize(self) -> None:
+        try:
+            self.call_hook("finalize")
+        except BaseException as error:
+            self._log_failure("finalize", error)

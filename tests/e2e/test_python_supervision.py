@@ -1,0 +1,338 @@
+"""Workers that die, hang, or are slow; large tensors; and many requests in one instance."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import Server, infer, json_input, serve_and_fail, tensor_config, wait_until
+from harness.traffic import enqueue, send
+
+CONFIG = tensor_config("input", "INPUT0", "UINT8", [-1]) + tensor_config(
+    "output", "OUTPUT0", "UINT8", [-1]
+)
+INPUTS = [json_input("INPUT0", np.array([7], np.uint8))]
+
+# It echoes, after running the request's parameter `code`. `start.py` beside it runs at each start.
+MODEL = """
+import asyncio, ctypes, os, pathlib, json, subprocess, sys, time
+import triton_python_backend_utils as pb_utils
+
+HERE = pathlib.Path(__file__).parent
+kept = []
+
+def wait_for(name):
+    print("waiting for", name)
+    while not (HERE / name).exists():
+        time.sleep(0.005)
+
+def until_cancelled(request):
+    print("running")
+    while not request.is_cancelled():
+        time.sleep(0.005)
+    print("saw the cancellation")
+
+def call(model, request, **parameters):
+    inputs = request.inputs()
+    return pb_utils.InferenceRequest(
+        model_name=model, inputs=inputs, requested_output_names=[], parameters=parameters
+    ).exec()
+
+def echo(request):
+    output = pb_utils.Tensor("OUTPUT0", request.inputs()[0].as_numpy())
+    return pb_utils.InferenceResponse([output], parameters={"pid": os.getpid()})
+
+class TritonPythonModel:
+    def initialize(self, args):
+        if (HERE / "start.py").exists():
+            exec((HERE / "start.py").read_text())
+
+    def execute(self, requests):
+        for request in requests:
+            exec(json.loads(request.parameters() or "{}").get("code", ""))
+        return [echo(request) for request in requests]
+
+    def finalize(self):
+        print("finalized")
+"""
+
+
+def parameter(key, value):
+    return f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
+
+
+def add(repository, name="m", extra="", source=MODEL):
+    repository.add(name, CONFIG + extra, version_files={"model.py": source})
+    return repository.path / name / "1"
+
+
+def run(server, code="", model="m"):
+    return send(server, model, INPUTS, code=code).reply()
+
+
+def pid_of(server, model="m"):
+    return run(server, model=model).ok()["parameters"]["pid"]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("os._exit(3)", "exited with status 3"),
+        ("ctypes.string_at(0)", "signal 11"),
+        ("os.write(5, bytes([1, 0, 0, 0, 9])); wait_for('ever')", "malformed message"),
+        (
+            "os.fork() or time.sleep(999); os._exit(4)",
+            "status 4",
+        ),
+    ],
+)
+def test_a_dying_worker_fails_its_request_and_the_next_succeeds(serve, repository, code, cause):
+    add(repository)
+    server = serve(repository)
+    before = pid_of(server)
+    reply = run(server, f"print('ran the marker'); {code}")
+    assert reply.status == 500
+    assert cause in reply.error
+    assert pid_of(server) != before
+    assert server.log.count("ran the marker\n") == 1
+    assert server.get("/v2/models/m/ready").status == 200
+
+
+@pytest.mark.concurrency
+def test_queued_requests_outlive_a_crash_and_its_calls_are_cancelled(serve, repository):
+    add(repository)
+    add(repository, "callee")
+    server = serve(repository)
+    pid = pid_of(server)
+    running = send(
+        server, "m", INPUTS, code="call('callee', request, code='until_cancelled(request)')"
+    )
+    server.wait_for_log("^running")
+    queued = [enqueue(server, "m", INPUTS) for _ in range(3)]
+    os.kill(pid, signal.SIGKILL)
+    assert "signal 9" in running.reply().error
+    assert [request.reply().status for request in queued] == [200] * 3
+    server.wait_for_log("saw the cancellation")
+
+
+@pytest.mark.concurrency
+def test_restarts_back_off_and_readiness_drops_while_they_fail(serve, repository):
+    folder = add(repository)
+    server = serve(repository)
+    (folder / "start.py").write_text("raise OSError('the disk has gone')")
+    assert run(server, "os._exit(1)").status == 500
+    waited = run(server)
+    assert waited.status == 503
+    assert "the disk has gone" in waited.error
+    assert server.get("/v2/models/m/ready").status == 400
+    assert server.get("/v2/health/ready").status == 400
+    server.wait_for_log("(?s) in 100 ms.* in 200 ms.* in 400 ms")
+
+    (folder / "start.py").unlink()
+    wait_until(lambda: server.get("/v2/models/m/ready").status == 200)
+    assert run(server).status == 200
+
+
+def test_requests_wait_for_a_restart_under_a_deadline_that_does_not_end_it(serve, repository):
+    folder = add(repository, extra=parameter("RESTART_WAIT_SECONDS", 0.2))
+    server = serve(repository)
+    (folder / "start.py").write_text("wait_for('weights')")
+    run(server, "os._exit(1)")
+    assert run(server).status == 503
+    server.wait_for_log("waiting for weights")
+    (folder / "weights").touch()
+    wait_until(lambda: run(server).status == 200)
+    assert server.log.count("Restarting") == 1
+
+
+def test_the_time_limit_ends_a_hung_request_but_not_a_slow_start(serve, repository):
+    folder = add(repository, extra=parameter("EXECUTION_TIME_LIMIT_SECONDS", 0.5))
+    (folder / "start.py").write_text("time.sleep(0.7)")
+    server = serve(repository)
+    (folder / "start.py").unlink()
+    assert "EXECUTION_TIME_LIMIT_SECONDS" in run(server, "wait_for('ever')").error
+    assert run(server).status == 200
+
+
+def test_an_exception_names_file_and_line_and_the_worker_lives_on(serve, repository):
+    folder = add(repository)
+    server = serve(repository)
+    before = pid_of(server)
+    line = MODEL.splitlines().index(next(x for x in MODEL.splitlines() if '"code"' in x)) + 1
+    reply = run(server, "1 / 0")
+    assert reply.status == 500
+    assert "ZeroDivisionError" in reply.error
+    assert f"{folder}/model.py({line}): execute" in reply.error
+    server.wait_for_log(rf'File "{folder}/model.py", line {line}, in execute')
+    assert "thalassa/worker" not in server.log
+    assert pid_of(server) == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("        return [echo", "        [echo", "execute must return a list"),
+        ("in requests]", "in requests * 2]", "2 responses for 1 requests"),
+        ("[echo(request) for", "[request for", "in place of an InferenceResponse"),
+    ],
+)
+def test_a_wrong_return_fails_instead_of_hanging(serve, repository, old, new, message):
+    add(repository, source=MODEL.replace(old, new))
+    assert message in run(serve(repository)).error
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def broken(:", "SyntaxError"),
+        ("class Model: pass", "must define a class called TritonPythonModel"),
+        ("import os; os._exit(9)", "exited with status 9"),
+        (MODEL.replace('if (HERE / "start.py")', 'if args["absent"]'), "KeyError: 'absent'"),
+    ],
+    ids=["syntax", "class", "exit", "initialize"],
+)
+def test_a_model_that_cannot_start_fails_its_load(repository, source, message):
+    add(repository, extra="instance_group { count: 2 }", source=source)
+    assert message in serve_and_fail(repository).log
+
+
+@pytest.mark.concurrency
+def test_clients_that_hang_up_while_queued_and_while_running(serve, repository):
+    add(repository)
+    server = serve(repository)
+    running = send(server, "m", INPUTS, code="until_cancelled(request)")
+    server.wait_for_log("^running")
+    enqueue(server, "m", INPUTS, code="print('ran the queued one')").hang_up()
+    wait_until(lambda: server.metrics().value("nv_inference_request_failure", reason="CANCELED"))
+    running.hang_up()
+    assert run(server, "print('ran the last one')").status == 200
+    server.wait_for_log("(?s)saw the cancellation.*ran the last one")
+    assert "ran the queued one" not in server.log
+
+
+def test_killing_the_server_leaves_no_process_and_no_shared_memory(repository):
+
+    add(repository)
+    before = set(os.listdir("/dev/shm"))
+    server = Server(repository).__enter__()
+    try:
+        pid = pid_of(server)
+        code = "print('child', subprocess.Popen(['sleep', '999']).pid); 9 ** 9 ** 99"
+        busy = send(server, "m", INPUTS, code=code)  # That never lets go of the GIL.
+        child = int(server.wait_for_log(r"^child (\d+)\n")[1])
+        assert set(os.listdir("/dev/shm")) <= before
+    finally:
+        server.process.popen.kill()
+    wait_until(lambda: not is_alive(pid) and not is_alive(child))
+    server.process.wait()
+    busy.hang_up()
+
+
+def test_a_signal_to_the_worker_waits_for_the_servers_own_stop(serve, repository):
+    add(repository)
+    server = serve(repository)
+    pid = pid_of(server)
+    os.kill(pid, signal.SIGTERM)
+    assert pid_of(server) == pid
+    server.stop()
+    assert "finalized" in server.log
+    assert not is_alive(pid)
+
+
+def shared_kib(server):
+    files = [fd for fd in Path(f"/proc/{server.pid}/fd").iterdir() if fd.exists()]
+    return sum(fd.stat().st_blocks for fd in files if "memfd:" in os.readlink(fd)) // 2
+
+
+@pytest.mark.concurrency
+def test_memory_is_reused_only_once_the_model_has_dropped_its_view(serve, repository):
+    add(repository)
+    server = serve(repository)
+    client = server.http_client()
+
+    def echo(value, code):
+        sent = np.full(1 << 20, value, np.uint8)
+        got = infer(client, "m", {"INPUT0": sent}, parameters={"code": code})["OUTPUT0"]
+        np.testing.assert_array_equal(got, sent)
+
+    echo(1, "kept.append(request.inputs()[0].as_numpy()[::2])")
+    for value in range(2, 40):
+        echo(value, "assert (kept[0] == 1).all()")
+    assert shared_kib(server) < 16 << 10
+
+
+@pytest.mark.parametrize("size", [100 << 20, pytest.param(1 << 30, marks=pytest.mark.full)])
+def test_huge_tensors_cross_with_no_setting(serve, repository, size):
+    add(repository)
+    server = serve(repository)
+    sent = np.resize(np.arange(251, dtype=np.uint8), size)
+    assert np.array_equal(infer(server.grpc_client(), "m", {"INPUT0": sent})["OUTPUT0"], sent)
+    wait_until(lambda: shared_kib(server) < 4 << 10)
+
+
+GATHERING = (
+    MODEL
+    + """
+    peak = running = 0
+
+    async def execute(self, requests):
+        self.running += 1
+        self.peak = max(self.peak, self.running)
+        print("running", self.running, "peak", self.peak)
+        while not (HERE / "go").exists():
+            await asyncio.sleep(0.005)
+        self.running -= 1
+        return [echo(request) for request in requests]
+"""
+)
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize("limit", [None, 5])
+def test_an_async_instance_takes_many_requests_only_if_asked(serve, repository, limit):
+    extra = parameter("MAX_CONCURRENT_REQUESTS", limit) if limit else ""
+    folder = add(repository, extra=extra, source=GATHERING)
+    server = serve(repository)
+    peak = limit or 1
+
+    def client(value):
+        inputs = [json_input("INPUT0", np.array([value], np.uint8))]
+        return send(server, "m", inputs).reply().ok()["outputs"][0]["data"][0]
+
+    with ThreadPoolExecutor(12) as pool:
+        answers = pool.map(client, range(12))
+        server.wait_for_log(f"peak {peak}")
+        wait_until(
+            lambda: server.metrics().value("nv_inference_pending_request_count") == 12 - peak
+        )
+        (folder / "go").touch()
+        assert list(answers) == list(range(12))
+    assert f"peak {peak + 1}" not in server.log
+
+
+def test_concurrency_needs_an_async_model(repository):
+    add(repository, extra=parameter("MAX_CONCURRENT_REQUESTS", 4))
+    assert "needs `async def execute`" in serve_and_fail(repository).log
+
+
+def test_a_backend_written_in_python(serve, repository, tmp_path):
+    backend = tmp_path / "backends/mine"
+    backend.mkdir(parents=True)
+    (backend / "model.py").write_text(MODEL)
+    (backend / "other.py").write_text(MODEL.replace("os.getpid()", "-1"))
+    repository.add("m", CONFIG + 'backend: "mine"')
+    repository.add("named", CONFIG + 'backend: "mine" runtime: "other.py"')
+    server = serve(repository, "--backend-directory", backend.parent)
+    assert pid_of(server) > 0
+    assert pid_of(server, "named") == -1
