@@ -84,8 +84,7 @@ def server(module_serve, module_repository):
     models.add("inherits_twice", through("inherits"))
     own = through("scores", outputs="", extra=labelled)
     models.add("own_labels", own, files={"labels": "w\nx\ny\nz\n"})
-    # ThreadSanitizer cannot see how ONNX Runtime guards its statics when sessions open at once.
-    return module_serve(models, "--model-load-thread-count=1")
+    return module_serve(models)
 
 
 def call(server, model, inputs=INPUTS, **fields):
