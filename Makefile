@@ -63,14 +63,14 @@ test: test-unit test-e2e
 test-unit: build-tests
 	@$(TOOLS) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 
-test-e2e: build-tests
+test-e2e: deps-python-oldest build-tests
 	@$(WITH_BUILD) pytest -m "$(MARKERS)" $(ARGS)
 
 test-sanitize:
 	@$(MAKE) test SANITIZE=address
 	@$(MAKE) test SANITIZE=thread
 
-test-full: deps-full deps-bench deps-triton test test-sanitize
+test-full: deps-full deps-python-newest deps-bench deps-triton test test-sanitize
 	@$(WITH_BUILD) pytest -m full $(ARGS)
 
 lint: configure-tests
