@@ -68,10 +68,10 @@ void python_cache_remove(const char *path)
 }
 
 /* FNV-1a. */
-static uint64_t hash_bytes(uint64_t hash, const void *data, size_t size)
+static uint64_t hash_text(uint64_t hash, const char *text)
 {
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
+    for (; *text; text++)
+        hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
     return hash;
 }
 
@@ -80,9 +80,11 @@ static bool make_key(const char *archive, char out_key[KEY_LENGTH + 1])
     struct stat info;
     if (stat(archive, &info) != 0)
         return false;
-    const int64_t stamp[] = {info.st_size, info.st_mtim.tv_sec, info.st_mtim.tv_nsec};
-    uint64_t hash = hash_bytes(0xcbf29ce484222325, archive, strlen(archive));
-    snprintf(out_key, KEY_LENGTH + 1, "%016" PRIx64, hash_bytes(hash, stamp, sizeof stamp));
+    char stamp[64];
+    snprintf(stamp, sizeof stamp, " %jd %jd.%ld", (intmax_t)info.st_size,
+             (intmax_t)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
+    uint64_t hash = hash_text(hash_text(0xcbf29ce484222325, archive), stamp);
+    snprintf(out_key, KEY_LENGTH + 1, "%016" PRIx64, hash);
     return true;
 }
 

@@ -23,6 +23,7 @@ static struct {
     bool settled;
     char setting[PATH_MAX]; /* --python, or empty. */
     python_search search;
+    /* NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables) */
 } common = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static thal_status fail_memory(const thal_host *host)

@@ -137,11 +137,11 @@ static bool ask(python_candidate *candidate, char *const *environment)
     }
     const char *mark = strstr(command.output, PROBE_MARK);
     const char *site = mark ? read_version(mark + strlen(PROBE_MARK), candidate) : NULL;
-    if (!site || *site++ != ' ') {
+    if (!site || *site != ' ') {
         snprintf(candidate->problem, sizeof candidate->problem, "is not a Python");
         return false;
     }
-    snprintf(candidate->site_packages, PATH_MAX, "%.*s", (int)strcspn(site, "\n"), site);
+    snprintf(candidate->site_packages, PATH_MAX, "%.*s", (int)strcspn(site + 1, "\n"), site + 1);
     return true;
 }
 

@@ -32,7 +32,7 @@ def venv(tmp_path_factory):
 def pack(path, folder, members=None):
     """Archives `folder` and `members`, whose values are contents or the Path that a link names."""
     with tarfile.open(path, "w:gz") as archive:
-        for child in folder.iterdir() if folder else ():
+        for child in folder.iterdir():
             archive.add(child, child.name)
         for name, content in (members or {}).items():
             member = tarfile.TarInfo(name)
