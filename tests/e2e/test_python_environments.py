@@ -252,8 +252,9 @@ import triton_python_backend_utils as pb_utils
 class TritonPythonModel:
     def execute(self, requests):
         numbers = pb_utils.Tensor("N", np.arange(3, dtype=np.float))
-        copy = pb_utils.Tensor.from_dlpack("N", numbers.to_dlpack())
-        assert copy.as_numpy().tolist() == [0, 1, 2]
+        if np.lib.NumpyVersion(np.__version__) >= "1.22.0":
+            numbers = pb_utils.Tensor.from_dlpack("N", numbers.to_dlpack())
+        assert numbers.as_numpy().tolist() == [0, 1, 2]
         return [self.answer(request) for request in requests]
 
     def answer(self, request):
@@ -295,6 +296,7 @@ class TritonPythonModel:
     ("group", "python", "numpy"),
     [
         ("python-oldest", "3.9", "1."),
+        pytest.param("triton", "3.12", "1.", marks=pytest.mark.full),
         pytest.param("python-newest", "3.15", "2.", marks=pytest.mark.full),
     ],
 )
