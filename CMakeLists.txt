@@ -63,10 +63,6 @@ foreach(list ${backend_lists})
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
-if(TARGET thalassa_python)
-  target_compile_definitions(thalassa_python PRIVATE
-                             THAL_BUILD_PYTHON="${LIBS_libuv_PREFIX}/bin/python3")
-endif()
 
 if(THALASSA_TESTS)
   enable_testing()

@@ -161,6 +161,7 @@ def test_no_member_lands_outside_its_folder(serve, repository, venv, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(600)
 def test_a_real_conda_pack_archive(serve, repository, cache):
     folder = add_model(repository, environment="$$TRITON_MODEL_DIRECTORY/env.tar.gz")
     packer = environment_of("python-newest") / "bin/conda-pack"
