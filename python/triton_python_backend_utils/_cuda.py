@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class CudaTensor(Tensor):
     __slots__ = ("_shape", "_source")
 
+    _source: Any
+
     def __init__(self, name: str, source: Any) -> None:
         if isinstance(source, CudaTensor):
             source = source._source

@@ -96,7 +96,7 @@ def _refusal(exchange: Exchange, response: InferenceResponse | None, flags: int)
 
 
 def checked_tensors(tensors: Iterable[Tensor], what: str) -> list[Tensor]:
-    if type(tensors) is Tensor:
+    if isinstance(tensors, Tensor):
         raise TypeError(f"{what} must be a list; write [tensor]")
     checked = list(tensors)
     for tensor in checked:
