@@ -10,3 +10,14 @@ function(thalassa_backend name)
   set_target_properties(thalassa_${name} PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${arg_DIRECTORY}/${name})
 endfunction()
+
+# thalassa_hosted_backend(NAME) puts this folder's Python files, model.py among them, where the
+# server looks for backend NAME.
+function(thalassa_hosted_backend name)
+  set(folder ${PROJECT_BINARY_DIR}/lib/thalassa/backends/${name})
+  file(MAKE_DIRECTORY ${folder})
+  file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py)
+  foreach(script ${scripts})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${folder}/${script} SYMBOLIC)
+  endforeach()
+endfunction()

@@ -72,13 +72,10 @@ static thal_status import_model(python_model *self)
     python_worker *worker = NULL;
     thal_status status = python_interpreter_find(host, self->model, &self->interpreter);
     if (!status)
-        status = worker_create(
-            self, self->info->auto_complete ? host->model_config_json(self->model) : NULL, &worker);
+        status = worker_create(self, host->model_config_json(self->model), &worker);
     if (!worker)
         return status;
     self->first_worker = worker;
-    if (!worker->amendment_json)
-        return worker_fail_memory(host);
     return worker->amendment_json[0] ? host->model_amend_config(self->model, worker->amendment_json)
                                      : THAL_OK;
 }
@@ -108,6 +105,13 @@ static thal_status load(const thal_host *host, thal_model *model, void **out_mod
     else
         *out_model_state = self;
     return status;
+}
+
+/* The signature lasts as long as the first worker, which is until the model is unloaded. */
+static const thal_signature *describe(void *model_state)
+{
+    const python_worker *worker = ((python_model *)model_state)->first_worker;
+    return worker->has_signature ? &worker->signature : NULL;
 }
 
 static thal_status create_instance(void *model_state, thal_instance *instance,
@@ -149,6 +153,7 @@ const thal_backend *thal_backend_entry(void)
         .flags = THAL_BACKEND_NONBLOCKING,
         .load = load,
         .unload = unload,
+        .describe = describe,
         .create_instance = create_instance,
         .destroy_instance = destroy_instance,
         .execute = execute,

@@ -3,7 +3,6 @@
 
 #include "protocol.h"
 
-#include <stdlib.h>
 #include <sys/socket.h>
 
 bool report_is_sound(python_worker *worker, wire_reader *reader)
@@ -46,12 +45,24 @@ static void on_log(python_worker *worker, wire_reader *reader)
 
 static void on_imported(python_worker *worker, wire_reader *reader)
 {
-    const char *amendment = marshal_read_string(&reader->in);
+    marshal_reader *in = &reader->in;
+    const char *amendment = marshal_read_string(in);
+    thal_signature signature = {0};
+    bool has_signature = !marshal_skip_none(in);
+    if (has_signature) {
+        marshal_expect(in, 2);
+        signature.inputs = wire_read_specs(in, &signature.input_count);
+        signature.outputs = wire_read_specs(in, &signature.output_count);
+    }
     if (!report_is_sound(worker, reader))
         return;
     pthread_mutex_lock(&worker->lock);
     if (!worker->instance && worker->state == WORKER_STARTING) {
-        worker->amendment_json = strdup(amendment);
+        worker->arena = *in->arena;
+        *in->arena = (thal_arena){0};
+        worker->amendment_json = amendment;
+        worker->signature = signature;
+        worker->has_signature = has_signature;
         worker->state = WORKER_IMPORTED;
         pthread_cond_broadcast(&worker->changed);
     }

@@ -54,12 +54,13 @@ static thal_status start_process(python_worker *worker)
                                   strerror(error));
     }
     thal_text *message = &worker->event;
-    channel_begin(message, WORK_START, 5);
+    channel_begin(message, WORK_START, 6);
     marshal_path(message, model->info->script ? model->info->script : model->info->path);
     marshal_bool(message, model->info->script != NULL);
     marshal_path(message, model->info->directory);
     marshal_path(message, model->info->version_directory);
     marshal_string(message, worker->draft_json);
+    marshal_bool(message, model->info->auto_complete);
     worker->draft_json = NULL;
 
     pthread_mutex_lock(&worker->lock);

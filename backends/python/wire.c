@@ -143,25 +143,49 @@ static void read_data(wire_reader *reader, thal_tensor *tensor)
         in->failed = !memory_get(reader->memory, offset, data, size);
 }
 
+static thal_datatype read_datatype(marshal_reader *in)
+{
+    uint64_t datatype = marshal_read_uint(in);
+    return datatype <= THAL_TYPE_BF16 ? (thal_datatype)datatype : THAL_TYPE_INVALID;
+}
+
+static const int64_t *read_shape(marshal_reader *in, size_t *out_rank)
+{
+    int64_t *shape = marshal_read_array(in, sizeof *shape, out_rank);
+    for (size_t dim = 0; dim < *out_rank; dim++)
+        shape[dim] = marshal_read_int(in);
+    return shape;
+}
+
 thal_tensor *wire_read_tensors(wire_reader *reader, size_t *out_count)
 {
     marshal_reader *in = &reader->in;
     thal_tensor *tensors = marshal_read_array(in, sizeof *tensors, out_count);
     for (size_t i = 0; i < *out_count && !in->failed; i++) {
+        size_t rank;
         marshal_expect(in, 4);
         tensors[i].name = marshal_read_string(in);
-        uint64_t datatype = marshal_read_uint(in);
-        tensors[i].datatype =
-            datatype <= THAL_TYPE_BF16 ? (thal_datatype)datatype : THAL_TYPE_INVALID;
-        size_t rank;
-        int64_t *shape = marshal_read_array(in, sizeof *shape, &rank);
-        for (size_t dim = 0; dim < rank; dim++)
-            shape[dim] = marshal_read_int(in);
+        tensors[i].datatype = read_datatype(in);
+        tensors[i].shape = read_shape(in, &rank);
         tensors[i].rank = (uint32_t)rank;
-        tensors[i].shape = shape;
         read_data(reader, &tensors[i]);
     }
     return tensors;
+}
+
+const thal_tensor_spec *wire_read_specs(marshal_reader *in, size_t *out_count)
+{
+    thal_tensor_spec *specs = marshal_read_array(in, sizeof *specs, out_count);
+    for (size_t i = 0; i < *out_count && !in->failed; i++) {
+        size_t rank = 0;
+        marshal_expect(in, 4);
+        specs[i].name = marshal_read_string(in);
+        specs[i].datatype = read_datatype(in);
+        specs[i].shape = marshal_skip_none(in) ? NULL : read_shape(in, &rank);
+        specs[i].rank = specs[i].shape && rank <= THAL_MAX_RANK ? (int32_t)rank : -1;
+        specs[i].optional = marshal_read_bool(in);
+    }
+    return specs;
 }
 
 static void read_parameter(marshal_reader *in, thal_parameter *parameter)

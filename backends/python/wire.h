@@ -33,6 +33,7 @@ typedef struct wire_response {
 } wire_response;
 
 thal_tensor *wire_read_tensors(wire_reader *reader, size_t *out_count);
+const thal_tensor_spec *wire_read_specs(marshal_reader *in, size_t *out_count);
 void wire_read_request(wire_reader *reader, thal_request_body *out_body);
 void wire_read_response(wire_reader *reader, wire_response *out_response);
 

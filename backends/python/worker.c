@@ -40,7 +40,7 @@ static void free_worker(python_worker *worker)
     requests_deinit(worker);
     thal_text_deinit(&worker->event);
     worker->host->status_free(worker->failure);
-    free(worker->amendment_json);
+    thal_arena_deinit(&worker->arena);
     pthread_cond_destroy(&worker->changed);
     free(worker);
 }

@@ -50,8 +50,12 @@ typedef struct python_worker {
     worker_state state;
     bool closing;
     thal_status failure;    /* Why it last failed to start or to stay up. */
-    const char *draft_json; /* The config to auto-complete, or NULL. */
-    char *amendment_json;
+    const char *draft_json; /* The config as written, for the first import. */
+    /* What the first import reported. It lives in the arena. */
+    thal_arena arena;
+    const char *amendment_json;
+    thal_signature signature;
+    bool has_signature;
     thal_instance *instance;
     const thal_instance_info *instance_info;
     const char *config_json;

@@ -222,6 +222,10 @@ typedef struct thal_backend {
 
     /* Optional, asked when a client checks readiness, also during a batch. May block briefly. */
     bool (*is_ready)(void *instance_state);
+
+    /* Optional, asked before `load`. True leaves the model to the model.py in the backend's folder,
+     * which is also what happens when the plug-in itself cannot be opened. */
+    bool (*declines)(const thal_host *host, thal_model *model);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */

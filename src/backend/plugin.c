@@ -3,6 +3,7 @@
 #include "backend/model_settings.h"
 #include "base/checked.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/system.h"
 
 #include <dlfcn.h>
@@ -119,9 +120,15 @@ thal_status thal_plugin_open(thal_model *model)
         THAL_TRY(find_named_script(model, runtime, directories, count));
     for (size_t i = 0; i < count && !model->info.script; i++) {
         const char *path = find_library(arena, directories[i], name);
-        if (path)
-            return read_table(path, &model->backend);
-        model->info.script = find_script(arena, directories[i], name, "model.py");
+        const char *script = find_script(arena, directories[i], name, "model.py");
+        thal_status status = path ? read_table(path, &model->backend) : THAL_OK;
+        bool is_native = path && !status &&
+                         !(script && model->backend.declines &&
+                           model->backend.declines(&model->runtime->host, model));
+        if (is_native || (status && !script))
+            return status;
+        thal_log_status(THAL_LOG_VERBOSE, status);
+        model->info.script = script;
     }
     for (size_t i = 0; i < count && model->info.script; i++) {
         const char *path = find_library(arena, directories[i], "python");

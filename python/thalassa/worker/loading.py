@@ -27,6 +27,10 @@ DISTRIBUTIONS = {
 WORKER_DIRECTORY = os.path.dirname(__file__)
 
 
+class ModelError(Exception):
+    """A failure whose message says all: it is shown with no type and no traceback."""
+
+
 def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
     """Imports the file as FOLDER.STEM, such as `1.model`, so that relative imports work."""
     sys.path.extend(each for each in search_paths if each not in sys.path)
@@ -60,6 +64,8 @@ def format_traceback(error: BaseException) -> str:
 
 def describe_failure(error: BaseException) -> str:
     """The error, any fix that we know, and where it was raised, in the layout that Triton uses."""
+    if isinstance(error, ModelError):
+        return str(error)
     try:
         text = f"{type(error).__name__}: {error}"
     except Exception:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import protocol
 from .link import Link, Message, messages
-from .loading import describe_failure, format_traceback, import_model
+from .loading import ModelError, describe_failure, format_traceback, import_model
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -56,7 +56,7 @@ def _auto_complete(model_class: Any, draft_json: str | None) -> str:
     return json.dumps({k: after[k] for k in AMENDABLE if k in after and after[k] != before.get(k)})
 
 
-def _initialize(link: Link, model_class: Any, directory: str, message: Message) -> Instance:
+def _initialize(link: Link, model: Any, directory: str, message: Message) -> Instance:
     from .serving import Instance
 
     _, config_json, name, version, instance_name, kind, device, concurrent = message
@@ -72,26 +72,30 @@ def _initialize(link: Link, model_class: Any, directory: str, message: Message) 
     if concurrent:
         import inspect
 
-        if not inspect.iscoroutinefunction(model_class.execute):
+        if not inspect.iscoroutinefunction(model.execute):
             raise TypeError(
                 "MAX_CONCURRENT_REQUESTS needs `async def execute`; remove one or add it"
             )
-    instance = Instance(link, model_class(), args, concurrent)
+    instance = Instance(link, model, args, concurrent)
     instance.call_hook("initialize", args)
     return instance
 
 
 def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
-    _, path, is_backend, directory, version_directory, draft_json = next(work)
+    _, path, is_backend, directory, version_directory, draft_json, may_amend = next(work)
     path, directory, version_directory = map(os.fsdecode, (path, directory, version_directory))
     runtime = _start_runtime(link, version_directory)
     # Our own folder came first so that our packages won; for the model's imports it comes last.
     ours = sys.path.pop(0)
     theirs = [os.path.dirname(path)] if is_backend else [version_directory, directory]
     model_class = _find_class(path, [*theirs, ours])
-    link.send((protocol.REPORT_IMPORTED, _auto_complete(model_class, draft_json)))
+    amendment = _auto_complete(model_class, draft_json if may_amend else None)
+    model = model_class() if hasattr(model_class, "describe_to_server") else None
+    signature = model.describe_to_server(draft_json) if model and draft_json else None
+    link.send((protocol.REPORT_IMPORTED, amendment, signature))
 
-    instance = _initialize(link, model_class, directory, next(work))
+    message = next(work)
+    instance = _initialize(link, model or model_class(), directory, message)
     runtime.check_readiness = instance.is_ready
     runtime.serving = True
     link.send((protocol.REPORT_INITIALIZED, hasattr(model_class, "is_ready")))
@@ -116,7 +120,8 @@ def main() -> NoReturn:
     try:
         runtime, instance = _start(link, work)
     except BaseException as error:
-        link.log(protocol.LOG_ERROR, format_traceback(error))
+        if not isinstance(error, ModelError):
+            link.log(protocol.LOG_ERROR, format_traceback(error))
         link.send((protocol.REPORT_FAILED, describe_failure(error)))
         _leave(1)
 

@@ -6,6 +6,7 @@ items named beside that kind below. Their parts are:
     tensor      (name, datatype, shape, data)
     data        bytes; or (offset, size, block) in inbound memory; or (offset, size) in outbound
     parameters  ((name, value), ...)
+    spec        (name, datatype, shape or None, is optional)
     error       None or (code, message)
     response    (error, tensors, parameters)
     request     (slot, id, tensors, output names, parameters, correlation id, flags, timeout)
@@ -26,7 +27,7 @@ LOG_ERROR, LOG_WARNING = 0, 1
 CODE_INTERNAL = 2
 
 # To the main thread.
-WORK_START = 0  # file, is a backend, model folder, version folder, config to complete or None
+WORK_START = 0  # file, is a backend, model folder, version folder, config or None, may amend it
 WORK_INITIALIZE = 1  # config, model, version, instance, kind, device, is concurrent
 WORK_EXECUTE = 2  # requests, call depth
 WORK_FINALIZE = 3
@@ -40,7 +41,7 @@ EVENT_PROBE = 2
 REPORT_RESPOND = 0  # ((slot, response or None, is final), ...), the batch is done
 REPORT_RELEASE = 1  # block
 REPORT_LOG = 2  # level, message
-REPORT_IMPORTED = 3  # config fields to replace, or ""
+REPORT_IMPORTED = 3  # config fields to replace or "", (input specs, output specs) or None
 REPORT_INITIALIZED = 4  # has is_ready
 REPORT_FAILED = 5  # why it cannot start
 REPORT_PROBED = 6  # is ready

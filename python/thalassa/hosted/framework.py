@@ -1,0 +1,148 @@
+from __future__ import annotations
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import triton_python_backend_utils as pb_utils
+from triton_python_backend_utils._datatypes import BF16, NAMES
+
+from ..worker.loading import ModelError
+
+__all__ = ["Device", "Framework", "ModelError", "Signature", "Spec"]
+
+Config = dict[str, Any]
+Arrays = dict[str, NDArray[Any]]
+NUMBERS = {name: number for number, name in NAMES.items()}
+
+
+class Spec(NamedTuple):
+    """One tensor as the model file declares it, batch dimension included."""
+
+    name: str
+    data_type: str  # As in a config: "TYPE_FP32".
+    shape: Sequence[int] | None  # -1 for a variable dimension; None if the rank is unknown.
+    optional: bool = False
+
+
+class Signature(NamedTuple):
+    inputs: Sequence[Spec]
+    outputs: Sequence[Spec]
+
+
+class Device(NamedTuple):
+    kind: str  # "CPU", "GPU" or "MODEL".
+    number: int
+
+
+class Framework(ABC):
+    """Strings are object arrays of `bytes`, and BF16 is uint16 that holds the bits."""
+
+    # `run` has no side effects, so a failed batch is run again a request at a time.
+    repeatable = True
+
+    _loaded = False
+
+    @abstractmethod
+    def load(self, path: str, config: Config) -> None:
+        """Opens the model file. The config may not be complete yet."""
+
+    def signature(self) -> Signature | None:
+        """None if the file does not tell, and the config must."""
+        return None
+
+    def start(self, device: Device, config: Config) -> None:  # noqa: B027
+        """Gets ready to run on `device`, with the complete config."""
+
+    @abstractmethod
+    def run(self, inputs: Arrays, output_names: Sequence[str]) -> Mapping[str, NDArray[Any]]:
+        """Runs one batch. A ValueError or an IndexError is taken to be the request's fault."""
+
+    def _load_once(self, config: Config) -> None:
+        if not self._loaded:
+            self.load(
+                os.path.join(pb_utils.get_model_dir(), config["default_model_filename"]), config
+            )
+            self._loaded = True
+
+    def describe_to_server(self, config_json: str) -> Any:
+        self._load_once(json.loads(config_json))
+        signature = self.signature()
+        return signature and [[_spec_on_wire(spec) for spec in side] for side in signature]
+
+    def initialize(self, args: Mapping[str, str]) -> None:
+        config = json.loads(args["model_config"])
+        if config["batch_input"] or any(each["allow_ragged_batch"] for each in config["input"]):
+            raise ModelError(
+                "a model that runs in the Python worker cannot take ragged batches; "
+                "remove allow_ragged_batch and batch_input"
+            )
+        self._bf16 = {each["name"] for each in config["output"] if each["data_type"] == NAMES[BF16]}
+        self._load_once(config)
+        self.start(
+            Device(args["model_instance_kind"], int(args["model_instance_device_id"])), config
+        )
+
+    def execute(
+        self, requests: Sequence[pb_utils.InferenceRequest]
+    ) -> list[pb_utils.InferenceResponse]:
+        try:
+            return self._run_together(requests)
+        except Exception as error:
+            if len(requests) > 1 and self.repeatable:
+                return [self.execute([request])[0] for request in requests]
+            is_theirs = isinstance(error, (ValueError, IndexError))
+            code = pb_utils.TritonError.INVALID_ARG if is_theirs else pb_utils.TritonError.INTERNAL
+            text = (
+                str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
+            )
+            return [pb_utils.InferenceResponse(error=pb_utils.TritonError(text, code))] * len(
+                requests
+            )
+
+    def _run_together(
+        self, requests: Sequence[pb_utils.InferenceRequest]
+    ) -> list[pb_utils.InferenceResponse]:
+        # The scheduler joins only requests that have the same inputs, in the same order.
+        columns = zip(*(request._inputs for request in requests))
+        inputs = {column[0]._name: _join([each._array for each in column]) for column in columns}
+        wanted = list(dict.fromkeys(name for each in requests for name in each._output_names))
+        outputs = self.run(inputs, wanted)
+        if len(requests) == 1:
+            return [self._response(requests[0], outputs, ...)]
+
+        ends = np.cumsum([len(each._inputs[0]._array) for each in requests]).tolist()
+        for name, array in outputs.items():
+            if array.shape[:1] != (ends[-1],):
+                raise ModelError(
+                    f"output '{name}' has shape {list(array.shape)} for a batch of {ends[-1]} rows, "
+                    "so it cannot be split; if the model does not batch, set max_batch_size: 0"
+                )
+        parts = map(slice, [0, *ends], ends)
+        return [self._response(request, outputs, part) for request, part in zip(requests, parts)]
+
+    def _response(
+        self, request: pb_utils.InferenceRequest, outputs: Mapping[str, NDArray[Any]], part: Any
+    ) -> pb_utils.InferenceResponse:
+        tensors = []
+        for name in request._output_names:
+            if name in outputs:
+                tensor = pb_utils.Tensor(name, np.atleast_1d(outputs[name][part]))
+                if name in self._bf16 and tensor._array.dtype == np.uint16:
+                    tensor._dtype = BF16
+                tensors.append(tensor)
+        return pb_utils.InferenceResponse(tensors)
+
+
+def _join(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _spec_on_wire(spec: Spec) -> tuple[Any, ...]:
+    shape = None if spec.shape is None else [int(size) for size in spec.shape]
+    return str(spec.name), NUMBERS.get(spec.data_type, 0), shape, bool(spec.optional)
