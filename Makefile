@@ -24,7 +24,9 @@ DEPS := $(or $(realpath .deps),$(CURDIR)/.deps)
 BIN := $(DEPS)/bin
 SETUP := python3 scripts/setup.py
 TOOLS := PATH="$(BIN):$$PATH"
+CCACHE := $(shell command -v ccache)
 CONFIGURE := $(TOOLS) CC="$(BIN)/gcc" CXX="$(BIN)/g++" cmake -S . -B $(BUILD) -G Ninja \
+	-DCMAKE_C_COMPILER_LAUNCHER="$(CCACHE)" -DCMAKE_CXX_COMPILER_LAUNCHER="$(CCACHE)" \
 	-DCMAKE_PREFIX_PATH="$(DEPS)" -DTHALASSA_SANITIZE=$(SANITIZERS) -DTHALASSA_WERROR=$(WERROR)
 COMPILE := $(TOOLS) ninja -C $(BUILD) -j $(JOBS)
 WITH_BUILD := $(TOOLS) THALASSA_BUILD="$(CURDIR)/$(BUILD)"

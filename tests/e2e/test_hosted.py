@@ -15,7 +15,8 @@ class TritonPythonModel(Framework):
         self.table = np.loadtxt(path, np.float32)
 
     def signature(self):
-        return Signature([Spec("index", "TYPE_INT64", [-1, 2])], [Spec("value", "TYPE_FP32", [-1, 2])])
+        index, value = Spec("index", "TYPE_INT64", [-1, 2]), Spec("value", "TYPE_FP32", [-1, 2])
+        return Signature([index], [value])
 
     def run(self, inputs, output_names):
         print("rows", len(inputs["index"]))

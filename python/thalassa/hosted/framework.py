@@ -120,7 +120,7 @@ class Framework(ABC):
         for name, array in outputs.items():
             if array.shape[:1] != (ends[-1],):
                 raise ModelError(
-                    f"output '{name}' has shape {list(array.shape)} for a batch of {ends[-1]} rows, "
+                    f"output '{name}' has shape {list(array.shape)} for {ends[-1]} rows, "
                     "so it cannot be split; if the model does not batch, set max_batch_size: 0"
                 )
         parts = map(slice, [0, *ends], ends)
