@@ -111,7 +111,6 @@ def run(server, expression):
             [[4 * n] for n in range(9)],
         ),
         ("[*map(read, call('count', 2).exec(decoupled=True))]", [[0], [1], None]),
-        ("[*map(read, await call('count', 2).async_exec(decoupled=True))]", [[0], [1], None]),
         ("[*map(read, call('count', 0).exec(decoupled=True))]", [None]),
         ("[*map(read, call('double', 1).exec(decoupled=True))]", [[4]]),
         ("[len([*each]) for each in [call('count', 2).exec(decoupled=True)] * 2]", [3, 3]),
@@ -152,8 +151,10 @@ def test_text_and_response_parameters_come_back(ours):
     assert run(ours, f"json.loads({response}.parameters())") == {"id": "r7"}
 
 
-def test_a_stream_can_be_read_with_async_for(ours):
-    expression = "[read(each) async for each in await call('count', 2).async_exec(True)]"
+@pytest.mark.parametrize("loop", ["for", "async for"])
+def test_an_async_call_can_stream(ours, loop):
+    """Not on the real Triton, which has no `async for` and sometimes hangs on this call."""
+    expression = f"[read(each) {loop} each in await call('count', 2).async_exec(True)]"
     assert run(ours, expression) == [[0], [1], None]
 
 
