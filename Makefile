@@ -80,6 +80,7 @@ lint: configure-tests
 	@$(TOOLS) ruff format --check
 	@$(TOOLS) ruff check
 	@$(TOOLS) mypy
+	@find examples/*/models -name model.py | $(TOOLS) xargs -n 1 mypy --no-error-summary
 	@$(TOOLS) python scripts/lint_c.py $(BUILD) $(ARGS)
 
 format: deps-test
