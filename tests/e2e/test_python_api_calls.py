@@ -110,10 +110,6 @@ def run(server, expression):
             "*(call('chain', n).async_exec() for n in range(9)))]",
             [[4 * n] for n in range(9)],
         ),
-        ("[*map(read, call('count', 2).exec(decoupled=True))]", [[0], [1], None]),
-        ("[*map(read, call('count', 0).exec(decoupled=True))]", [None]),
-        ("[*map(read, call('double', 1).exec(decoupled=True))]", [[4]]),
-        ("[len([*each]) for each in [call('count', 2).exec(decoupled=True)] * 2]", [3, 3]),
         ("call('double', -1).exec().output_tensors()", []),
         ("[pb_utils.is_model_ready('double', v) for v in ('', '1', '7')]", [True, True, False]),
     ],
@@ -122,7 +118,7 @@ def test_a_call_gives(server, expression, expected):
     assert run(server, expression) == expected
 
 
-@pytest.mark.parametrize("how", ["{}.exec()", "await {}.async_exec()", "next({}.exec(True))"])
+@pytest.mark.parametrize("how", ["{}.exec()", "await {}.async_exec()"])
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -134,6 +130,22 @@ def test_a_call_gives(server, expression, expected):
 )
 def test_a_failure_is_a_response(server, how, call, words):
     assert words in run(server, f"read({how.format(call)})")
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("[*map(read, call('count', 2).exec(decoupled=True))]", [[0], [1], None]),
+        ("[*map(read, call('count', 0).exec(decoupled=True))]", [None]),
+        ("[*map(read, call('double', 1).exec(decoupled=True))]", [[4]]),
+        ("[len([*each]) for each in [call('count', 2).exec(decoupled=True)] * 2]", [3, 3]),
+        ("'negative' in read(next(call('double', -1).exec(True)))", True),
+        ("'absent' in read(next(call('absent', 1).exec(True)))", True),
+    ],
+)
+def test_a_streaming_call_gives(ours, expression, expected):
+    """The real Triton gives the same, but often stops answering after such a call."""
+    assert run(ours, expression) == expected
 
 
 def test_a_decoupled_model_needs_a_decoupled_call(server):
@@ -153,7 +165,6 @@ def test_text_and_response_parameters_come_back(ours):
 
 @pytest.mark.parametrize("loop", ["for", "async for"])
 def test_an_async_call_can_stream(ours, loop):
-    """Not on the real Triton, which has no `async for` and sometimes hangs on this call."""
     expression = f"[read(each) {loop} each in await call('count', 2).async_exec(True)]"
     assert run(ours, expression) == [[0], [1], None]
 
