@@ -60,8 +60,9 @@ static void add_output(thal_text *text, const thal_tensor *output)
 static size_t add_response(thal_text *text, const thal_grpc_answer *answer,
                            const thal_response_body *body)
 {
-    if (answer->from_model) {
+    if (answer->from_model)
         add_text(text, THAL_FIELD_MODEL_NAME, answer->model_name);
+    if (answer->from_model && answer->response && !answer->error) {
         size_t version = thal_wire_begin(text, THAL_FIELD_MODEL_VERSION);
         thal_text_add_i64(text, answer->model_version);
         thal_wire_end(text, version, 0);

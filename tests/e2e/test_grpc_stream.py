@@ -129,7 +129,8 @@ def test_decoupled_responses(stub, parameters, expected):
     assert finals(replies) == expected
     for reply in replies:
         response = reply.infer_response
-        assert (response.model_name, response.model_version, response.id) == ("many", "1", "a")
+        assert (response.model_name, response.id) == ("many", "a")
+        assert response.model_version == ("1" if response.outputs else "")
 
 
 def test_a_decoupled_model_needs_a_stream(stub):
