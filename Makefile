@@ -88,7 +88,7 @@ format: deps-test
 	@$(TOOLS) ruff check --select I --fix --quiet
 	@$(TOOLS) ruff format
 
-bench: deps-bench build-tests
+bench: deps-bench deps-triton build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
 
 clean:
