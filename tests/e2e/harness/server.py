@@ -18,6 +18,7 @@ from .reply import Reply, send
 from .repository import Repository
 from .waiting import TIMEOUT_S
 
+START_TIMEOUT_S = 90.0  # Each Python model costs two starts of an interpreter.
 DEFAULT_FLAGS = {
     "--host": HOST,
     "--http-port": "0",
@@ -70,7 +71,7 @@ class Server:
         self.stop()
 
     def _wait_until_serving(self) -> None:
-        self.wait_for_log("Thalassa is serving")
+        self.wait_for_log("Thalassa is serving", timeout=START_TIMEOUT_S)
 
     def stop(self, signal_number: int = signal.SIGTERM) -> None:
         """Ends the server, if it still runs. It must exit with 0 and no sanitizer report."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .paths import environment_of
 from .ports import HOST, free_ports
-from .server import Argument, Server
+from .server import START_TIMEOUT_S, Argument, Server
 
 VERSION = "2.51.0"
 
@@ -53,4 +53,4 @@ class Triton(Server):
             self.command.append(word if word.startswith("-") else f"--model-repository={word}")
 
     def _wait_until_serving(self) -> None:
-        self.wait_for_log("Started Metrics Service")
+        self.wait_for_log("Started Metrics Service", timeout=START_TIMEOUT_S)
