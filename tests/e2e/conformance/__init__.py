@@ -1,0 +1,1 @@
+"""One suite for every backend. contract.py says what a file in providers/ must give."""
