@@ -29,3 +29,16 @@ foreach(source ${test_tools})
   target_link_libraries(${name} PRIVATE thalassa_core)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endforeach()
+
+# Stand-ins for the libraries of a machine with GPUs: mocks/NAME.c becomes mocks/libNAME.so.1.
+file(GLOB mocks CONFIGURE_DEPENDS mocks/*.c)
+foreach(source ${mocks})
+  get_filename_component(name ${source} NAME_WE)
+  add_library(mock_${name} MODULE ${source})
+  # Python workers load them too, and have no sanitizer's runtime.
+  target_compile_options(mock_${name} PRIVATE -fno-sanitize=all -Wno-missing-prototypes)
+  target_link_options(mock_${name} PRIVATE -fno-sanitize=all)
+  set_target_properties(mock_${name} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.1
+                        C_VISIBILITY_PRESET default
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
+endforeach()

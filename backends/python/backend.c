@@ -61,6 +61,33 @@ static thal_status find_worker_script(python_model *self)
     return THAL_OK;
 }
 
+/* A model.py is given the GPU, to use or not. A hosted framework answers once it is imported. */
+static thal_status check_gpu(const thal_host *host, thal_model *model)
+{
+    (void)host, (void)model;
+    return THAL_OK;
+}
+
+static void read_places(python_model *self)
+{
+    const thal_instance_info *instance;
+    self->first = *self->host->model_instance(self->model, 0);
+    for (size_t i = 0; (instance = self->host->model_instance(self->model, i)); i++)
+        self->is_offered_gpu |= instance->kind == THAL_KIND_GPU;
+}
+
+static thal_status decline_gpu(python_model *self, const char *obstacle)
+{
+    const thal_host *host = self->host;
+    thal_status status = host->model_decline_gpu(
+        self->model, obstacle[0] ? host->fail(THAL_UNAVAILABLE, "%s", obstacle)
+                                 : host->fail(THAL_UNSUPPORTED, "backend '%s' runs only on the CPU",
+                                              host->model_setting(self->model, "backend")));
+    if (!status)
+        read_places(self);
+    return status;
+}
+
 static thal_status import_model(python_model *self)
 {
     const thal_host *host = self->host;
@@ -76,6 +103,9 @@ static thal_status import_model(python_model *self)
     if (!worker)
         return status;
     self->first_worker = worker;
+    status = worker->gpu_obstacle ? decline_gpu(self, worker->gpu_obstacle) : THAL_OK;
+    if (status)
+        return status;
     return worker->amendment_json[0] ? host->model_amend_config(self->model, worker->amendment_json)
                                      : THAL_OK;
 }
@@ -95,6 +125,7 @@ static thal_status load(const thal_host *host, thal_model *model, void **out_mod
     if (!self)
         return worker_fail_memory(host);
     *self = (python_model){.host = host, .model = model, .info = host->model_info(model)};
+    read_places(self);
     thal_status status = read_settings(self);
     if (!status)
         status = find_worker_script(self);
@@ -118,7 +149,8 @@ static thal_status create_instance(void *model_state, thal_instance *instance,
                                    const thal_instance_info *info, void **out_instance_state)
 {
     python_model *self = model_state;
-    python_worker *worker = atomic_exchange(&self->first_worker, NULL);
+    bool is_like_first = info->kind == self->first.kind && info->device == self->first.device;
+    python_worker *worker = is_like_first ? atomic_exchange(&self->first_worker, NULL) : NULL;
     thal_status status = worker ? THAL_OK : worker_create(self, NULL, &worker);
     if (!status)
         status = worker_initialize(worker, instance, info);
@@ -158,6 +190,7 @@ const thal_backend *thal_backend_entry(void)
         .destroy_instance = destroy_instance,
         .execute = execute,
         .is_ready = is_ready,
+        .check_gpu = check_gpu,
     };
     return &backend;
 }

@@ -47,6 +47,7 @@ static void on_imported(python_worker *worker, wire_reader *reader)
 {
     marshal_reader *in = &reader->in;
     const char *amendment = marshal_read_string(in);
+    const char *gpu_obstacle = marshal_skip_none(in) ? NULL : marshal_read_string(in);
     thal_signature signature = {0};
     bool has_signature = !marshal_skip_none(in);
     if (has_signature) {
@@ -61,6 +62,7 @@ static void on_imported(python_worker *worker, wire_reader *reader)
         worker->arena = *in->arena;
         *in->arena = (thal_arena){0};
         worker->amendment_json = amendment;
+        worker->gpu_obstacle = gpu_obstacle;
         worker->signature = signature;
         worker->has_signature = has_signature;
         worker->state = WORKER_IMPORTED;

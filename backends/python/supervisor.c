@@ -41,6 +41,15 @@ static void marshal_path(thal_text *out, const char *path)
     marshal_bytes(out, path, strlen(path));
 }
 
+static void marshal_place(thal_text *out, const thal_instance_info *instance)
+{
+    static const char *const kinds[] = {
+        [THAL_KIND_GPU] = "GPU", [THAL_KIND_CPU] = "CPU", [THAL_KIND_MODEL] = "MODEL"};
+    marshal_string(out, kinds[instance->kind]);
+    marshal_int(out, instance->device);
+    marshal_path(out, instance->path);
+}
+
 static thal_status start_process(python_worker *worker)
 {
     const python_model *model = worker->model;
@@ -54,13 +63,15 @@ static thal_status start_process(python_worker *worker)
                                   strerror(error));
     }
     thal_text *message = &worker->event;
-    channel_begin(message, WORK_START, 6);
-    marshal_path(message, model->info->script ? model->info->script : model->info->path);
+    channel_begin(message, WORK_START, 10);
+    marshal_path(message, model->info->script ? model->info->script : model->first.path);
     marshal_bool(message, model->info->script != NULL);
     marshal_path(message, model->info->directory);
     marshal_path(message, model->info->version_directory);
     marshal_string(message, worker->draft_json);
     marshal_bool(message, model->info->auto_complete);
+    marshal_bool(message, model->is_offered_gpu);
+    marshal_place(message, &model->first);
     worker->draft_json = NULL;
 
     pthread_mutex_lock(&worker->lock);
@@ -73,16 +84,13 @@ static thal_status start_process(python_worker *worker)
 /* With the lock held. */
 static bool send_initialize(python_worker *worker)
 {
-    static const char *const kinds[] = {
-        [THAL_KIND_GPU] = "GPU", [THAL_KIND_CPU] = "CPU", [THAL_KIND_MODEL] = "MODEL"};
     thal_text *message = &worker->event;
-    channel_begin(message, WORK_INITIALIZE, 7);
+    channel_begin(message, WORK_INITIALIZE, 8);
     marshal_string(message, worker->config_json);
     marshal_string(message, worker->model->info->name);
     marshal_int(message, worker->model->info->version);
     marshal_string(message, worker->instance_info->name);
-    marshal_string(message, kinds[worker->instance_info->kind]);
-    marshal_int(message, worker->instance_info->device);
+    marshal_place(message, worker->instance_info);
     marshal_bool(message, worker->model->concurrency > 0);
     return worker_send(worker, &worker->process.work, message);
 }

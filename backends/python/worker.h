@@ -23,6 +23,8 @@ typedef struct python_model {
     uint32_t concurrency;        /* Requests open at once; 0 for a batch at a time. */
     uint64_t execution_limit_ns; /* 0 for none. */
     uint64_t restart_wait_ns;
+    bool is_offered_gpu;
+    thal_instance_info first; /* Where the first worker loads a framework's model. */
     /* The one that imported the model to complete its config, until an instance takes it over. */
     _Atomic(struct python_worker *) first_worker;
 } python_model;
@@ -56,6 +58,7 @@ typedef struct python_worker {
     const char *amendment_json;
     thal_signature signature;
     bool has_signature;
+    const char *gpu_obstacle; /* NULL if there is none; "" if it only ever runs on the CPU. */
     thal_instance *instance;
     const thal_instance_info *instance_info;
     const char *config_json;

@@ -32,31 +32,33 @@ typedef struct thal_metric thal_metric;
 typedef struct thal_timer thal_timer;
 typedef struct thal_watch thal_watch;
 
+typedef enum thal_instance_kind {
+    THAL_KIND_GPU = 1,
+    THAL_KIND_CPU,
+    THAL_KIND_MODEL, /* The model places itself, on as many devices as it likes. */
+} thal_instance_kind;
+
+/* Valid from `create_instance` until `destroy_instance` returns. */
+typedef struct thal_instance_info {
+    const char *name; /* A group's instances on different GPUs have the same names. */
+    thal_instance_kind kind;
+    int32_t device;   /* CUDA's number of the GPU; 0 for the other kinds. */
+    const char *path; /* The model file for this device, which cc_model_filenames can choose. */
+    bool passive;     /* It gets no requests. */
+} thal_instance_info;
+
 /* Valid from `load` until `unload` returns. */
 typedef struct thal_model_info {
     const char *name;
     int64_t version;
     const char *directory;
     const char *version_directory;
-    const char *path;   /* The model file or folder. It may not exist. */
+    const char *path;   /* The first instance's model file or folder. It may not exist. */
     uint32_t cpu_count; /* The cores that the cgroup and the affinity mask leave to the server. */
     bool auto_complete; /* Whether the backend may amend the config. */
     bool decoupled;     /* Settled once instances are being created. */
     const char *script; /* For the Python backend: the backend written in Python, if it is one. */
 } thal_model_info;
-
-typedef enum thal_instance_kind {
-    THAL_KIND_GPU = 1,
-    THAL_KIND_CPU,
-    THAL_KIND_MODEL,
-} thal_instance_kind;
-
-/* Valid from `create_instance` until `destroy_instance` returns. */
-typedef struct thal_instance_info {
-    const char *name;
-    thal_instance_kind kind;
-    int32_t device;
-} thal_instance_info;
 
 typedef enum thal_health {
     THAL_HEALTH_UP,
@@ -183,6 +185,13 @@ typedef struct thal_host {
      * For a backend's own threads. Do not block in between, and hold no lock at the end. */
     void (*turn_begin)(void);
     void (*turn_end)(void);
+
+    /* From `load` on: where an instance will run, or NULL past the last. There is always a first,
+     * and `load` can put the weights straight on its device. Lives as long as the model. */
+    const thal_instance_info *(*model_instance)(const thal_model *model, size_t index);
+    /* During `load`, for a backend that learns only then what `check_gpu` would have said. Takes
+     * `reason` and places the instances anew. If it fails, `load` must return that status. */
+    thal_status (*model_decline_gpu)(thal_model *model, thal_status reason);
 } thal_host;
 
 enum {
@@ -226,6 +235,11 @@ typedef struct thal_backend {
     /* Optional, asked before `load`. True leaves the model to the model.py in the backend's folder,
      * which is also what happens when the plug-in itself cannot be opened. */
     bool (*declines)(const thal_host *host, thal_model *model);
+
+    /* Optional, asked before `load` if a GPU is there for the model. Without it, or if it fails,
+     * KIND_AUTO means the CPU and KIND_GPU is refused. The message follows the word "because", and
+     * gives cause and fix; it is logged as a warning unless the code is THAL_UNSUPPORTED. */
+    thal_status (*check_gpu)(const thal_host *host, thal_model *model);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */

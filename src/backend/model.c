@@ -6,29 +6,45 @@
 #include "backend/warmup.h"
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/file.h"
 
 #include <stdlib.h>
 
 enum {
-    MAX_INSTANCES = 4096,
     INSTANCES_AT_ONCE = 8,
 };
 
-static thal_status add_instance(thal_model *model, thal_pb group, int64_t index)
+static thal_status plan_instances(thal_model *model)
 {
-    thal_instance_info info = {
-        .name = thal_arena_printf(&model->arena, "%.*s_%d", THAL_VIEW(thal_pb_view(group, "name")),
-                                  (int)index),
-        .kind = (thal_instance_kind)thal_pb_int(group, "kind"),
-    };
-    if (!info.name)
-        return thal_fail_memory();
-    thal_instance *instance = &model->instances[model->instance_count];
-    THAL_TRY(thal_instance_init(instance, model, &info));
-    instance->passive = thal_pb_int(group, "passive");
-    model->instance_count++;
+    THAL_TRY(
+        thal_config_plan_instances(model->config, model->info.version_directory, &model->plan));
+    model->info.path = model->plan.instances[0].path;
     return THAL_OK;
+}
+
+const thal_instance_info *thal_model_planned_instance(const thal_model *model, size_t index)
+{
+    return index < model->plan.count ? &model->plan.instances[index] : NULL;
+}
+
+thal_status thal_model_decline_gpu(thal_model *model, thal_status reason)
+{
+    if (model->loaded) {
+        thal_status_free(reason);
+        return thal_fail(THAL_INTERNAL, "a backend can decline the GPU only during `load`");
+    }
+    THAL_TRY(thal_config_decline_gpu(model->config, reason));
+    return plan_instances(model);
+}
+
+static thal_status offer_gpu(thal_model *model)
+{
+    if (!model->plan.uses_gpu)
+        return THAL_OK;
+    thal_status reason = model->backend.check_gpu
+                             ? model->backend.check_gpu(&model->runtime->host, model)
+                             : thal_fail(THAL_UNSUPPORTED, "backend '%s' runs only on the CPU",
+                                         model->config->backend);
+    return reason ? thal_model_decline_gpu(model, reason) : THAL_OK;
 }
 
 typedef struct creation {
@@ -72,24 +88,14 @@ static thal_status create_all_in_backend(thal_model *model)
 
 static thal_status create_instances(thal_model *model)
 {
-    thal_pb config = model->config->message;
-    size_t group_count = thal_pb_count(config, "instance_group");
-    int64_t total = 0;
-    for (size_t i = 0; i < group_count; i++) {
-        thal_pb group = thal_pb_child_at(config, "instance_group", i);
-        total += thal_pb_int(group, "count");
-        if (total > MAX_INSTANCES)
-            return thal_config_fail(model->config, group, "count",
-                                    "a model can have at most %d instances; lower the count",
-                                    MAX_INSTANCES);
-    }
-    model->instances = THAL_ARENA_NEW(&model->arena, thal_instance, (size_t)total);
+    const thal_config_plan *plan = &model->plan;
+    model->instances = THAL_ARENA_NEW(&model->arena, thal_instance, plan->count);
     if (!model->instances)
         return thal_fail_memory();
-    for (size_t i = 0; i < group_count; i++) {
-        thal_pb group = thal_pb_child_at(config, "instance_group", i);
-        for (int64_t index = 0; index < thal_pb_int(group, "count"); index++)
-            THAL_TRY(add_instance(model, group, index));
+    for (size_t i = 0; i < plan->count; i++) {
+        THAL_TRY(thal_instance_init(&model->instances[i], model, &plan->instances[i]));
+        model->instances[i].passive = plan->instances[i].passive;
+        model->instance_count++;
     }
     if (model->backend.create_instance)
         THAL_TRY(create_all_in_backend(model));
@@ -108,15 +114,16 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
         .version = version,
         .directory = config->directory,
         .version_directory = thal_arena_string(&model->arena, version_directory),
-        .path = thal_path_join(&model->arena, version_directory, config->model_filename),
         .cpu_count = model->runtime->cpu_count,
         .auto_complete = model->runtime->auto_complete,
     };
-    if (!model->info.version_directory || !model->info.path)
+    if (!model->info.version_directory)
         return thal_fail_memory();
 
     thal_backend *backend = &model->backend;
+    THAL_TRY(plan_instances(model));
     THAL_TRY(thal_plugin_open(model));
+    THAL_TRY(offer_gpu(model));
     THAL_TRY(backend->load(&model->runtime->host, model, &model->state));
     model->loaded = true;
 
@@ -127,6 +134,7 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
         return thal_config_fail(config, config->message, "model_transaction_policy",
                                 "backend '%s' answers each request once; remove `decoupled: true`",
                                 config->backend);
+    THAL_TRY(plan_instances(model)); /* The backend may have amended the groups. */
     THAL_TRY(create_instances(model));
     thal_model_warn_unasked(model);
     return THAL_OK;

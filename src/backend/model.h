@@ -17,6 +17,7 @@ struct thal_model {
     thal_backend backend;
     void *state;
     bool loaded;
+    thal_config_plan plan;
     thal_instance *instances;
     size_t instance_count;
     thal_pins activity; /* Held by each batch, and by each call into the backend for one. */
@@ -40,6 +41,10 @@ void thal_model_close(thal_model *model);
 
 /* After closing. Accepts NULL. */
 void thal_model_destroy(thal_model *model);
+
+/* The host's `model_instance` and `model_decline_gpu`. */
+const thal_instance_info *thal_model_planned_instance(const thal_model *model, size_t index);
+THAL_MUST_USE thal_status thal_model_decline_gpu(thal_model *model, thal_status reason);
 
 /* Fails, with the reason, if every instance is down. Does not block. */
 THAL_MUST_USE thal_status thal_model_check_health(thal_model *model);

@@ -117,6 +117,8 @@ static const thal_host host_table = {
     .watch_destroy = thal_watch_destroy,
     .turn_begin = thal_turn_begin,
     .turn_end = thal_turn_end,
+    .model_instance = thal_model_planned_instance,
+    .model_decline_gpu = thal_model_decline_gpu,
 };
 
 thal_status thal_runtime_init(thal_runtime *runtime)

@@ -2,6 +2,7 @@
 #ifndef THAL_RUNTIME_H
 #define THAL_RUNTIME_H
 
+#include "base/gpu.h"
 #include "base/pool.h"
 #include "base/timer.h"
 #include "base/watch.h"
@@ -22,6 +23,7 @@ typedef struct thal_runtime {
     size_t setting_count;
     bool auto_complete;
     uint32_t default_max_queue_size;
+    thal_gpus gpus;
 
     /* Set by thal_runtime_init, except the entries of `host` that call upward. */
     thal_host host;

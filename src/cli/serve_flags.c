@@ -53,6 +53,12 @@ static thal_status check_origin(const char *text)
                      text);
 }
 
+static thal_status check_capability(const char *text)
+{
+    int tenths;
+    return thal_gpu_parse_capability(text, &tenths);
+}
+
 /* clang-format off */
 #define TYPE(...) (&(const thal_flag_type){.kind = __VA_ARGS__})
 #define NUMBER(kind, word, low, high) TYPE(kind, .placeholder = (word), .min = (low), .max = (high))
@@ -90,7 +96,7 @@ static thal_status check_origin(const char *text)
 #define NO_TRACES "no traces are written"
 #define NO_CACHE "responses are not cached"
 #define NO_LIMITER "instances run whenever they have work"
-#define NO_GPU "the server manages no GPU memory or devices"
+#define NO_GPU "each framework manages its own GPU memory"
 #define NO_SAGEMAKER "there is no SageMaker endpoint"
 #define NO_VERTEX "there is no Vertex AI endpoint"
 
@@ -127,7 +133,7 @@ static const thal_flag rows[] = {
     FLAG("model-load-retry-count", COUNT, service.load_retry_count, "0",
          "Further attempts at a model that fails to load"),
     OURS("gpu-fallback", CHOICE("none|cpu"), service.gpu_fallback, "none",
-         "With cpu, KIND_GPU instances run on the CPU where there is no GPU"),
+         "With cpu, KIND_GPU instances run on the CPU where no GPU can be used"),
     PENDING("model-control-mode", CHOICE("none|poll|explicit"), "none", ALL_AT_START),
     PENDING("load-model", LIST("NAME", NULL), "*", ALL_AT_START),
     PENDING("repository-poll-secs", INTEGER("SECONDS", INT32_MIN, INT32_MAX), "0",
@@ -252,7 +258,8 @@ static const thal_flag rows[] = {
     PENDING("cuda-memory-pool-byte-size", LIST("DEVICE:BYTES", NULL), NULL, NO_GPU),
     PENDING("cuda-virtual-address-size", LIST("DEVICE:BYTES", NULL), NULL, NO_GPU),
     PENDING("model-load-gpu-limit", LIST("DEVICE:FRACTION", NULL), NULL, NO_GPU),
-    PENDING("min-supported-compute-capability", TEXT("VERSION", NULL), NULL, NO_GPU),
+    FLAG("min-supported-compute-capability", TEXT("VERSION", check_capability),
+         given.least_gpu_capability, "6.0", "Older GPUs are left unused"),
     PENDING("enable-peer-access", BOOL, "false", NO_GPU),
     PENDING("host-policy", LIST("NAME,KEY=VALUE", check_setting), NULL,
             "instances are not bound to cores or NUMA nodes"),

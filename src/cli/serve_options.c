@@ -128,7 +128,8 @@ thal_status thal_serve_options_init(thal_serve_options *options, char *const *ar
     THAL_TRY(complete_settings(options));
     complete_front_ends(options, as_triton);
     complete_service(options);
-    return THAL_OK;
+    return thal_gpu_parse_capability(options->given.least_gpu_capability,
+                                     &options->service.least_gpu_capability_tenths);
 }
 
 void thal_serve_options_deinit(thal_serve_options *options)

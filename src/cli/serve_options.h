@@ -31,6 +31,7 @@ typedef struct thal_serve_options {
         thal_flag_list cors_origins;
         const char *host;
         const char *python;
+        const char *least_gpu_capability;
         bool disable_auto_complete;
         bool strict_model_config;
         uint32_t http_thread_count;

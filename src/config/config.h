@@ -6,7 +6,9 @@
 #define THAL_CONFIG_H
 
 #include "base/arena.h"
+#include "base/gpu.h"
 #include "proto/message.h"
+#include "thalassa/backend.h"
 
 /* An input or output. Neither shape includes the batch dimension. */
 typedef struct thal_config_tensor {
@@ -71,6 +73,7 @@ typedef struct thal_config_options {
     const char *config_name;         /* Prefer configs/NAME.pbtxt. May be NULL. */
     uint32_t default_max_batch_size; /* For a model that can batch and does not say how far. */
     bool gpu_fallback;               /* KIND_GPU becomes KIND_CPU where no GPU can be used. */
+    const thal_gpus *gpus;           /* Borrowed. May be NULL. */
 } thal_config_options;
 
 /* Where one model lies. */
@@ -99,6 +102,21 @@ size_t thal_config_select_versions(const thal_config *config, int64_t *versions,
 
 /* Before completion: replaces those top-level fields that the JSON object holds. */
 THAL_MUST_USE thal_status thal_config_amend(thal_config *config, const char *json);
+
+/* Every instance of a model, group by group. It lives as long as the config. */
+typedef struct thal_config_plan {
+    thal_instance_info *instances;
+    size_t count; /* At least 1. */
+    bool uses_gpu;
+} thal_config_plan;
+
+/* Works out the instances as completion will settle them, and leaves the groups as they are. */
+THAL_MUST_USE thal_status thal_config_plan_instances(thal_config *config,
+                                                     const char *version_directory,
+                                                     thal_config_plan *out_plan);
+
+/* Before completion: the backend cannot use a GPU. Takes `reason`; see `check_gpu` in backend.h. */
+THAL_MUST_USE thal_status thal_config_decline_gpu(thal_config *config, thal_status reason);
 
 /* Fills in tensors, max_batch_size and dynamic batching from `signature` (which may be NULL), and
  * preferred batch sizes and each instance group's name, kind and count; checks everything, against

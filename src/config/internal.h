@@ -10,7 +10,9 @@ typedef struct thal_config_state {
     thal_config config;
     thal_pb_store store;
     thal_config_options options;
-    const char *origin; /* What messages start with: the config file, or else the model. */
+    const char *origin;       /* What messages start with: the config file, or else the model. */
+    const char *gpu_obstacle; /* Why the backend cannot use a GPU, or NULL. */
+    bool is_cpu_only;         /* It never could, so an idle GPU is not worth a warning. */
 } thal_config_state;
 
 static inline const thal_config_state *thal_config_state_of(const thal_config *config)

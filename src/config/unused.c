@@ -7,7 +7,6 @@ static const struct unused_field {
     const char *name;
 } unused_fields[] = {
     {NULL, false, "sequence_batching"},
-    {NULL, false, "cc_model_filenames"},
     {"model_repository_agents", false, "agents"},
     {"response_cache", false, "enable"},
     {"input", true, "is_shape_tensor"},

@@ -35,6 +35,7 @@ static thal_status init(thal_service *service)
         .auto_complete = options->auto_complete,
         .default_max_queue_size = options->default_max_queue_size,
     };
+    thal_gpus_discover(&runtime->gpus, options->least_gpu_capability_tenths);
     THAL_TRY(thal_schema_create(&service->schema));
     THAL_TRY(thal_metrics_create(&options->metrics, &service->budget, &runtime->metrics));
     THAL_TRY(thal_runtime_init(runtime));
@@ -47,7 +48,8 @@ static thal_status init(thal_service *service)
         .runtime = runtime,
         .config = {.auto_complete = options->auto_complete,
                    .config_name = options->config_name,
-                   .gpu_fallback = options->gpu_fallback},
+                   .gpu_fallback = options->gpu_fallback,
+                   .gpus = &runtime->gpus},
         .retry_count = options->load_retry_count,
     };
     THAL_TRY(read_default_batch_size(runtime, &loader.config.default_max_batch_size));

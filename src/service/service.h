@@ -24,6 +24,7 @@ typedef struct thal_service_options {
     bool auto_complete;
     const char *config_name; /* May be NULL. */
     bool gpu_fallback;
+    int least_gpu_capability_tenths;
     const char *backend_directory; /* Searched before the built-in one. May be NULL. */
     const thal_backend_setting *backend_settings;
     size_t backend_setting_count;

@@ -17,6 +17,7 @@ FREE_PORTS = ["--http-port=0", "--grpc-port=0"]
 # With the flags of the test that uses them, these two lists are all of tritonserver's flags but
 # --help and those in SECURITY.
 ACTED_ON = """
+    min-supported-compute-capability=6.0
     id=other exit-timeout-secs=20 exit-on-error=false strict-readiness=false model-config-name=x
     disable-auto-complete-config strict-model-config=true model-load-thread-count=2
     model-load-retry-count=1 allow-http=true http-address=127.0.0.1 http-port=0
@@ -40,7 +41,7 @@ NOT_ACTED_ON = """
     repoagent-directory=agents cache-directory=caches cache-config=redis,password=hunter2
     rate-limit=execution_count rate-limit-resource=R1:4:0 model-load-gpu-limit=0:0.8
     pinned-memory-pool-byte-size=268435456 cuda-memory-pool-byte-size=0:67108864
-    cuda-virtual-address-size=0:1073741824 min-supported-compute-capability=6.0
+    cuda-virtual-address-size=0:1073741824
     enable-peer-access=true buffer-manager-thread-count=2 host-policy=gpu_0,numa-node=0
     allow-sagemaker=true sagemaker-port=8080 sagemaker-safe-port-range=8000-9000
     sagemaker-thread-count=8 allow-vertex-ai=true vertex-ai-port=8080 vertex-ai-thread-count=8

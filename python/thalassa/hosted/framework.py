@@ -46,7 +46,18 @@ class Framework(ABC):
     # `run` has no side effects, so a failed batch is run again a request at a time.
     repeatable = True
 
+    # Where this instance runs. It is set before `load`, which can put the weights straight there.
+    device: Device
+
     _loaded = False
+
+    def gpu_obstacle(self) -> str | None:
+        """None if a GPU can be used. Asked before `load`, and only if one is there for the model.
+
+        Otherwise the cause and the fix, to follow the word "because"; or "" for a framework that
+        never uses a GPU. KIND_AUTO then means the CPU, and KIND_GPU is refused.
+        """
+        return ""
 
     @abstractmethod
     def load(self, path: str, config: Config) -> None:
@@ -63,17 +74,27 @@ class Framework(ABC):
     def run(self, inputs: Arrays, output_names: Sequence[str]) -> Mapping[str, NDArray[Any]]:
         """Runs one batch. A ValueError or an IndexError is taken to be the request's fault."""
 
+    def place(self, kind: str, number: int, path: str | bytes) -> None:
+        self.device = Device(kind, number)
+        self._path = os.fsdecode(path)
+
     def _load_once(self, config: Config) -> None:
         if not self._loaded:
-            self.load(
-                os.path.join(pb_utils.get_model_dir(), config["default_model_filename"]), config
-            )
+            self.load(self._path, config)
             self._loaded = True
 
-    def describe_to_server(self, config_json: str) -> Any:
-        self._load_once(json.loads(config_json))
+    def describe_to_server(
+        self, config_json: str, is_offered_gpu: bool, kind: str, number: int, path: bytes
+    ) -> tuple[str | None, Any]:
+        config = json.loads(config_json)
+        self.place(kind, number, path)
+        obstacle = self.gpu_obstacle() if is_offered_gpu else None
+        if obstacle is not None and kind == "GPU":
+            default = os.path.join(pb_utils.get_model_dir(), config["default_model_filename"])
+            self.place("CPU", 0, default)
+        self._load_once(config)
         signature = self.signature()
-        return signature and [[_spec_on_wire(spec) for spec in side] for side in signature]
+        return obstacle, signature and [list(map(_spec_on_wire, side)) for side in signature]
 
     def initialize(self, args: Mapping[str, str]) -> None:
         config = json.loads(args["model_config"])
@@ -84,9 +105,7 @@ class Framework(ABC):
             )
         self._bf16 = {each["name"] for each in config["output"] if each["data_type"] == NAMES[BF16]}
         self._load_once(config)
-        self.start(
-            Device(args["model_instance_kind"], int(args["model_instance_device_id"])), config
-        )
+        self.start(self.device, config)
 
     def execute(
         self, requests: Sequence[pb_utils.InferenceRequest]

@@ -59,7 +59,9 @@ def _auto_complete(model_class: Any, draft_json: str | None) -> str:
 def _initialize(link: Link, model: Any, directory: str, message: Message) -> Instance:
     from .serving import Instance
 
-    _, config_json, name, version, instance_name, kind, device, concurrent = message
+    _, config_json, name, version, instance_name, kind, device, path, concurrent = message
+    if hasattr(model, "describe_to_server"):
+        model.place(kind, device, path)
     args = {
         "model_config": config_json,
         "model_instance_kind": kind,
@@ -82,7 +84,7 @@ def _initialize(link: Link, model: Any, directory: str, message: Message) -> Ins
 
 
 def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
-    _, path, is_backend, directory, version_directory, draft_json, may_amend = next(work)
+    _, path, is_backend, directory, version_directory, draft_json, may_amend, *offer = next(work)
     path, directory, version_directory = map(os.fsdecode, (path, directory, version_directory))
     runtime = _start_runtime(link, version_directory)
     # Our own folder came first so that our packages won; for the model's imports it comes last.
@@ -91,8 +93,10 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
     model_class = _find_class(path, [*theirs, ours])
     amendment = _auto_complete(model_class, draft_json if may_amend else None)
     model = model_class() if hasattr(model_class, "describe_to_server") else None
-    signature = model.describe_to_server(draft_json) if model and draft_json else None
-    link.send((protocol.REPORT_IMPORTED, amendment, signature))
+    obstacle = signature = None
+    if model and draft_json:
+        obstacle, signature = model.describe_to_server(draft_json, *offer)
+    link.send((protocol.REPORT_IMPORTED, amendment, obstacle, signature))
 
     message = next(work)
     instance = _initialize(link, model or model_class(), directory, message)

@@ -27,8 +27,10 @@ LOG_ERROR, LOG_WARNING = 0, 1
 CODE_INTERNAL = 2
 
 # To the main thread.
-WORK_START = 0  # file, is a backend, model folder, version folder, config or None, may amend it
-WORK_INITIALIZE = 1  # config, model, version, instance, kind, device, is concurrent
+# file, is a backend, model folder, version folder, config or None, may amend it, is offered a GPU,
+# and the first instance's kind, device and model file
+WORK_START = 0
+WORK_INITIALIZE = 1  # config, model, version, instance, kind, device, model file, is concurrent
 WORK_EXECUTE = 2  # requests, call depth
 WORK_FINALIZE = 3
 
@@ -41,7 +43,8 @@ EVENT_PROBE = 2
 REPORT_RESPOND = 0  # ((slot, response or None, is final), ...), the batch is done
 REPORT_RELEASE = 1  # block
 REPORT_LOG = 2  # level, message
-REPORT_IMPORTED = 3  # config fields to replace or "", (input specs, output specs) or None
+# config fields to replace or "", GPU obstacle or None, (input specs, output specs) or None
+REPORT_IMPORTED = 3
 REPORT_INITIALIZED = 4  # has is_ready
 REPORT_FAILED = 5  # why it cannot start
 REPORT_PROBED = 6  # is ready

@@ -25,7 +25,8 @@ SANITIZER_OPTIONS = {
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    return {**SANITIZER_OPTIONS, **os.environ, **(extra or {})}
+    """A machine's own GPUs are hidden, so that tests run alike everywhere."""
+    return {**SANITIZER_OPTIONS, **os.environ, "CUDA_VISIBLE_DEVICES": "", **(extra or {})}
 
 
 def assert_no_sanitizer_report(log: str) -> None:
