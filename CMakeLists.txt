@@ -40,6 +40,8 @@ include(cmake/Backend.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
+set_source_files_properties(src/base/python_search.c PROPERTIES COMPILE_DEFINITIONS
+                            THAL_BUILD_PYTHON="${LIBS_libuv_PREFIX}/bin/python3")
 add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)
 target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}"
@@ -53,7 +55,8 @@ add_custom_command(TARGET thalassa POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink thalassa $<TARGET_FILE_DIR:thalassa>/tritonserver)
 
 # The parts of src/base that have no state, of which our own backends may link a copy.
-add_library(thalassa_helpers STATIC src/base/arena.c src/base/text.c src/base/utf8.c)
+add_library(thalassa_helpers STATIC src/base/arena.c src/base/program.c src/base/python_search.c
+            src/base/text.c src/base/utf8.c)
 target_include_directories(thalassa_helpers PUBLIC include src)
 target_link_libraries(thalassa_helpers PRIVATE PkgConfig::LIBS)
 target_link_options(thalassa_helpers INTERFACE LINKER:--as-needed)

@@ -1,8 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 thalassa_backend(python ${sources})
 target_link_libraries(thalassa_python PRIVATE thalassa_helpers Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_definitions(thalassa_python PRIVATE
-                           THAL_BUILD_PYTHON="${LIBS_libuv_PREFIX}/bin/python3")
 
 # The worker's Python files lie beside the plug-in.
 get_target_property(folder thalassa_python LIBRARY_OUTPUT_DIRECTORY)

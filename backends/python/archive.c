@@ -6,8 +6,8 @@
 #include "archive.h"
 
 #include "archive_cache.h"
-#include "interpreter_command.h"
-#include "interpreter_search.h"
+#include "base/program.h"
+#include "base/python_search.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -36,7 +36,7 @@ static thal_status fail_to_write(const unpacking *job)
 }
 
 /* Passes on PATH alone: TAR_OPTIONS could lift tar's guards, and PYTHONHOME mislead Python. */
-static bool run(const unpacking *job, python_command *command)
+static bool run(const unpacking *job, thal_program *command)
 {
     char *variables[2] = {NULL};
     for (char **entry = environ; *entry && !variables[0]; entry++) {
@@ -45,14 +45,14 @@ static bool run(const unpacking *job, python_command *command)
     }
     command->environment = variables;
     command->input = job->lock;
-    bool succeeded = python_command_run(command);
+    bool succeeded = thal_program_run(command);
     command->environment = NULL;
     return succeeded;
 }
 
 static thal_status extract(const unpacking *job)
 {
-    python_command tar = {
+    thal_program tar = {
         .arguments = (const char *const[]){"tar", "-x", "-f", job->archive, "-C", job->prefix,
                                            "--no-same-owner", "--no-same-permissions", NULL},
     };
@@ -70,23 +70,24 @@ static thal_status relocate(const unpacking *job)
 {
     char python[PATH_MAX + 32];
     char script[PATH_MAX + 32];
-    const char *name = python_folder_has(job->prefix, "bin/python3") ? "bin/python3" : "bin/python";
-    if (!python_folder_has(job->prefix, name))
+    const char *name =
+        thal_python_folder_has(job->prefix, "bin/python3") ? "bin/python3" : "bin/python";
+    if (!thal_python_folder_has(job->prefix, name))
         return job->host->fail(THAL_INVALID_ARG,
                                "'%s' holds no working bin/python3 at its top; make it with "
                                "conda-pack, from an environment that has Python",
                                job->archive);
-    if (!python_folder_has(job->prefix, "bin/conda-unpack"))
+    if (!thal_python_folder_has(job->prefix, "bin/conda-unpack"))
         return THAL_OK;
     snprintf(python, sizeof python, "%s/%s", job->prefix, name);
     snprintf(script, sizeof script, "%s/bin/conda-unpack", job->prefix);
-    python_command command = {.arguments = (const char *const[]){python, "-s", script, NULL}};
+    thal_program command = {.arguments = (const char *const[]){python, "-s", script, NULL}};
     if (run(job, &command))
         return THAL_OK;
     return job->host->fail(THAL_INVALID_ARG,
                            "conda-unpack failed for '%s' (%.400s); pack it again, on a machine "
                            "like this one",
-                           job->archive, python_command_last_line(&command));
+                           job->archive, thal_program_last_line(&command));
 }
 
 /* The files reach the disk first, so that a power cut cannot leave the mark without them. */
@@ -119,7 +120,8 @@ static thal_status unpack_once(unpacking *job)
     job->lock = python_cache_lock(job->entry, "unpacking", LOCK_EX);
     if (job->lock < 0)
         return fail_to_write(job);
-    bool ready = python_folder_has(job->entry, "ready") && python_folder_has(job->prefix, "bin");
+    bool ready =
+        thal_python_folder_has(job->entry, "ready") && thal_python_folder_has(job->prefix, "bin");
     thal_status status = THAL_OK;
     if (!ready) {
         char mark[PATH_MAX + 32];

@@ -1,7 +1,7 @@
 #include "interpreter.h"
 
 #include "archive.h"
-#include "interpreter_search.h"
+#include "base/python_search.h"
 #include "interpreter_variables.h"
 
 #include <errno.h>
@@ -22,7 +22,7 @@ static struct {
     pthread_mutex_t lock;
     bool settled;
     char setting[PATH_MAX]; /* --python, or empty. */
-    python_search search;
+    thal_python_search search;
     /* NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables) */
 } common = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -31,10 +31,10 @@ static thal_status fail_memory(const thal_host *host)
     return host->fail(THAL_UNAVAILABLE, "out of memory while choosing a Python");
 }
 
-static void write_fix(FILE *text, const python_search *search)
+static void write_fix(FILE *text, const thal_python_search *search)
 {
     for (size_t i = 0; i < search->count; i++) {
-        if (search->tried[i].verdict == PYTHON_NO_NUMPY) {
+        if (search->tried[i].verdict == THAL_PYTHON_NO_NUMPY) {
             fprintf(text, "run: %s -m pip install numpy", search->tried[i].path);
             return;
         }
@@ -42,10 +42,10 @@ static void write_fix(FILE *text, const python_search *search)
     fprintf(text,
             "name Python 3.%d or later, or its environment's folder, with --python or "
             "EXECUTION_ENV_PATH, and run: python3 -m pip install numpy",
-            PYTHON_OLDEST_MINOR);
+            THAL_PYTHON_OLDEST_MINOR);
 }
 
-static thal_status fail_search(const thal_host *host, const python_search *search)
+static thal_status fail_search(const thal_host *host, const thal_python_search *search)
 {
     char *message = NULL;
     size_t size = 0;
@@ -53,7 +53,7 @@ static thal_status fail_search(const thal_host *host, const python_search *searc
     if (!text)
         return fail_memory(host);
     for (size_t i = 0; i < search->count; i++) {
-        const python_candidate *it = &search->tried[i];
+        const thal_python_candidate *it = &search->tried[i];
         fprintf(text, "%s (%s) %s; ", it->path, it->origin, it->problem);
     }
     write_fix(text, search);
@@ -65,11 +65,11 @@ static thal_status fail_search(const thal_host *host, const python_search *searc
 }
 
 /* Takes the last candidate of a search, if it fits. */
-static thal_status choose(const thal_host *host, thal_model *model, const python_search *search,
-                          python_interpreter *interpreter)
+static thal_status choose(const thal_host *host, thal_model *model,
+                          const thal_python_search *search, python_interpreter *interpreter)
 {
-    const python_candidate *it = &search->tried[search->count - 1];
-    if (it->verdict != PYTHON_FITS)
+    const thal_python_candidate *it = &search->tried[search->count - 1];
+    if (it->verdict != THAL_PYTHON_FITS)
         return fail_search(host, search);
     host->log(THAL_LOG_INFO, "model '%s' runs on Python %d.%d at %s (%s)",
               host->model_info(model)->name, it->major, it->minor, it->path, it->origin);
@@ -79,17 +79,17 @@ static thal_status choose(const thal_host *host, thal_model *model, const python
 
 static void search_common(const thal_host *host, const char *setting)
 {
-    python_search *search = &common.search;
+    thal_python_search *search = &common.search;
     if (setting[0]) {
-        python_examine(setting, "from --python", environ, &search->tried[0]);
+        thal_python_examine(setting, "from --python", environ, &search->tried[0]);
         search->count = 1;
     } else {
-        python_search_default(search);
+        thal_python_search_default(search);
     }
     snprintf(common.setting, sizeof common.setting, "%s", setting);
-    common.settled = search->tried[search->count - 1].verdict == PYTHON_FITS;
+    common.settled = search->tried[search->count - 1].verdict == THAL_PYTHON_FITS;
     for (size_t i = 0; common.settled && i + 1 < search->count; i++) {
-        const python_candidate *it = &search->tried[i];
+        const thal_python_candidate *it = &search->tried[i];
         host->log(THAL_LOG_INFO, "passing over %s (%s): it %s", it->path, it->origin, it->problem);
     }
 }
@@ -175,8 +175,9 @@ static thal_status find_own(const thal_host *host, thal_model *model, const char
     interpreter->environment = python_variables_create(prefix);
     if (!interpreter->environment)
         return fail_memory(host);
-    python_search search = {.count = 1};
-    python_examine(prefix, "from EXECUTION_ENV_PATH", interpreter->environment, &search.tried[0]);
+    thal_python_search search = {.count = 1};
+    thal_python_examine(prefix, "from EXECUTION_ENV_PATH", interpreter->environment,
+                        &search.tried[0]);
     warn_of_scripts(host, model, prefix);
     return choose(host, model, &search, interpreter);
 }

@@ -1,6 +1,6 @@
 #include "interpreter_variables.h"
 
-#include "interpreter_search.h"
+#include "base/python_search.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,7 +38,8 @@ static char *make_entry(const char *name, const char *prefix, const char *folder
 static bool activate(const char *prefix, char *out_entries[ADDED_COUNT])
 {
     const char *path = getenv("PATH");
-    const char *kind = python_folder_has(prefix, "pyvenv.cfg") ? "VIRTUAL_ENV" : "CONDA_PREFIX";
+    const char *kind =
+        thal_python_folder_has(prefix, "pyvenv.cfg") ? "VIRTUAL_ENV" : "CONDA_PREFIX";
     out_entries[0] = make_entry(kind, prefix, "", NULL);
     if (out_entries[0])
         out_entries[1] = make_entry("PATH", prefix, "/bin", path ? path : "/usr/bin:/bin");

@@ -113,8 +113,9 @@ typedef struct thal_host {
     const char *(*backend_setting)(thal_model *model, const char *key);
     /* During `load`: replaces those top-level config fields that the JSON object holds. */
     thal_status (*model_amend_config)(thal_model *model, const char *json);
-    /* dlopens a framework's library: the backend setting "library", else `file_name` in the
-     * server's prefix, else on the system's path. It stays loaded. Blocks. */
+    /* dlopens a framework's library: the backend setting "library", else the wheel in the user's
+     * Python if the server knows the framework, else `file_name` in the server's prefix, else on
+     * the system's path. It stays loaded. Blocks. */
     thal_status (*open_runtime)(thal_model *model, const char *file_name, void **out_library);
 
     /* For `run`: gives one output. The name and shape are copied and the buffer is retained. */

@@ -1,23 +1,11 @@
 #include "backend/plugin.h"
 
-#include "backend/model_settings.h"
+#include "backend/model.h"
 #include "base/checked.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/system.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-
-/* PREFIX/`path`, where the running binary is in PREFIX/bin. NULL if that is unknown. */
-static char *in_prefix(thal_arena *arena, const char *path)
-{
-    char binaries[PATH_MAX];
-    if (!thal_system_binary_directory(binaries, sizeof binaries))
-        return NULL;
-    int prefix_length = (int)(thal_path_basename(binaries) - binaries);
-    return thal_arena_printf(arena, "%.*s%s", prefix_length, binaries, path);
-}
 
 static char *find_library(thal_arena *arena, const char *directory, const char *name)
 {
@@ -50,7 +38,7 @@ static thal_status fail_not_installed(thal_arena *arena, const char *name,
     return status;
 }
 
-static thal_status read_table(const char *path, thal_backend *out_backend)
+thal_status thal_plugin_read(const char *path, thal_backend *out_backend)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
@@ -111,7 +99,7 @@ thal_status thal_plugin_open(thal_model *model)
     if (strchr(name, '/') || name[0] == '.')
         return thal_fail(THAL_INVALID_ARG, "backend '%s' must be a plain name, not a path", name);
     const char *directories[] = {model->runtime->backend_directory,
-                                 in_prefix(arena, "lib/thalassa/backends")};
+                                 thal_path_in_prefix(arena, THAL_BUILT_IN_BACKENDS)};
     const size_t count = THAL_COUNT(directories);
 
     const char *runtime = thal_pb_string(model->config->message, "runtime");
@@ -121,7 +109,7 @@ thal_status thal_plugin_open(thal_model *model)
     for (size_t i = 0; i < count && !model->info.script; i++) {
         const char *path = find_library(arena, directories[i], name);
         const char *script = find_script(arena, directories[i], name, "model.py");
-        thal_status status = path ? read_table(path, &model->backend) : THAL_OK;
+        thal_status status = path ? thal_plugin_read(path, &model->backend) : THAL_OK;
         bool is_native = path && !status &&
                          !(script && model->backend.declines &&
                            model->backend.declines(&model->runtime->host, model));
@@ -133,34 +121,7 @@ thal_status thal_plugin_open(thal_model *model)
     for (size_t i = 0; i < count && model->info.script; i++) {
         const char *path = find_library(arena, directories[i], "python");
         if (path)
-            return read_table(path, &model->backend);
+            return thal_plugin_read(path, &model->backend);
     }
     return fail_not_installed(arena, model->info.script ? "python" : name, directories, count);
-}
-
-static const char *find_runtime(thal_arena *arena, const char *file_name)
-{
-    const char *directories[] = {in_prefix(arena, "lib"), THAL_BUILD_LIBRARY_DIRECTORY};
-    for (size_t i = 0; i < THAL_COUNT(directories); i++) {
-        const char *path = directories[i] ? thal_path_join(arena, directories[i], file_name) : NULL;
-        if (path && thal_path_exists(path))
-            return path;
-    }
-    return file_name;
-}
-
-thal_status thal_plugin_open_runtime(thal_model *model, const char *file_name, void **out_library)
-{
-    const char *path = thal_model_backend_setting(model, "library");
-    pthread_mutex_lock(&model->settings_lock);
-    if (!path)
-        path = find_runtime(&model->arena, file_name);
-    pthread_mutex_unlock(&model->settings_lock);
-    *out_library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-    if (*out_library)
-        return THAL_OK;
-    return thal_fail(THAL_UNAVAILABLE,
-                     "cannot open %s (%s); install it, or name it with "
-                     "--backend-config=%s,library=PATH",
-                     file_name, dlerror(), model->config->backend);
 }

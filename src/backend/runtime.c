@@ -1,8 +1,8 @@
 #include "backend/runtime.h"
 
 #include "backend/instance.h"
+#include "backend/library.h"
 #include "backend/model_settings.h"
-#include "backend/plugin.h"
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -24,6 +24,15 @@ static thal_buffer *buffer_create(size_t size, void **out_data)
     thal_buffer *buffer = thal_buffer_create(size);
     *out_data = buffer ? buffer->bytes : NULL;
     return buffer;
+}
+
+static thal_status open_runtime(thal_model *model, const char *file_name, void **out_library)
+{
+    thal_library library;
+    thal_status status =
+        thal_library_open(model->runtime, model->config->backend, file_name, &library);
+    *out_library = library.handle;
+    return status;
 }
 
 static const thal_request_body *request_body(const thal_request *request)
@@ -89,7 +98,7 @@ static const thal_host host_table = {
     .model_config_json = thal_model_config_json,
     .backend_setting = thal_model_backend_setting,
     .model_amend_config = thal_model_amend_config,
-    .open_runtime = thal_plugin_open_runtime,
+    .open_runtime = open_runtime,
     .batch_output = thal_batch_add_output,
     .batch_finish = thal_batch_finish,
     .request_body = request_body,

@@ -1,8 +1,11 @@
 #include "base/file.h"
 
+#include "base/system.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -25,6 +28,15 @@ char *thal_path_join(thal_arena *arena, const char *directory, const char *name)
     size_t length = strlen(directory);
     bool has_slash = length && directory[length - 1] == '/';
     return thal_arena_printf(arena, "%s%s%s", directory, has_slash ? "" : "/", name);
+}
+
+char *thal_path_in_prefix(thal_arena *arena, const char *path)
+{
+    char binaries[PATH_MAX];
+    if (!thal_system_binary_directory(binaries, sizeof binaries))
+        return NULL;
+    int prefix_length = (int)(thal_path_basename(binaries) - binaries);
+    return thal_arena_printf(arena, "%.*s%s", prefix_length, binaries, path);
 }
 
 const char *thal_path_basename(const char *path)

@@ -11,6 +11,9 @@ bool thal_path_is_directory(const char *path);
 /* "directory/name" in the arena, or NULL when memory is short. */
 char *thal_path_join(thal_arena *arena, const char *directory, const char *name);
 
+/* PREFIX/`path`, where the running binary is in PREFIX/bin. NULL if that is unknown. */
+char *thal_path_in_prefix(thal_arena *arena, const char *path);
+
 /* The part after the last slash. */
 const char *thal_path_basename(const char *path);
 

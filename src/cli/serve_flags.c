@@ -4,6 +4,7 @@
 #include "cli/serve_options.h"
 
 #include "base/checked.h"
+#include "cli/settings.h"
 #include "net/forward.h"
 
 static thal_status check_path(const char *text)
@@ -20,15 +21,6 @@ static thal_status check_host(const char *text)
     return thal_fail(THAL_INVALID_ARG,
                      "'%s' is not an address; write one without a port, such as 127.0.0.1 for "
                      "local clients or 0.0.0.0 for all",
-                     text);
-}
-
-static thal_status check_setting(const char *text)
-{
-    const char *equals = strchr(text, '=');
-    if (equals && equals != text && equals[-1] != ',' && text[0] != ',')
-        return THAL_OK;
-    return thal_fail(THAL_INVALID_ARG, "'%s' is not a setting; write KEY=VALUE or NAME,KEY=VALUE",
                      text);
 }
 
@@ -229,12 +221,12 @@ static const thal_flag rows[] = {
          "Reports the machine's load and memory"),
     FLAG("metrics-interval-ms", MILLISECONDS, service.metrics.interval_ms, "2000",
          "The shortest span that the load is averaged over"),
-    FLAG("metrics-config", LIST("KEY=VALUE", check_setting), given.metrics_settings, NULL,
+    FLAG("metrics-config", LIST("KEY=VALUE", thal_setting_check), given.metrics_settings, NULL,
          "Sets counter_latencies, histogram_latencies, summary_latencies or summary_quantiles"),
     PENDING("allow-gpu-metrics", BOOL, "false", "there are no GPU series"),
 
     HEADING("Traces"),
-    PENDING("trace-config", LIST("[MODE,]KEY=VALUE", check_setting), "level=OFF", NO_TRACES),
+    PENDING("trace-config", LIST("[MODE,]KEY=VALUE", thal_setting_check), "level=OFF", NO_TRACES),
     PENDING("trace-level", LIST("LEVEL", NULL), "OFF", NO_TRACES),
     PENDING("trace-file", TEXT("FILE", NULL), NULL, NO_TRACES),
     PENDING("trace-rate", COUNT, NULL, NO_TRACES),
@@ -244,12 +236,12 @@ static const thal_flag rows[] = {
     HEADING("Plug-ins"),
     FLAG("backend-directory", TEXT("PATH", check_path), service.backend_directory, NULL,
          "A folder of backends, searched before the built-in ones"),
-    FLAG("backend-config", LIST("[BACKEND,]KEY=VALUE", check_setting), given.backend_settings, NULL,
+    FLAG("backend-config", LIST("[BACKEND,]KEY=VALUE", thal_setting_check), given.backend_settings, NULL,
          "A setting for one backend, or for all"),
     OURS("python", TEXT("PATH", check_path), given.python, NULL,
-         "The interpreter or environment for Python models that have no EXECUTION_ENV_PATH"),
+         "The interpreter or environment that has the runtimes' wheels and runs Python models"),
     PENDING("repoagent-directory", TEXT("PATH", NULL), NULL, "no repository agents run"),
-    PENDING("cache-config", LIST("CACHE,KEY=VALUE", check_setting), NULL, NO_CACHE),
+    PENDING("cache-config", LIST("CACHE,KEY=VALUE", thal_setting_check), NULL, NO_CACHE),
     PENDING("cache-directory", TEXT("PATH", NULL), NULL, NO_CACHE),
     PENDING("response-cache-byte-size", SIZE(0, INT64_MAX), "0", NO_CACHE),
 
@@ -261,7 +253,7 @@ static const thal_flag rows[] = {
     FLAG("min-supported-compute-capability", TEXT("VERSION", check_capability),
          given.least_gpu_capability, "6.0", "Older GPUs are left unused"),
     PENDING("enable-peer-access", BOOL, "false", NO_GPU),
-    PENDING("host-policy", LIST("NAME,KEY=VALUE", check_setting), NULL,
+    PENDING("host-policy", LIST("NAME,KEY=VALUE", thal_setting_check), NULL,
             "instances are not bound to cores or NUMA nodes"),
     NEEDLESS("buffer-manager-thread-count", COUNT, "0", "each instance copies its own tensors"),
 

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/system.h"
+#include "cli/settings.h"
 
 static thal_status complete_paths(thal_serve_options *options, bool as_triton)
 {
@@ -25,43 +26,23 @@ static thal_status complete_paths(thal_serve_options *options, bool as_triton)
     return THAL_OK;
 }
 
-/* Splits [NAME,]KEY=VALUE, which was checked as it was parsed. The value may hold commas. */
-static thal_status split_setting(thal_arena *arena, const char *text, thal_backend_setting *out)
-{
-    char *rest = thal_arena_string(arena, text);
-    if (!rest)
-        return thal_fail_memory();
-    out->backend = rest[strcspn(rest, ",=")] == ',' ? strsep(&rest, ",") : "";
-    out->key = strsep(&rest, "=");
-    out->value = rest;
-    return THAL_OK;
-}
-
 static thal_status complete_settings(thal_serve_options *options)
 {
     thal_arena *arena = &options->arena;
-    thal_flag_list backend = options->given.backend_settings;
     thal_flag_list metrics = options->given.metrics_settings;
-    size_t count = backend.count + (options->given.python != NULL);
-    thal_backend_setting *settings = THAL_ARENA_NEW(arena, thal_backend_setting, count);
     thal_pair *pairs = THAL_ARENA_NEW(arena, thal_pair, metrics.count);
-    if (!settings || !pairs)
+    if (!pairs)
         return thal_fail_memory();
-    for (size_t i = 0; i < backend.count; i++)
-        THAL_TRY(split_setting(arena, backend.items[i], &settings[i]));
-    if (options->given.python)
-        settings[backend.count] = (thal_backend_setting){
-            .backend = "python", .key = "interpreter", .value = options->given.python};
     for (size_t i = 0; i < metrics.count; i++) {
         thal_backend_setting setting = {0};
-        THAL_TRY(split_setting(arena, metrics.items[i], &setting));
+        THAL_TRY(thal_setting_split(arena, metrics.items[i], &setting));
         pairs[i] = (thal_pair){setting.key, setting.value};
     }
-    options->service.backend_settings = settings;
-    options->service.backend_setting_count = count;
     options->service.metrics.settings = pairs;
     options->service.metrics.setting_count = metrics.count;
-    return THAL_OK;
+    return thal_settings_collect(arena, options->given.backend_settings, options->given.python,
+                                 &options->service.backend_settings,
+                                 &options->service.backend_setting_count);
 }
 
 static void complete_address(thal_address *address, const char *host, const char *port_flag)

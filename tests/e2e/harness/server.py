@@ -11,7 +11,7 @@ import tritonclient.grpc
 import tritonclient.http
 
 from .metrics import Metrics
-from .paths import TEST_BACKENDS, THALASSA
+from .paths import DEPS, TEST_BACKENDS, THALASSA
 from .ports import HOST
 from .process import Process, assert_no_sanitizer_report
 from .reply import Reply, send
@@ -26,6 +26,10 @@ DEFAULT_FLAGS = {
     "--metrics-port": "0",
     "--backend-directory": str(TEST_BACKENDS),
 }
+# A fresh install has this ONNX Runtime, while the tests' Python has a wheel that would come first.
+# A later setting wins, so SEARCH_FOR_ONNX_RUNTIME undoes this one.
+OUR_ONNX_RUNTIME = f"--backend-config=onnxruntime,library={DEPS}/lib/libonnxruntime.so.1"
+SEARCH_FOR_ONNX_RUNTIME = "--backend-config=onnxruntime,library="
 
 Argument = str | Path | Repository
 
@@ -36,7 +40,7 @@ def serve_arguments(arguments: Sequence[Argument], loop_count: int | None = None
     named = {argument.partition("=")[0] for argument in given}
     defaults = DEFAULT_FLAGS | ({"--loop-count": str(loop_count)} if loop_count else {})
     added = [word for flag in defaults.items() if flag[0] not in named for word in flag]
-    return ["serve", *given, *added]
+    return ["serve", OUR_ONNX_RUNTIME, *given, *added]
 
 
 class Server:

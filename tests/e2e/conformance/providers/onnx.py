@@ -60,6 +60,12 @@ CONDA = Provider(
     file_name="model.onnx",
     build=build,
     datatypes=EVERY_DATATYPE,
-    flags=["--backend-config=onnxruntime,library={deps}/lib/libonnxruntime.so.1"],
+    log=r"Opened ONNX Runtime \S+/lib/libonnxruntime\.so",
 )
-PROVIDERS = [CONDA]
+WHEEL = replace(
+    CONDA,
+    name="onnx_wheel",
+    flags=["--backend-config=onnxruntime,library="],
+    log=r"Opened ONNX Runtime \S+/site-packages/onnxruntime/",
+)
+PROVIDERS = [CONDA, WHEEL]

@@ -1,6 +1,6 @@
-#include "interpreter_search.h"
+#include "base/python_search.h"
 
-#include "interpreter_command.h"
+#include "base/program.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,7 +28,7 @@ static bool join(char out_path[PATH_MAX], const char *folder, const char *name)
     return snprintf(out_path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
 }
 
-bool python_folder_has(const char *folder, const char *name)
+bool thal_python_folder_has(const char *folder, const char *name)
 {
     char path[PATH_MAX];
     return join(path, folder, name) && access(path, F_OK) == 0;
@@ -71,7 +71,7 @@ static bool find_in_folder(const char *folder, char out_path[PATH_MAX])
            (join(out_path, folder, "bin/python") && is_program(out_path));
 }
 
-static bool locate(const char *name, char out_path[PATH_MAX])
+bool thal_python_locate(const char *name, char out_path[PATH_MAX])
 {
     char found[PATH_MAX];
     char here[PATH_MAX];
@@ -96,7 +96,7 @@ static const char *explain_missing(const char *name)
 }
 
 /* Reads "3.12", and returns what follows it. */
-static const char *read_version(const char *text, python_candidate *candidate)
+static const char *read_version(const char *text, thal_python_candidate *candidate)
 {
     char *end;
     candidate->major = (int)strtol(text, &end, 10);
@@ -108,31 +108,32 @@ static const char *read_version(const char *text, python_candidate *candidate)
 
 /* True only for a venv or conda environment that plainly holds NumPy. This saves starting a
  * Python. A system's own layout differs between distributions, so it is always asked. */
-static bool read_files(python_candidate *candidate)
+static bool read_files(thal_python_candidate *candidate)
 {
     char prefix[PATH_MAX];
     char target[PATH_MAX];
     memcpy(prefix, candidate->path, sizeof prefix);
     if (!cut_to_prefix(prefix) || !realpath(candidate->path, target) ||
-        !(python_folder_has(prefix, "pyvenv.cfg") || python_folder_has(prefix, "conda-meta")))
+        !(thal_python_folder_has(prefix, "pyvenv.cfg") ||
+          thal_python_folder_has(prefix, "conda-meta")))
         return false;
     const char *name = strrchr(target, '/') + 1;
     return strncmp(name, "python", 6) == 0 && read_version(name + 6, candidate) &&
            snprintf(candidate->site_packages, PATH_MAX, "%s/lib/%s/site-packages", prefix, name) <
                PATH_MAX &&
-           python_folder_has(candidate->site_packages, "numpy/__init__.py");
+           thal_python_folder_has(candidate->site_packages, "numpy/__init__.py");
 }
 
-static bool ask(python_candidate *candidate, char *const *environment)
+static bool ask(thal_python_candidate *candidate, char *const *environment)
 {
-    python_command command = {
+    thal_program command = {
         .arguments = (const char *const[]){candidate->path, "-c", probe_script, NULL},
         .environment = environment,
         .silence_limit_s = PROBE_LIMIT_S,
     };
-    if (!python_command_run(&command)) {
+    if (!thal_program_run(&command)) {
         snprintf(candidate->problem, sizeof candidate->problem, "does not run (%.200s)",
-                 python_command_last_line(&command));
+                 thal_program_last_line(&command));
         return false;
     }
     const char *mark = strstr(command.output, PROBE_MARK);
@@ -145,23 +146,23 @@ static bool ask(python_candidate *candidate, char *const *environment)
     return true;
 }
 
-void python_examine(const char *name, const char *origin, char *const *environment,
-                    python_candidate *out_candidate)
+void thal_python_examine(const char *name, const char *origin, char *const *environment,
+                         thal_python_candidate *out_candidate)
 {
-    python_candidate *it = out_candidate;
-    *it = (python_candidate){.origin = origin, .verdict = PYTHON_FITS};
-    if (!locate(name, it->path)) {
-        it->verdict = PYTHON_MISSING;
+    thal_python_candidate *it = out_candidate;
+    *it = (thal_python_candidate){.origin = origin, .verdict = THAL_PYTHON_FITS};
+    if (!thal_python_locate(name, it->path)) {
+        it->verdict = THAL_PYTHON_MISSING;
         snprintf(it->path, sizeof it->path, "%s", name);
         snprintf(it->problem, sizeof it->problem, "%s", explain_missing(name));
     } else if (!read_files(it) && !ask(it, environment)) {
-        it->verdict = PYTHON_BROKEN;
-    } else if (it->major < 3 || (it->major == 3 && it->minor < PYTHON_OLDEST_MINOR)) {
-        it->verdict = PYTHON_TOO_OLD;
+        it->verdict = THAL_PYTHON_BROKEN;
+    } else if (it->major < 3 || (it->major == 3 && it->minor < THAL_PYTHON_OLDEST_MINOR)) {
+        it->verdict = THAL_PYTHON_TOO_OLD;
         snprintf(it->problem, sizeof it->problem, "is Python %d.%d, which is too old", it->major,
                  it->minor);
     } else if (!it->site_packages[0]) {
-        it->verdict = PYTHON_NO_NUMPY;
+        it->verdict = THAL_PYTHON_NO_NUMPY;
         snprintf(it->problem, sizeof it->problem, "has no NumPy");
     }
 }
@@ -184,10 +185,10 @@ static const char *build_python(void)
     return NULL;
 }
 
-static bool was_tried(const python_search *search, const char *name)
+static bool was_tried(const thal_python_search *search, const char *name)
 {
     char path[PATH_MAX];
-    if (!locate(name, path))
+    if (!thal_python_locate(name, path))
         return false;
     for (size_t i = 0; i < search->count; i++) {
         if (strcmp(search->tried[i].path, path) == 0)
@@ -196,26 +197,34 @@ static bool was_tried(const python_search *search, const char *name)
     return false;
 }
 
-const python_candidate *python_search_default(python_search *out_search)
+void thal_python_list_defaults(thal_python_defaults *out_defaults)
 {
-    char installed[PATH_MAX];
-    const struct {
-        const char *name;
-        const char *origin;
-    } order[PYTHON_CANDIDATE_COUNT] = {
+    const thal_python_name order[THAL_PYTHON_CANDIDATE_COUNT] = {
         {getenv("VIRTUAL_ENV"), "from VIRTUAL_ENV"},
         {getenv("CONDA_PREFIX"), "from CONDA_PREFIX"},
-        {installed_python(installed), "installed with the server"},
+        {installed_python(out_defaults->installed), "installed with the server"},
         {build_python(), "from the server's build"},
         {"python3", "from PATH"},
     };
+    out_defaults->count = 0;
+    for (size_t i = 0; i < THAL_PYTHON_CANDIDATE_COUNT; i++) {
+        if (order[i].name && order[i].name[0])
+            out_defaults->names[out_defaults->count++] = order[i];
+    }
+}
+
+const thal_python_candidate *thal_python_search_default(thal_python_search *out_search)
+{
+    thal_python_defaults defaults;
+    thal_python_list_defaults(&defaults);
     out_search->count = 0;
-    for (size_t i = 0; i < PYTHON_CANDIDATE_COUNT; i++) {
-        if (!order[i].name || !order[i].name[0] || was_tried(out_search, order[i].name))
+    for (size_t i = 0; i < defaults.count; i++) {
+        thal_python_name it = defaults.names[i];
+        if (was_tried(out_search, it.name))
             continue;
-        python_candidate *candidate = &out_search->tried[out_search->count++];
-        python_examine(order[i].name, order[i].origin, environ, candidate);
-        if (candidate->verdict == PYTHON_FITS)
+        thal_python_candidate *candidate = &out_search->tried[out_search->count++];
+        thal_python_examine(it.name, it.origin, environ, candidate);
+        if (candidate->verdict == THAL_PYTHON_FITS)
             return candidate;
     }
     return NULL;
