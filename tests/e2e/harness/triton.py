@@ -38,6 +38,7 @@ class Triton(Server):
         home = library / "site-packages/pytriton/tritonserver"
         _install_stub(home, library.name.removeprefix("python"))
         python = {"PYTHONHOME": str(prefix), "LD_LIBRARY_PATH": str(prefix / "lib")}
+        python["PATH"] = f"{prefix}/bin:{os.environ['PATH']}"  # Its stub takes the first Python.
         super().__init__(env={**python, **(env or {})}, cwd=cwd)
 
         self.command = [
