@@ -193,6 +193,7 @@ void calls_on_call(python_worker *worker, wire_reader *reader)
     if (!report_is_sound(worker, reader))
         return;
 
+    worker->may_run_ahead = false;
     /* It has no parent: as on Triton, a client that hangs up does not cancel a model's calls. */
     call *self = reader->short_of_memory ? NULL : create_call(worker, id);
     thal_status error = self ? host->infer(host, &body, NULL, on_response, self, &self->request)

@@ -7,7 +7,7 @@
 
 /* The worker's descriptors, from 3 up. */
 enum {
-    FD_WORK,     /* To its main thread. */
+    FD_WORK,     /* To its main thread. The other way goes one byte when a series ends. */
     FD_EVENTS,   /* To its listening thread, which hears even while the model runs. */
     FD_REPORTS,  /* From it. The other way goes one byte each time its bulk memory has been read. */
     FD_INBOUND,  /* Memory that the server writes: request flags, then large tensors. */
@@ -21,6 +21,7 @@ enum {
     WORK_INITIALIZE,
     WORK_EXECUTE,
     WORK_FINALIZE,
+    WORK_EXECUTE_SERIES,
 };
 
 enum {

@@ -9,6 +9,7 @@ bool report_is_sound(python_worker *worker, wire_reader *reader)
 {
     reader->in.failed |= reader->in.next != reader->in.end;
     if (reader->extent) {
+        worker->may_run_ahead = false;
         memory_done_reading(&worker->process.memory, reader->extent);
         send(worker->process.reports.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
     }
@@ -17,6 +18,7 @@ bool report_is_sound(python_worker *worker, wire_reader *reader)
 
 void worker_answer(python_worker *worker, uint64_t question, thal_status error, double value)
 {
+    worker->may_run_ahead = false;
     channel_begin(&worker->event, EVENT_ANSWER, 3);
     marshal_uint(&worker->event, question);
     wire_write_error(&worker->event, worker->host, error);
@@ -74,6 +76,8 @@ static void on_imported(python_worker *worker, wire_reader *reader)
 static void on_initialized(python_worker *worker, wire_reader *reader)
 {
     bool has_readiness_check = marshal_read_bool(&reader->in);
+    const python_model *model = worker->model;
+    worker->may_run_ahead = marshal_read_bool(&reader->in) && !model->execution_limit_ns;
     if (!report_is_sound(worker, reader))
         return;
     pthread_mutex_lock(&worker->lock);
@@ -118,14 +122,14 @@ static report_handler *const handlers[REPORT_COUNT] = {
     [REPORT_IS_READY] = calls_on_is_ready,
     [REPORT_LOAD] = calls_on_load,
     [REPORT_UNLOAD] = calls_on_unload,
-    [REPORT_SERIES_CREATE] = series_on_create,
-    [REPORT_SERIES_ADD] = series_on_add,
-    [REPORT_SERIES_SET] = series_on_set,
-    [REPORT_SERIES_VALUE] = series_on_value,
-    [REPORT_SERIES_CLOSE] = series_on_close,
+    [REPORT_SERIES_CREATE] = metrics_on_create,
+    [REPORT_SERIES_ADD] = metrics_on_add,
+    [REPORT_SERIES_SET] = metrics_on_set,
+    [REPORT_SERIES_VALUE] = metrics_on_value,
+    [REPORT_SERIES_CLOSE] = metrics_on_close,
 };
 
-bool worker_read_reports(python_worker *worker)
+static bool read_each(python_worker *worker)
 {
     for (;;) {
         thal_arena arena = {0};
@@ -143,4 +147,12 @@ bool worker_read_reports(python_worker *worker)
         if (reader.in.failed)
             return false;
     }
+}
+
+bool worker_read_reports(python_worker *worker)
+{
+    worker->host->turn_begin();
+    bool sound = read_each(worker);
+    worker->host->turn_end();
+    return sound;
 }

@@ -7,6 +7,13 @@
 
 #include <stdlib.h>
 
+/* A series should last about this long, which bounds the wait that it adds to an answer. */
+#define SERIES_NS (500 * THAL_NS_PER_US)
+
+enum {
+    LONGEST_SERIES = 32
+};
+
 typedef struct request_slot {
     thal_link link;
     python_worker *worker;
@@ -98,6 +105,8 @@ static thal_batch *take_finished(python_worker *worker, bool process_is_done)
         return NULL;
     thal_batch *batch = worker->batch;
     worker->batch = NULL;
+    worker->executions_left = 0;
+    worker->dozing = false;
     return batch;
 }
 
@@ -116,11 +125,12 @@ static void settle_unsent_slots(python_worker *worker, bool sent)
     }
 }
 
-static void write_batch(python_worker *worker, thal_request *const *requests, size_t count)
+static void write_batch(python_worker *worker, thal_request *const *requests, size_t count,
+                        bool is_series)
 {
     thal_text *message = &worker->batch_message;
     uint32_t depth = 0;
-    channel_begin(message, WORK_EXECUTE, 2);
+    channel_begin(message, is_series ? WORK_EXECUTE_SERIES : WORK_EXECUTE, 2);
     marshal_tuple(message, count);
     for (size_t i = 0; i < count && !message->failed; i++) {
         const thal_request_body *body = worker->host->request_body(requests[i]);
@@ -135,13 +145,17 @@ static void write_batch(python_worker *worker, thal_request *const *requests, si
 }
 
 /* With both locks held, and `lock` dropped meanwhile. */
-static thal_status send_batch(python_worker *worker, thal_request *const *requests, size_t count)
+static thal_status send_batch(python_worker *worker, thal_request *const *requests, size_t count,
+                              bool is_series)
 {
     pthread_mutex_unlock(&worker->lock);
-    write_batch(worker, requests, count);
+    write_batch(worker, requests, count, is_series);
     pthread_mutex_lock(&worker->lock);
     bool sent = worker_send(worker, &worker->process.work, &worker->batch_message);
     settle_unsent_slots(worker, sent);
+    worker->series = requests;
+    worker->series_length = worker->executions_left = sent && is_series ? count : 0;
+    worker->dozing = worker->executions_left > 1;
     if (worker->model->execution_limit_ns)
         worker_wake(worker);
     return sent ? THAL_OK : worker_fail_memory(worker->host);
@@ -155,7 +169,7 @@ void requests_execute(python_worker *worker, thal_batch *batch, thal_request *co
     pthread_mutex_lock(&worker->send_lock);
     pthread_mutex_lock(&worker->lock);
     if (worker->state == WORKER_RUNNING) {
-        error = send_batch(worker, requests, count);
+        error = send_batch(worker, requests, count, host->batch_is_series(batch));
     } else if (worker->state == WORKER_DOWN) {
         error = worker_copy_status(host, worker->failure);
     } else {
@@ -192,7 +206,8 @@ void requests_resume(python_worker *worker)
         requests_execute(worker, batch, requests, count);
 }
 
-static void pass_on(python_worker *worker, reply *answer, bool short_of_memory)
+static void pass_on(python_worker *worker, reply *answer, uint64_t start_ns, uint64_t end_ns,
+                    bool short_of_memory)
 {
     const thal_host *host = worker->host;
     pthread_mutex_lock(&worker->lock);
@@ -209,6 +224,8 @@ static void pass_on(python_worker *worker, reply *answer, bool short_of_memory)
         response->body.error = host->fail(response->code, "%s", response->message);
     else if (short_of_memory && answer->has_response)
         response->body.error = worker_fail_memory(host);
+    if (answer->final && start_ns)
+        host->request_times(request, start_ns, end_ns);
     host->respond(request, answer->has_response ? &response->body : NULL, answer->final);
     if (!answer->final)
         publish_flags(slot);
@@ -218,6 +235,22 @@ static void finish_batch_if_due(python_worker *worker, bool process_is_done)
 {
     pthread_mutex_lock(&worker->lock);
     thal_batch *batch = take_finished(worker, process_is_done);
+    pthread_mutex_unlock(&worker->lock);
+    if (batch)
+        worker->host->batch_finish(batch);
+}
+
+/* One slow execution ends running ahead at once; quick ones bring it back gradually. */
+static void end_execution(python_worker *worker, uint64_t duration_ns)
+{
+    worker->typical_ns = THAL_MAX(duration_ns, worker->typical_ns - worker->typical_ns / 4);
+    uint64_t count = worker->may_run_ahead ? SERIES_NS / (worker->typical_ns + 1) : 0;
+    worker->host->instance_run_ahead(worker->instance, (uint32_t)THAL_MIN(count, LONGEST_SERIES));
+
+    pthread_mutex_lock(&worker->lock);
+    bool is_last = worker->executions_left <= 1;
+    worker->executions_left -= !is_last;
+    thal_batch *batch = is_last ? take_finished(worker, true) : NULL;
     pthread_mutex_unlock(&worker->lock);
     if (batch)
         worker->host->batch_finish(batch);
@@ -236,20 +269,31 @@ void requests_on_respond(python_worker *worker, wire_reader *reader)
             wire_read_response(reader, &replies[i].response);
         replies[i].final = marshal_read_bool(in);
     }
-    bool batch_is_done = marshal_read_bool(in);
+    bool execution_is_done = marshal_read_bool(in);
+    uint64_t start_ns = marshal_read_uint(in);
+    uint64_t end_ns = marshal_read_uint(in);
     if (!report_is_sound(worker, reader))
         return;
 
     worker->has_answered = true;
-    worker->host->turn_begin();
     /* First, so that the next batch is on its way before the loops are woken. */
-    if (batch_is_done)
-        finish_batch_if_due(worker, true);
+    if (execution_is_done)
+        end_execution(worker, end_ns - start_ns);
     for (size_t i = 0; i < count; i++)
-        pass_on(worker, &replies[i], reader->short_of_memory);
+        pass_on(worker, &replies[i], start_ns, end_ns, reader->short_of_memory);
     if (worker->model->concurrency)
         finish_batch_if_due(worker, false);
-    worker->host->turn_end();
+}
+
+void requests_keep_unstarted(python_worker *worker)
+{
+    if (worker->executions_left <= 1 || worker->executions_left > worker->open_count)
+        return;
+    worker->unsent_count = worker->executions_left - 1;
+    worker->unsent = worker->series + worker->series_length - worker->unsent_count;
+    worker->executions_left = 0;
+    for (size_t i = 0; i < worker->unsent_count; i++)
+        close_slot(worker, THAL_CONTAINER(worker->open_slots.previous, request_slot, link));
 }
 
 void requests_fail_open(python_worker *worker, thal_status error)

@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #define FIRST_BACK_OFF_NS (100 * THAL_NS_PER_MS)
 #define LONGEST_BACK_OFF_NS (30 * THAL_NS_PER_S)
@@ -142,10 +143,13 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
     python_worker *worker = self->worker;
     python_process *process = &worker->process;
     pthread_mutex_lock(&worker->lock);
+    /* Waking for each answer of a series would undo its gain. A slow one is read a moment late. */
+    bool dozing = worker->dozing;
+    worker->dozing = false;
     struct pollfd fds[] = {
-        {process->reports.fd, POLLIN, 0},
+        {process->reports.fd, dozing ? 0 : POLLIN, 0},
         {worker->wake_fd, POLLIN, 0},
-        {channel_has_unsent(&process->work) ? process->work.fd : -1, POLLOUT, 0},
+        {process->work.fd, channel_has_unsent(&process->work) ? POLLIN | POLLOUT : POLLIN, 0},
         {channel_has_unsent(&process->events) ? process->events.fd : -1, POLLOUT, 0},
     };
     pthread_mutex_unlock(&worker->lock);
@@ -157,14 +161,20 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
         uint64_t left_ms = deadline_ns > now_ns ? (deadline_ns - now_ns) / THAL_NS_PER_MS + 1 : 0;
         timeout_ms = (int)THAL_MIN(left_ms, INT_MAX);
     }
-    poll(fds, THAL_COUNT(fds), timeout_ms);
+    poll(fds, THAL_COUNT(fds), dozing && timeout_ms ? 1 : timeout_ms);
+
+    char knocks[16];
+    bool closed =
+        (fds[2].revents & POLLIN) && recv(fds[2].fd, knocks, sizeof knocks, MSG_DONTWAIT) == 0;
+    if (closed)
+        shutdown(process->reports.fd, SHUT_RD); /* It can take no more work, so it has ended. */
 
     if (fds[1].revents) {
         eventfd_t count;
         eventfd_read(worker->wake_fd, &count);
         calls_deliver(worker);
     }
-    if (fds[2].revents || fds[3].revents) {
+    if ((fds[2].revents & POLLOUT) || fds[3].revents) {
         pthread_mutex_lock(&worker->lock);
         channel_flush(&process->work);
         channel_flush(&process->events);
@@ -172,7 +182,7 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
     }
     if (self->give_up_ns != THAL_NEVER && thal_now_ns() >= self->give_up_ns)
         give_up_waiting(self);
-    return fds[0].revents != 0;
+    return fds[0].revents || (dozing && process->pid);
 }
 
 /* Returns when the process has gone, or with the reason why it must be ended. */
@@ -218,6 +228,8 @@ static thal_status bury(python_worker *worker, thal_status cause)
                              cause ? host->status_message(cause) : ending.text);
     if (worker->state == WORKER_RUNNING)
         worker->state = WORKER_STARTING;
+    if (!cause)
+        requests_keep_unstarted(worker);
     python_process closed = worker->process;
     process_init(&worker->process);
     host->status_free(worker->failure);
@@ -230,7 +242,7 @@ static thal_status bury(python_worker *worker, thal_status cause)
 
     process_close(&closed);
     calls_cancel_all(worker);
-    series_close_all(worker);
+    metrics_close_all(worker);
     host->status_free(cause);
     return failure;
 }

@@ -68,6 +68,10 @@ typedef struct python_worker {
     thal_batch *batch;
     thal_request *const *unsent; /* The batch's requests, while they wait for a restart. */
     size_t unsent_count;
+    thal_request *const *series; /* The batch's requests, if the process runs them singly. */
+    size_t series_length;
+    size_t executions_left;
+    bool dozing; /* Reports are left to pile up, for a moment, until the series ends. */
     struct request_slot **slots;
     uint32_t slot_count;
     uint32_t open_count;
@@ -86,9 +90,11 @@ typedef struct python_worker {
 
     /* The supervising thread's own. */
     thal_text event;
-    thal_metric **series;
-    size_t series_count;
-    bool has_answered;      /* Since it last started. */
+    thal_metric **metrics;
+    size_t metric_count;
+    bool has_answered;   /* Since it last started. */
+    bool may_run_ahead;  /* It is synchronous, and has never waited for the server in a request. */
+    uint64_t typical_ns; /* Of one execution, lately. */
     thal_status last_words; /* Why the process says it is about to exit. */
 } python_worker;
 
@@ -125,6 +131,8 @@ void requests_execute(python_worker *worker, thal_batch *batch, thal_request *co
 report_handler requests_on_respond;
 /* After the state has changed: sends or fails a batch that waited for it. */
 void requests_resume(python_worker *worker);
+/* With `lock` held, after a process has died: keeps the rest of its series for the next one. */
+void requests_keep_unstarted(python_worker *worker);
 /* Fails those that the process had, with copies of `error`. */
 void requests_fail_open(python_worker *worker, thal_status error);
 /* When the oldest open request started, or THAL_NEVER. With `lock` held. */
@@ -139,9 +147,10 @@ void calls_deliver(python_worker *worker);
 /* Cancels them all, for a process that has gone. They stay in the list until they end. */
 void calls_cancel_all(python_worker *worker);
 
-/* series.c */
-report_handler series_on_create, series_on_add, series_on_set, series_on_value, series_on_close;
-void series_close_all(python_worker *worker);
+/* metrics.c */
+report_handler metrics_on_create, metrics_on_add, metrics_on_set, metrics_on_value,
+    metrics_on_close;
+void metrics_close_all(python_worker *worker);
 
 /* probe.c */
 bool probe_is_ready(python_worker *worker);

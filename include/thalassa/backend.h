@@ -193,6 +193,14 @@ typedef struct thal_host {
     /* During `load`, for a backend that learns only then what `check_gpu` would have said. Takes
      * `reason` and places the instances anew. If it fails, `load` must return that status. */
     thal_status (*model_decline_gpu)(thal_model *model, thal_status reason);
+    /* For `execute`, before the final response: when the model itself began and ended its work on
+     * the request, on CLOCK_MONOTONIC. The time around that counts as input and output. */
+    void (*request_times)(thal_request *request, uint64_t start_ns, uint64_t end_ns);
+    /* For a model so quick that handing over each request costs more than running it. Where no
+     * client could tell, up to `count` requests that run one at a time then come as one batch.
+     * Such a batch `is_series`: run its requests singly, in order, skipping cancelled ones. */
+    void (*instance_run_ahead)(thal_instance *instance, uint32_t count);
+    bool (*batch_is_series)(const thal_batch *batch);
 } thal_host;
 
 enum {

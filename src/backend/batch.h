@@ -15,6 +15,7 @@ struct thal_batch {
     size_t count;
     size_t capacity;
     uint32_t rows;
+    bool is_series; /* Each request is an execution of its own. */
     thal_timing timing;
 
     /* For backends that take joined tensors. */

@@ -119,9 +119,14 @@ static void execute_batch(thal_task *task)
     thal_batch *batch = &instance->batch;
     uint64_t now_ns = thal_now_ns();
     batch->timing.compute_start_ns = batch->timing.input_end_ns = now_ns;
-    for (size_t i = 0; i < batch->count; i++)
-        batch->requests[i]->timing.compute_start_ns = now_ns;
-    if (model->stats)
+    for (size_t i = 0; i < batch->count; i++) {
+        thal_request *request = batch->requests[i];
+        request->timing.compute_start_ns = now_ns;
+        request->in_series = batch->is_series;
+        if (batch->is_series)
+            thal_stats_record_execution(model->stats, request->rows);
+    }
+    if (model->stats && !batch->is_series)
         thal_stats_record_execution(model->stats, batch->rows);
 
     /* The batch's own pin goes when it is finished, which may be before this call returns. */
@@ -134,9 +139,12 @@ void thal_batch_finish(thal_batch *batch)
 {
     thal_instance *instance = THAL_CONTAINER(batch, thal_instance, batch);
     thal_model *model = instance->model;
-    batch->timing.output_start_ns = batch->timing.compute_end_ns = thal_now_ns();
-    if (model->stats)
-        thal_stats_record_batch(model->stats, batch->rows, &batch->timing);
+    size_t executions = batch->is_series ? batch->count : 1;
+    thal_timing *timing = &batch->timing;
+    timing->output_start_ns = timing->compute_end_ns =
+        timing->input_end_ns + (thal_now_ns() - timing->input_end_ns) / executions;
+    for (size_t i = 0; i < executions && model->stats; i++)
+        thal_stats_record_batch(model->stats, batch->rows / (uint32_t)executions, timing);
     if (refill(instance))
         thal_instance_start(instance);
     thal_pins_remove(&model->activity);

@@ -54,6 +54,29 @@ static void respond(thal_request *request, const thal_response_body *body, bool 
         thal_request_cancel(request); /* A stream with a gap would pass for a whole one. */
 }
 
+static void request_times(thal_request *request, uint64_t start_ns, uint64_t end_ns)
+{
+    thal_timing *timing = &request->timing;
+    uint64_t now_ns = thal_now_ns();
+    if (start_ns < timing->compute_start_ns || end_ns < start_ns || now_ns < end_ns)
+        return;
+    if (request->in_series)
+        timing->compute_start_ns = start_ns; /* Until then it was still waiting its turn. */
+    timing->input_end_ns = start_ns;
+    timing->output_start_ns = end_ns;
+    timing->compute_end_ns = now_ns;
+}
+
+static void instance_run_ahead(thal_instance *instance, uint32_t count)
+{
+    atomic_store_explicit(&instance->run_ahead, count, memory_order_relaxed);
+}
+
+static bool batch_is_series(const thal_batch *batch)
+{
+    return batch->is_series;
+}
+
 static thal_status metric_create(const thal_host *host, const thal_metric_spec *spec,
                                  thal_metric **out_metric)
 {
@@ -128,6 +151,9 @@ static const thal_host host_table = {
     .turn_end = thal_turn_end,
     .model_instance = thal_model_planned_instance,
     .model_decline_gpu = thal_model_decline_gpu,
+    .request_times = request_times,
+    .instance_run_ahead = instance_run_ahead,
+    .batch_is_series = batch_is_series,
 };
 
 thal_status thal_runtime_init(thal_runtime *runtime)

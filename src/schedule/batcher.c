@@ -108,6 +108,24 @@ static void strand_if_down(batcher *self, dropped *out)
     }
 }
 
+/* How many requests `instance` may be given ahead of their turn. That hides nothing from clients
+ * if they could not have been batched, overtaken, refused, timed out or run elsewhere instead. */
+static size_t series_length(const batcher *self, thal_instance *instance)
+{
+    const thal_queue *queue = &self->queue;
+    size_t most = atomic_load_explicit(&instance->run_ahead, memory_order_relaxed);
+    if (most < 2 || !self->rules.is_plain || self->model->instance_count > 1 ||
+        thal_queue_next_expiry(queue) != THAL_NEVER)
+        return 1;
+    const thal_request *first = thal_queue_first(queue);
+    size_t count = 0;
+    for (const thal_request *request = first;
+         request && count < most && request->rows == first->rows;
+         request = thal_queue_next(queue, request))
+        count++;
+    return count;
+}
+
 /* With the lock held: drops what may not run, then gives `instance` (which may be NULL) a batch
  * if one is due. Returns whether it did. */
 static bool fill(batcher *self, thal_instance *instance, dropped *out)
@@ -125,7 +143,9 @@ static bool fill(batcher *self, thal_instance *instance, dropped *out)
         strand_if_down(self, out);
     }
     if (decision.count) {
-        size_t count = thal_batch_reserve(&instance->batch, decision.count);
+        size_t series = series_length(self, instance);
+        size_t count = thal_batch_reserve(&instance->batch, THAL_MAX(decision.count, series));
+        instance->batch.is_series = series > 1;
         for (size_t i = 0; i < count; i++) {
             thal_request *request = thal_queue_first(queue);
             thal_queue_remove(queue, request);

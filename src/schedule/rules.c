@@ -46,6 +46,7 @@ thal_status thal_batching_rules_read(const thal_config *config, uint32_t default
         .delay_us = (uint64_t)thal_pb_int(batching, "max_queue_delay_microseconds"),
         .config = config,
     };
+    out_rules->is_plain = !batching.message && !default_max_queue_size;
     out_rules->preserve_ordering = thal_pb_int(batching, "preserve_ordering");
     return THAL_OK;
 }

@@ -46,6 +46,7 @@ struct thal_request {
     thal_link queue_link;
     thal_link expiry_link;
     uint64_t expiry_ns;
+    bool in_series; /* It went to its instance ahead of its turn. */
     void *queue_level;
     void *order_slot;
 

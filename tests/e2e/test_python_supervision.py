@@ -4,12 +4,21 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
 
-from harness import Server, infer, json_input, serve_and_fail, tensor_config, wait_until
-from harness.traffic import enqueue, send
+from harness import (
+    Server,
+    infer,
+    json_input,
+    make_inputs,
+    serve_and_fail,
+    tensor_config,
+    wait_until,
+)
+from harness.traffic import enqueue, pending, send
 
 CONFIG = tensor_config("input", "INPUT0", "UINT8", [-1]) + tensor_config(
     "output", "OUTPUT0", "UINT8", [-1]
@@ -336,3 +345,73 @@ def test_a_backend_written_in_python(serve, repository, tmp_path):
     server = serve(repository, "--backend-directory", backend.parent)
     assert pid_of(server) > 0
     assert pid_of(server, "named") == -1
+
+
+QUICK = """
+import os, pathlib, time
+import triton_python_backend_utils as pb_utils
+
+def stop_at(value):
+    print("stopped at", value)
+    while not pathlib.Path(__file__).with_name(str(value)).exists():
+        time.sleep(0.005)
+
+class TritonPythonModel:
+    def execute(self, requests):
+        (request,) = requests
+        array = request.inputs()[0].as_numpy()
+        if array[0] >= 200:
+            stop_at(array[0])
+        if array[0] == 199:
+            os._exit(5)
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("OUTPUT0", array)])]
+"""
+
+
+@pytest.mark.concurrency
+def test_a_quick_model_runs_ahead_and_clients_cannot_tell(serve, repository):
+    folder = add(repository, source=QUICK)
+    server = serve(repository)
+    client, results = server.grpc_client(), SimpleQueue()
+    client.start_stream(lambda result, error: results.put(error or result.as_numpy("OUTPUT0")[0]))
+
+    def stream(values):
+        """The stopped process makes them all queue, as a burst does."""
+        (pid,) = worker_pids(server)
+        os.kill(pid, signal.SIGSTOP)
+        for value in values:
+            inputs = make_inputs(client, {"INPUT0": np.array([value], np.uint8)})
+            client.async_stream_infer("m", inputs)
+        wait_until(lambda: pending(server, "m") > len(values) - 33)
+        os.kill(pid, signal.SIGCONT)
+
+    def take(count):
+        return [results.get(timeout=30) for _ in range(count)]
+
+    stream(range(150))
+    assert take(150) == list(range(150))
+    assert server.stats("m")["execution_count"] == 150
+
+    # An answer does not wait for a slow request that follows it, and those behind that one are
+    # no longer pending, which shows that the worker has them.
+    def stalls_with_more_in_hand():
+        (folder / "200").unlink(missing_ok=True)
+        stream([*range(60), 200, *range(20)])
+        assert take(60) == list(range(60))
+        in_hand = 20 - pending(server, "m")
+        (folder / "200").touch()
+        assert take(21) == [200, *range(20)]
+        return in_hand > 0
+
+    wait_until(stalls_with_more_in_hand)
+
+    stream([*range(100), 199, *range(20)])
+    answers = take(121)
+    assert "exited with status 5" in str(answers.pop(100))
+    assert answers == [*range(100), *range(20)]
+    client.stop_stream()
+
+
+def worker_pids(server):
+    files = Path(f"/proc/{server.pid}/task").glob("*/children")
+    return [int(pid) for file in files for pid in file.read_text().split()]

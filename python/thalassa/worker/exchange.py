@@ -55,7 +55,7 @@ class Exchange:
             if self.closed:
                 raise pb_utils.TritonModelException("the response sender has been closed")
             reply = self.slot, body, bool(final)
-            self.outlet.link.send((protocol.REPORT_RESPOND, (reply,), False), bulk)
+            self.outlet.link.send((protocol.REPORT_RESPOND, (reply,), False, 0, 0), bulk)
             self.answered |= body is not None
             self.closed = bool(final)
 
@@ -76,7 +76,7 @@ class Exchange:
         )
         message = f"model '{outlet.model_name}' dropped a request without ending it; {fix}"
         body = None if self.answered else codec.write_error(protocol.CODE_INTERNAL, message)
-        outlet.link.send_later((protocol.REPORT_RESPOND, (self.close_with(body),), False))
+        outlet.link.send_later((protocol.REPORT_RESPOND, (self.close_with(body),), False, 0, 0))
         if not outlet.warned_of_dropping:
             outlet.warned_of_dropping = True
             outlet.link.send_later((protocol.REPORT_LOG, protocol.LOG_WARNING, message))

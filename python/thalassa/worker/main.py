@@ -71,13 +71,6 @@ def _initialize(link: Link, model: Any, directory: str, message: Message) -> Ins
         "model_version": str(version),
         "model_name": name,
     }
-    if concurrent:
-        import inspect
-
-        if not inspect.iscoroutinefunction(model.execute):
-            raise TypeError(
-                "MAX_CONCURRENT_REQUESTS needs `async def execute`; remove one or add it"
-            )
     instance = Instance(link, model, args, concurrent)
     instance.call_hook("initialize", args)
     return instance
@@ -102,7 +95,9 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
     instance = _initialize(link, model or model_class(), directory, message)
     runtime.check_readiness = instance.is_ready
     runtime.serving = True
-    link.send((protocol.REPORT_INITIALIZED, hasattr(model_class, "is_ready")))
+    link.send(
+        (protocol.REPORT_INITIALIZED, hasattr(model_class, "is_ready"), instance.is_synchronous)
+    )
     return runtime, instance
 
 
@@ -135,7 +130,10 @@ def main() -> NoReturn:
         if message[0] == protocol.WORK_FINALIZE:
             break
         call_depth.set(message[2])
-        instance.execute(message[1])
+        if message[0] == protocol.WORK_EXECUTE:
+            instance.execute(message[1])
+        else:
+            instance.execute_series(message[1])
     runtime.serving = False
     instance.finalize()
     _leave(0)

@@ -24,7 +24,7 @@ FLAG_CANCELLED = 1
 FLAG_CONGESTED = 2
 
 LOG_ERROR, LOG_WARNING = 0, 1
-CODE_INTERNAL = 2
+CODE_INTERNAL, CODE_CANCELLED = 2, 8
 
 # To the main thread.
 # file, is a backend, model folder, version folder, config or None, may amend it, is offered a GPU,
@@ -33,6 +33,7 @@ WORK_START = 0
 WORK_INITIALIZE = 1  # config, model, version, instance, kind, device, model file, is concurrent
 WORK_EXECUTE = 2  # requests, call depth
 WORK_FINALIZE = 3
+WORK_EXECUTE_SERIES = 4  # The same, to run singly. A byte goes back on this channel at the end.
 
 # To the listening thread.
 EVENT_RESPONSE = 0  # call number, response or None, is final
@@ -40,12 +41,12 @@ EVENT_ANSWER = 1  # question number, error, value
 EVENT_PROBE = 2
 
 # To the server.
-REPORT_RESPOND = 0  # ((slot, response or None, is final), ...), the batch is done
+REPORT_RESPOND = 0  # ((slot, response or None, is final), ...), execute is done, its start, end
 REPORT_RELEASE = 1  # block
 REPORT_LOG = 2  # level, message
 # config fields to replace or "", GPU obstacle or None, (input specs, output specs) or None
 REPORT_IMPORTED = 3
-REPORT_INITIALIZED = 4  # has is_ready
+REPORT_INITIALIZED = 4  # has is_ready, can run a series
 REPORT_FAILED = 5  # why it cannot start
 REPORT_PROBED = 6  # is ready
 REPORT_CALL = 7  # call number, call, is streaming, call depth

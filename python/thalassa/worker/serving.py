@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+import os
 from collections.abc import Coroutine
 from functools import cached_property
+from time import monotonic_ns
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +35,10 @@ class Instance:
         self._all_outputs = [output["name"] for output in config["output"]]
         self._decoupled = bool(config.get("model_transaction_policy", {}).get("decoupled"))
         self._concurrent = concurrent
+        is_async = inspect.iscoroutinefunction(model.execute)
+        if concurrent and not is_async:
+            raise TypeError("MAX_CONCURRENT_REQUESTS needs `async def execute`; add one or drop it")
+        self.is_synchronous = not is_async and not self._decoupled
         self._outlet = Outlet(link, self._model_name, self._decoupled)
 
     @cached_property
@@ -55,44 +62,65 @@ class Instance:
             self._log_failure("is_ready", error)
             return False
 
+    def execute_series(self, batch: list[Message]) -> None:
+        flags = self._link.flags
+        for request in batch:
+            if flags[request[0]] & protocol.FLAG_CANCELLED:
+                reason = f"the request was cancelled before model '{self._model_name}' ran it"
+                reply = request[0], codec.write_error(protocol.CODE_CANCELLED, reason), True
+                self._link.send((protocol.REPORT_RESPOND, (reply,), True, 0, 0))
+            else:
+                self.execute([request])
+        os.write(protocol.FD_WORK, b"!")
+
     def execute(self, batch: list[Message]) -> None:
-        exchanges = [Exchange(self._outlet, request[0]) for request in batch]
+        link, outlet = self._link, self._outlet
+        exchanges = [Exchange(outlet, request[0]) for request in batch]
+        start_ns = monotonic_ns()
         try:
             requests = []
-            for exchange, (_, name, inputs, outputs, parameters, *rest) in zip(exchanges, batch):
+            for exchange, (_, name, inputs, outputs, given, sequence, flags, timeout) in zip(
+                exchanges, batch
+            ):
                 requests.append(
                     pb_utils.InferenceRequest._from_wire(
                         exchange,
                         name,
-                        codec.read_tensors(self._link, inputs),
+                        codec.read_tensors(link, inputs),
                         outputs or self._all_outputs,
                         self._model_name,
                         self._version,
-                        dict(parameters) if parameters else None,
-                        *rest,
+                        dict(given) if given else None,
+                        sequence,
+                        flags,
+                        timeout,
                     )
                 )
+            start_ns = monotonic_ns()
             result = self._model.execute(requests[:])
             if not isinstance(result, CoroutineType):
-                self._conclude(exchanges, requests, result, True)
-                return
-            self._loop.start(self._await(exchanges, requests, result))
-            if self._decoupled and not self._concurrent:
-                self._link.send((protocol.REPORT_RESPOND, (), True))
+                self._conclude(exchanges, requests, result, True, start_ns)
+            elif self.is_synchronous:  # A plain function that hands back a coroutine.
+                self._conclude(exchanges, requests, self._loop.wait_for(result), True, start_ns)
+            else:
+                self._loop.start(self._await(exchanges, requests, result, start_ns))
+                if self._decoupled and not self._concurrent:
+                    link.send((protocol.REPORT_RESPOND, (), True, 0, 0))
         except BaseException as error:
-            self._fail(exchanges, error, True)
+            self._fail(exchanges, error, True, start_ns)
 
     async def _await(
         self,
         exchanges: list[Exchange],
         requests: list[pb_utils.InferenceRequest],
         coroutine: Coroutine[Any, Any, Any],
+        start_ns: int,
     ) -> None:
         ends_batch = not self._decoupled and not self._concurrent
         try:
-            self._conclude(exchanges, requests, await coroutine, ends_batch)
+            self._conclude(exchanges, requests, await coroutine, ends_batch, start_ns)
         except BaseException as error:
-            self._fail(exchanges, error, ends_batch)
+            self._fail(exchanges, error, ends_batch, start_ns)
 
     def _check(self, requests: list[pb_utils.InferenceRequest], responses: Any) -> None:
         for request in requests:
@@ -121,7 +149,9 @@ class Instance:
         requests: list[pb_utils.InferenceRequest],
         responses: Any,
         ends_batch: bool,
+        start_ns: int,
     ) -> None:
+        end_ns = monotonic_ns()
         self._check(requests, responses)
         bulk = Bulk()
         bodies = []
@@ -137,7 +167,8 @@ class Instance:
         with self._outlet.lock:
             replies = [(exchange.slot, body, True) for exchange, body in bodies]
             if replies or ends_batch:
-                self._link.send((protocol.REPORT_RESPOND, replies, ends_batch), bulk)
+                report = protocol.REPORT_RESPOND, replies, ends_batch, start_ns, end_ns
+                self._link.send(report, bulk)
             for exchange, _ in bodies:
                 exchange.closed = True
 
@@ -145,7 +176,9 @@ class Instance:
         message = f"{hook} of '{self._name}' failed:\n{format_traceback(error)}"
         self._link.log(protocol.LOG_ERROR, message)
 
-    def _fail(self, exchanges: list[Exchange], error: BaseException, ends_batch: bool) -> None:
+    def _fail(
+        self, exchanges: list[Exchange], error: BaseException, ends_batch: bool, start_ns: int
+    ) -> None:
         self._log_failure("execute", error)
         body = codec.write_error(
             protocol.CODE_INTERNAL,
@@ -154,7 +187,9 @@ class Instance:
         )
         with self._outlet.lock:
             replies = [exchange.close_with(body) for exchange in exchanges if not exchange.closed]
-            self._link.send((protocol.REPORT_RESPOND, replies, ends_batch))
+            self._link.send(
+                (protocol.REPORT_RESPOND, replies, ends_batch, start_ns, monotonic_ns())
+            )
 
     def finalize(self) -> None:
         try:

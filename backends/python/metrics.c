@@ -29,21 +29,21 @@ static void read_spec(marshal_reader *in, thal_metric_spec *spec)
 
 static bool find_place(python_worker *worker, size_t *out_place)
 {
-    for (*out_place = 0; *out_place < worker->series_count; ++*out_place) {
-        if (!worker->series[*out_place])
+    for (*out_place = 0; *out_place < worker->metric_count; ++*out_place) {
+        if (!worker->metrics[*out_place])
             return true;
     }
-    thal_metric **series = worker->series_count < MOST_SERIES
-                               ? reallocarray(worker->series, *out_place + 1, sizeof(void *))
+    thal_metric **series = worker->metric_count < MOST_SERIES
+                               ? reallocarray(worker->metrics, *out_place + 1, sizeof(void *))
                                : NULL;
     if (!series)
         return false;
-    series[worker->series_count++] = NULL;
-    worker->series = series;
+    series[worker->metric_count++] = NULL;
+    worker->metrics = series;
     return true;
 }
 
-void series_on_create(python_worker *worker, wire_reader *reader)
+void metrics_on_create(python_worker *worker, wire_reader *reader)
 {
     const thal_host *host = worker->host;
     uint64_t question = marshal_read_uint(&reader->in);
@@ -53,7 +53,7 @@ void series_on_create(python_worker *worker, wire_reader *reader)
         return;
     size_t place;
     thal_status error = find_place(worker, &place)
-                            ? host->metric_create(host, &spec, &worker->series[place])
+                            ? host->metric_create(host, &spec, &worker->metrics[place])
                             : worker_fail_memory(host);
     worker_answer(worker, question, error, (double)place);
 }
@@ -61,8 +61,8 @@ void series_on_create(python_worker *worker, wire_reader *reader)
 static thal_metric **read_series(python_worker *worker, marshal_reader *in)
 {
     uint64_t place = marshal_read_uint(in);
-    in->failed = in->failed || place >= worker->series_count || !worker->series[place];
-    return in->failed ? NULL : &worker->series[place];
+    in->failed = in->failed || place >= worker->metric_count || !worker->metrics[place];
+    return in->failed ? NULL : &worker->metrics[place];
 }
 
 static void update(python_worker *worker, wire_reader *reader,
@@ -79,17 +79,17 @@ static void update(python_worker *worker, wire_reader *reader,
     host->status_free(error);
 }
 
-void series_on_add(python_worker *worker, wire_reader *reader)
+void metrics_on_add(python_worker *worker, wire_reader *reader)
 {
     update(worker, reader, worker->host->metric_add);
 }
 
-void series_on_set(python_worker *worker, wire_reader *reader)
+void metrics_on_set(python_worker *worker, wire_reader *reader)
 {
     update(worker, reader, worker->host->metric_set);
 }
 
-void series_on_value(python_worker *worker, wire_reader *reader)
+void metrics_on_value(python_worker *worker, wire_reader *reader)
 {
     uint64_t question = marshal_read_uint(&reader->in);
     thal_metric **series = read_series(worker, &reader->in);
@@ -97,7 +97,7 @@ void series_on_value(python_worker *worker, wire_reader *reader)
         worker_answer(worker, question, THAL_OK, worker->host->metric_value(*series));
 }
 
-void series_on_close(python_worker *worker, wire_reader *reader)
+void metrics_on_close(python_worker *worker, wire_reader *reader)
 {
     thal_metric **series = read_series(worker, &reader->in);
     if (series && report_is_sound(worker, reader)) {
@@ -106,13 +106,13 @@ void series_on_close(python_worker *worker, wire_reader *reader)
     }
 }
 
-void series_close_all(python_worker *worker)
+void metrics_close_all(python_worker *worker)
 {
-    for (size_t i = 0; i < worker->series_count; i++) {
-        if (worker->series[i])
-            worker->host->metric_destroy(worker->series[i]);
+    for (size_t i = 0; i < worker->metric_count; i++) {
+        if (worker->metrics[i])
+            worker->host->metric_destroy(worker->metrics[i]);
     }
-    free(worker->series);
-    worker->series = NULL;
-    worker->series_count = 0;
+    free(worker->metrics);
+    worker->metrics = NULL;
+    worker->metric_count = 0;
 }
