@@ -319,7 +319,7 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
     if (!self)
         return thal_fail_memory();
     *self = (batcher){
-        .scheduler = {submit, flush, destroy},
+        .scheduler = {.submit = submit, .flush = flush, .destroy = destroy},
         .feeder = {on_finish, on_health},
         .model = model,
         .timer = thal_timer_create(model->runtime->timers, on_timer, self),

@@ -200,7 +200,7 @@ thal_status thal_ensemble_create(const thal_runtime *runtime, const thal_ensembl
     thal_ensemble *self = calloc(1, sizeof *self + plan->node_count * sizeof *self->gates);
     if (!self)
         return thal_fail_memory();
-    self->scheduler = (thal_scheduler){submit, flush, destroy};
+    self->scheduler = (thal_scheduler){.submit = submit, .flush = flush, .destroy = destroy};
     self->host = &runtime->host;
     self->plan = *plan;
     self->stats = stats;

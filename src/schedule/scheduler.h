@@ -15,6 +15,12 @@ struct thal_scheduler {
 
     /* Once every request has been answered and the model has been closed. Blocks briefly. */
     void (*destroy)(thal_scheduler *scheduler);
+
+    /* Only for a scheduler that has sequences, each of which pins its model's version. Whether the
+     * request belongs to one that is live here, so that it goes on where it began after an update;
+     * and ending them all, once what they have queued has been answered. Neither blocks. */
+    bool (*continues)(thal_scheduler *scheduler, const thal_request_body *body);
+    void (*end_sequences)(thal_scheduler *scheduler);
 };
 
 #endif

@@ -24,7 +24,6 @@ JSON_FLOATS = OnPurpose("No FP16 or BF16 in JSON or in classification")
 NOT_BUILT = OnPurpose("Shared memory, the trace and logging APIs")
 NUMPY_ALIASES = OnPurpose("`np.float` and")
 OWN_METRICS = OnPurpose("Only `nv_` metrics")
-PYTHON_PHASES = OnPurpose("A Python model's `compute_input` and `compute_output` times")
 WORDING = OnPurpose("Error messages")
 
 LOAD_DURATION = NewerTriton("Reports nv_model_load_duration_secs")

@@ -74,7 +74,7 @@ def test_statistics_cover_every_ready_version(pair):
 @pytest.mark.parametrize("phase", PHASES)
 def test_time_around_execute(pair, phase):
     question = field(get("/v2/models/counted/stats"), "model_stats", 0, "inference_stats", phase)
-    pair.differ(differences.PYTHON_PHASES, field(question, "ns", bool), triton=True, thalassa=False)
+    assert pair.agree(field(question, "ns", bool))
 
 
 def test_error_responses_and_refused_requests(pair):
