@@ -1,6 +1,7 @@
 #include "backend/model.h"
 
 #include "backend/instance.h"
+#include "backend/model_file.h"
 #include "backend/model_settings.h"
 #include "backend/plugin.h"
 #include "backend/warmup.h"
@@ -98,7 +99,7 @@ static thal_status create_instances(thal_model *model)
         model->instance_count++;
     }
     if (model->backend.create_instance)
-        THAL_TRY(create_all_in_backend(model));
+        THAL_TRY(thal_model_file_explain(model, create_all_in_backend(model)));
     for (size_t i = 0; i < model->instance_count; i++) {
         if (!model->instances[i].passive)
             THAL_TRY(thal_instance_warm_up(&model->instances[i]));
@@ -122,9 +123,11 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
 
     thal_backend *backend = &model->backend;
     THAL_TRY(plan_instances(model));
+    THAL_TRY(thal_model_file_check(model));
     THAL_TRY(thal_plugin_open(model));
     THAL_TRY(offer_gpu(model));
-    THAL_TRY(backend->load(&model->runtime->host, model, &model->state));
+    THAL_TRY(
+        thal_model_file_explain(model, backend->load(&model->runtime->host, model, &model->state)));
     model->loaded = true;
 
     THAL_TRY(

@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,18 @@ Built = dict[str, dict[str, Any]]
 
 # A batch runs as soon as it is full, and in a test that passes never before.
 FULL_BATCHES = "dynamic_batching { max_queue_delay_microseconds: 30000000 }\n"
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 4096\n" % (
+    b"0" * 64
+)
+# What is done to the model's file, and what the server must then say.
+DAMAGES: dict[str, tuple[Callable[[bytes], bytes], str]] = {
+    "truncated": (lambda content: content[: len(content) // 2], "is truncated"),
+    "emptied": (lambda _: b"", "is empty"),
+    "pointer": (lambda _: LFS_POINTER, "is a Git LFS pointer"),
+    "other_format": (lambda _: b"GGUF" + bytes(100), "seems to be a GGUF model"),
+    "no_format": (lambda _: bytes(range(255, 0, -1)), "may not be .* at all"),
+}
 
 _builds: dict[object, Path] = {}
 
@@ -32,8 +45,8 @@ def flags_of(provider: Provider) -> list[str]:
 
 def build_once(provider: Provider, scratch: Path) -> Path:
     """Providers that differ only in how they are served share their models."""
-    key = (provider.build, provider.file_name, provider.environment)
-    key += (tuple(provider.datatypes), tuple(provider.lacks))  # type: ignore[assignment]
+    models = (*provider.datatypes, *provider.lacks)
+    key = (provider.build, provider.file_name, provider.environment, models)
     if key not in _builds:
         python = prefix_of(provider) / "bin/python"
         command = [str(python), "-m", "conformance.build", provider.name, str(scratch)]
@@ -68,4 +81,7 @@ def deploy(provider: Provider, scratch: Path) -> tuple[Repository, Built]:
         add(name, name, config_of(provider, model, size) + extra)
     if "no_config" not in provider.lacks:
         add("no_config", "rows", None)
+    for name, (damage, _) in DAMAGES.items():
+        file = add(name, "rows", config_of(provider, built["rows"], 8)) / provider.inner_file
+        file.write_bytes(damage(file.read_bytes()))
     return repository, built

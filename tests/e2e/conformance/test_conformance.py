@@ -11,7 +11,7 @@ from tritonclient.utils import InferenceServerException
 from harness import Server, infer
 
 from .contract import all_providers
-from .deployment import deploy, flags_of
+from .deployment import DAMAGES, deploy, flags_of
 
 
 def pytest_generate_tests(metafunc):
@@ -117,6 +117,13 @@ class Conformance:
                 else:
                     with pytest.raises(InferenceServerException, match=model["error"]):
                         answer.result()
+
+    @pytest.mark.parametrize("damage", DAMAGES)
+    def test_a_damaged_file_fails_its_model_and_names_the_cause(self, served, damage):
+        rows = served.server.post("/v2/repository/index").ok()
+        (row,) = (row for row in rows if row["name"] == damage)
+        assert row["state"] == "UNAVAILABLE"
+        assert re.search(rf"{self.provider.file_name}\S*' {DAMAGES[damage][1]}", row["reason"])
 
     def test_unloading_is_clean(self, served):
         """The last of the class, since it ends the server."""
