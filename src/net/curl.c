@@ -1,0 +1,88 @@
+#include "net/curl.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define LIBRARY "libcurl.so.4"
+
+/* libcurl is set up once for the whole process. Written only under `once`. */
+static struct {
+    pthread_once_t once;
+    thal_curl calls;
+    char problem[256];
+} loaded = {.once = PTHREAD_ONCE_INIT};
+
+static const char *bind_calls(void *library, thal_curl *curl)
+{
+    bool complete = true;
+#define BIND(name) complete &= (*(void **)&curl->name = dlsym(library, "curl_" #name)) != NULL;
+    THAL_CURL_CALLS(BIND)
+#undef BIND
+    if (!complete)
+        return LIBRARY " lacks functions that libcurl has";
+    CURLcode code = curl->global_init(CURL_GLOBAL_DEFAULT);
+    return code ? curl->easy_strerror(code) : NULL;
+}
+
+static void load(void)
+{
+    /* A sanitizer's dlopen does not see the program's run path, hence the second attempt. */
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        library = dlopen(THAL_BUILD_LIBRARY_DIRECTORY "/" LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    const char *problem = library ? bind_calls(library, &loaded.calls) : dlerror();
+    if (problem)
+        snprintf(loaded.problem, sizeof loaded.problem, "%s", problem);
+}
+
+thal_status thal_curl_load(const thal_curl **out_curl)
+{
+    *out_curl = NULL;
+    pthread_once(&loaded.once, load);
+    if (loaded.problem[0])
+        return thal_fail(THAL_UNAVAILABLE,
+                         "cannot load libcurl (%s); install it, as libcurl4 on Debian and Ubuntu",
+                         loaded.problem);
+    *out_curl = &loaded.calls;
+    return THAL_OK;
+}
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+/* The curl program reads these variables, but its library does not. */
+static bool trust_environment(const thal_curl *curl, CURL *handle)
+{
+    const char *file = variable("CURL_CA_BUNDLE");
+    if (!file)
+        file = variable("SSL_CERT_FILE");
+    const char *folder = variable("SSL_CERT_DIR");
+    return (!file || curl->easy_setopt(handle, CURLOPT_CAINFO, file) != CURLE_OUT_OF_MEMORY) &&
+           (!folder || curl->easy_setopt(handle, CURLOPT_CAPATH, folder) != CURLE_OUT_OF_MEMORY);
+}
+
+static bool limit_protocols(const thal_curl *curl, CURL *handle)
+{
+    /* By number: older libraries have only this option, and newer headers deprecate its name. */
+    const CURLoption protocols = (CURLoption)(CURLOPTTYPE_LONG + 181);
+    return !curl->easy_setopt(handle, protocols, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
+}
+
+CURL *thal_curl_create_handle(const thal_curl *curl)
+{
+    CURL *handle = curl->easy_init();
+    if (!handle)
+        return NULL;
+    if (limit_protocols(curl, handle) && trust_environment(curl, handle) &&
+        !curl->easy_setopt(handle, CURLOPT_NOSIGNAL, 1L) &&
+        !curl->easy_setopt(handle, CURLOPT_FOLLOWLOCATION, 0L) &&
+        !curl->easy_setopt(handle, CURLOPT_USERAGENT, "thalassa/" THAL_VERSION))
+        return handle;
+    curl->easy_cleanup(handle);
+    return NULL;
+}
