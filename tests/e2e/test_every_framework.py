@@ -1,0 +1,97 @@
+"""Models that others made, of every framework, side by side in one server."""
+
+import importlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import DEPS, infer
+from harness.paths import environment_of
+
+pytestmark = pytest.mark.full
+
+CIFAR = [-0.55252016, -1.7675304, 0.6265609, 1.4070208, 0.38794953]
+CIFAR += [1.3849527, -0.16314837, 0.85409915, -0.6349715, -0.6840154]
+FRAUD_ROW = [57.87785658389723, 0.3111400080477545, 1.9459399775518593, 1, 1, 0, 0]
+PICTURE = np.random.default_rng(0).random((1, 1, 28, 28), np.float32)
+
+
+@pytest.fixture(scope="module")
+def server(module_serve, shared_models):
+    """TensorFlow comes from its wheel, which is in an environment of its own."""
+    site = next(environment_of("tensorflow").glob("lib/python3.??/site-packages"))
+    tensorflow = f"--backend-config=tensorflow,library={site}/tensorflow/libtensorflow_cc.so.2"
+    paths = shared_models / "repository", *sorted((shared_models / "loose").iterdir())
+    return module_serve(*paths, f"--python={DEPS}", tensorflow)
+
+
+def ask(server, model, array):
+    """Sends `array` as the model's only input, and returns its outputs in order."""
+    metadata = server.get(f"/v2/models/{model}").ok()
+    (tensor,) = metadata["inputs"]
+    array = array.astype({"FP32": np.float32, "FP64": np.float64}[tensor["datatype"]])
+    outputs = infer(server.client("grpc"), model, {tensor["name"]: array})
+    return [outputs[each["name"]] for each in metadata["outputs"]]
+
+
+def test_every_model_is_ready_and_the_native_runtimes_share_the_process(server, shared_models):
+    ready = {row["name"] for row in server.post("/v2/repository/index", {"ready": True}).ok()}
+    loose = {"card-fraud-detection", "mnist-svm", "mnist.onnx", "mnist.xml"}
+    assert ready == {path.name for path in (shared_models / "repository").iterdir()} | loose
+    maps = Path(f"/proc/{server.pid}/maps").read_text()
+    for name in "onnxruntime torch_cpu tensorflow_cc openvino_c xgboost _lightgbm".split():
+        assert f"/lib{name}.so" in maps
+
+
+def test_cifar_gives_the_published_values(server, shared_models):
+    request = json.loads((shared_models / "cifar-request.json").read_text())
+    (output,) = server.post("/v2/models/cifar/infer", request).ok()["outputs"]
+    np.testing.assert_allclose(output["data"], CIFAR, rtol=0, atol=1e-5)
+
+
+def test_the_graph_adds_and_subtracts_strings(server):
+    first, second = np.arange(16)[None] * 3, np.arange(16)[None] + 7
+    inputs = {f"INPUT{n}": a.astype(bytes).astype(object) for n, a in enumerate([first, second])}
+    outputs = infer(server.client("http"), "simple_string", inputs)
+    np.testing.assert_array_equal(outputs["OUTPUT0"].astype(int), first + second)
+    np.testing.assert_array_equal(outputs["OUTPUT1"].astype(int), first - second)
+
+
+@pytest.mark.parametrize("package", ["xgboost", "lightgbm"])
+def test_the_trees_agree_with_their_packages(server, shared_models, package):
+    folder = shared_models / f"repository/mushroom-{package}"
+    (file,) = (folder / "1").iterdir()
+    rows = (np.random.default_rng(0).random((16, 126)) < 0.3).astype(np.float32)
+    booster = importlib.import_module(package).Booster(model_file=file)
+    scores = booster.inplace_predict(rows) if package == "xgboost" else booster.predict(rows)
+    answers = [ask(server, folder.name, row[None])[0].item() for row in rows]
+    np.testing.assert_allclose(answers, scores, atol=1e-6)
+
+
+def test_the_fraud_model_gives_the_published_value(server):
+    (score,) = ask(server, "card-fraud-detection", np.array([FRAUD_ROW]))
+    np.testing.assert_allclose(score, [[0.86280495]], atol=1e-6)
+
+
+def test_mnist_on_onnx_runtime(server, shared_models):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(shared_models / "loose/mnist.onnx")
+    expected = session.run(None, {"Input3": PICTURE})
+    np.testing.assert_allclose(ask(server, "mnist.onnx", PICTURE), expected, atol=1e-5)
+
+
+def test_mnist_on_openvino(server, shared_models):
+    import openvino
+
+    exact = {"INFERENCE_PRECISION_HINT": "f32"}
+    model = openvino.Core().compile_model(shared_models / "loose/mnist.xml", "CPU", exact)
+    np.testing.assert_allclose(ask(server, "mnist.xml", PICTURE)[0], model(PICTURE)[0], atol=1e-5)
+
+
+def test_the_svm_reads_the_last_two_digits(server):
+    from sklearn.datasets import load_digits
+
+    assert ask(server, "mnist-svm", load_digits().data[-2:])[0].flatten().tolist() == [9, 8]
