@@ -72,6 +72,12 @@ static void *open_with_siblings(search *self, const char *path, int depth)
     return NULL;
 }
 
+const char *thal_library_path(void *handle)
+{
+    struct link_map *map = NULL;
+    return dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map) == 0 ? map->l_name : "";
+}
+
 static bool try_path(search *self, const char *path, const char *origin)
 {
     void *loaded = dlopen(path, OPEN_FLAGS | RTLD_NOLOAD);
@@ -82,9 +88,7 @@ static bool try_path(search *self, const char *path, const char *origin)
         note_problem(self, thal_arena_printf(&self->arena, "%s is not %s", path, self->title));
         return false;
     }
-    struct link_map *map = NULL;
-    dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map);
-    *self->result = (thal_library){.handle = handle, .path = map ? map->l_name : ""};
+    *self->result = (thal_library){.handle = handle, .path = thal_library_path(handle)};
     thal_log(loaded ? THAL_LOG_VERBOSE : THAL_LOG_INFO, "Opened %s %s (%s)", self->title,
              self->result->path, origin);
     return true;

@@ -1,8 +1,8 @@
 #include "backend/model_file.h"
 
-#include "backend/file_kind.h"
 #include "base/checked.h"
 #include "base/file.h"
+#include "config/file_kind.h"
 
 #include <inttypes.h>
 
@@ -45,12 +45,8 @@ static const format *format_of(const thal_model *model)
 static thal_status check_pointer(const char *path)
 {
     thal_file_verdict verdict;
-    if (!thal_file_judge(path, &verdict) || !verdict.is_lfs_pointer)
-        return THAL_OK;
-    return thal_fail(THAL_INVALID_ARG,
-                     "'%s' is a Git LFS pointer, not the file itself; run `git lfs pull` in the "
-                     "checkout that it came from",
-                     path);
+    bool is_pointer = thal_file_judge(path, &verdict) && verdict.is_lfs_pointer;
+    return is_pointer ? thal_file_check_substance(path) : THAL_OK;
 }
 
 static thal_status check_content(thal_model *model, const format *expected, bool may_guess)
@@ -64,10 +60,7 @@ static thal_status check_content(thal_model *model, const format *expected, bool
     thal_file_verdict verdict;
     if (!thal_file_judge(path, &verdict))
         return THAL_OK;
-    if (verdict.is_lfs_pointer)
-        return check_pointer(path);
-    if (!verdict.size)
-        return thal_fail(THAL_INVALID_ARG, "'%s' is empty; copy or export the model again", path);
+    THAL_TRY(thal_file_check_substance(path));
 
     const thal_file_kind *kind = verdict.kind;
     if (!may_guess && (!kind || kind->is_guess))

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/spelling.h"
+#include "config/file_kind.h"
 
 #include <strings.h>
 
@@ -101,8 +102,17 @@ static thal_status fail_platform(const thal_config *config, const char *platform
                             platform);
 }
 
+/* A lone file may be known by its content alone, which it may have lost. */
+static thal_status check_lone_file(thal_config *config, const char *folder, const char *name)
+{
+    const char *path = thal_path_join(&config->arena, folder, name);
+    return path ? thal_file_check_substance(path) : thal_fail_memory();
+}
+
 static thal_status fail_undetected(thal_config *config, const thal_config_source *source)
 {
+    if (source->file_name)
+        THAL_TRY(check_lone_file(config, source->version_directory, source->file_name));
     thal_pb message = config->message;
     if (source->file_name)
         return thal_config_fail(config, message, NULL,
@@ -122,6 +132,8 @@ static thal_status fail_undetected(thal_config *config, const thal_config_source
                                     "%s, or write default_model_filename: \"%s\" in config.pbtxt",
                                     name, format->file_name, name);
     }
+    if (count == 1)
+        THAL_TRY(check_lone_file(config, source->version_directory, names[0]));
     return thal_config_fail(config, message, "default_model_filename",
                             "cannot tell which backend runs this model; put model.onnx, model.py, "
                             "model.pt, model.xml, model.plan or model.savedmodel in a version "

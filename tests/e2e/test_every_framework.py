@@ -1,13 +1,15 @@
 """Models that others made, of every framework, side by side in one server."""
 
 import importlib
+import importlib.metadata
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import DEPS, infer
+from harness import DEPS, infer, run_thalassa
 from harness.paths import environment_of
 
 pytestmark = pytest.mark.full
@@ -43,6 +45,16 @@ def test_every_model_is_ready_and_the_native_runtimes_share_the_process(server, 
     maps = Path(f"/proc/{server.pid}/maps").read_text()
     for name in "onnxruntime torch_cpu tensorflow_cc openvino_c xgboost _lightgbm".split():
         assert f"/lib{name}.so" in maps
+
+
+def test_the_listing_has_the_versions_that_are_installed():
+    log = run_thalassa("backends", f"--python={DEPS}").log
+    packages = {"XGBoost": "xgboost-cpu", "LightGBM": "lightgbm", "OpenVINO": "openvino"}
+    for title, package in (packages | {"scikit-learn": "scikit-learn"}).items():
+        assert re.search(rf" {title} +{importlib.metadata.version(package)} +{DEPS}/", log), log
+    assert re.search(r" libtorch +2\.\d+\.\d+ +/\S+/libtorch_cpu.so", log), log
+    log = run_thalassa("backends", f"--python={environment_of('tensorflow')}").log
+    assert re.search(r" TensorFlow +2\.\d+\.\d+ +/\S+/libtensorflow_cc.so", log), log
 
 
 def test_cifar_gives_the_published_values(server, shared_models):

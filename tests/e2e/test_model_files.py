@@ -13,7 +13,7 @@ import pytest
 from onnx import external_data_helper
 
 from conformance.deployment import LFS_POINTER
-from harness import onnx_models, python_models
+from harness import onnx_models, python_models, serve_and_fail
 
 
 def zip_archive():
@@ -28,7 +28,7 @@ def numpy_file():
 
 
 FILES = {
-    "page": (b"\n\n<!DOCTYPE html>\n<html></html>", "seems to be a web page, not an ONNX model"),
+    "page": (b"\n\n<!DOCTYPE html>\n<html></html>", "is a web page"),
     "zip": (zip_archive(), "a zip archive"),
     "gzip": (gzip.compress(onnx_models.dense().SerializeToString()), "gzip, not an ONNX model"),
     "pickle": (pickle.dumps({"weights": [1]}), "a Python pickle"),
@@ -71,3 +71,10 @@ def test_weights_that_are_a_pointer_are_named(reasons):
 
 def test_a_sound_file_is_not_blamed(reasons):
     assert "model.onnx" not in reasons["misconfigured"]
+
+
+@pytest.mark.parametrize(("content", "words"), [(b"", "is empty"), (LFS_POINTER, "is a Git LFS")])
+def test_a_file_that_only_its_content_could_identify(repository, content, words):
+    folder = repository.add("forest", version_files={"forest.json": content})
+    for path in (repository, folder / "1/forest.json"):
+        assert f"forest.json' {words}" in serve_and_fail(path).log

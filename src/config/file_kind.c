@@ -1,4 +1,4 @@
-#include "backend/file_kind.h"
+#include "config/file_kind.h"
 
 #include "base/checked.h"
 
@@ -126,14 +126,10 @@ typedef struct signature {
 #define SERVE_AS(backend) "serve it with backend: \"" backend "\""
 #define EXPORT "export the model to a format that this backend reads"
 #define USE_PYTHON "load it in a model.py, or " EXPORT
-#define PAGE {"a web page", "", "download the file itself, not the page about it", false}
 #define JSON {"JSON", " fil ", "if XGBoost wrote it, " SERVE_AS("fil"), false}
 
 /* clang-format off */
 static const signature signatures[] = {
-    {0, "<!DOCTYPE html", NULL, PAGE},
-    {0, "<!doctype html", NULL, PAGE},
-    {0, "<html", NULL, PAGE},
     {0, "<?xml", is_whole_openvino, {"XML", " openvino ", "if it is OpenVINO's, " SERVE_AS("openvino"), false}},
     {0, "<net ", is_whole_openvino, {"an OpenVINO model", " openvino ", SERVE_AS("openvino"), false}},
     {0, "tree\nversion=", is_whole_lightgbm, {"a LightGBM model", " fil ", SERVE_AS("fil"), false}},
@@ -179,6 +175,8 @@ static void judge(file *self, thal_file_verdict *verdict)
     skip_blank_lines(self);
     verdict->size = self->size;
     verdict->is_lfs_pointer = has_at(self, 0, "version https://git-lfs");
+    verdict->is_web_page = has_at(self, 0, "<!DOCTYPE html") || has_at(self, 0, "<!doctype html") ||
+                           has_at(self, 0, "<html");
     for (size_t i = 0; i < THAL_COUNT(signatures) && !verdict->kind; i++) {
         const signature *it = &signatures[i];
         if (has_at(self, it->offset, it->magic)) {
@@ -202,4 +200,23 @@ bool thal_file_judge(const char *path, thal_file_verdict *out_verdict)
     }
     close(self.fd);
     return is_regular;
+}
+
+thal_status thal_file_check_substance(const char *path)
+{
+    thal_file_verdict verdict;
+    if (!thal_file_judge(path, &verdict))
+        return THAL_OK;
+    if (verdict.is_lfs_pointer)
+        return thal_fail(THAL_INVALID_ARG,
+                         "'%s' is a Git LFS pointer, not the file itself; run `git lfs pull` in "
+                         "the checkout that it came from",
+                         path);
+    if (verdict.is_web_page)
+        return thal_fail(THAL_INVALID_ARG,
+                         "'%s' is a web page; download the file itself, not the page about it",
+                         path);
+    if (!verdict.size)
+        return thal_fail(THAL_INVALID_ARG, "'%s' is empty; copy or export the model again", path);
+    return THAL_OK;
 }
