@@ -72,7 +72,7 @@ test-sanitize:
 	@$(MAKE) test SANITIZE=address
 	@$(MAKE) test SANITIZE=thread
 
-test-full: deps-full deps-python-newest deps-bench deps-triton test test-sanitize
+test-full: deps-full deps-python-newest deps-bench deps-trees deps-triton test test-sanitize
 	@$(WITH_BUILD) pytest -m full $(ARGS)
 
 lint: configure-tests
@@ -80,7 +80,7 @@ lint: configure-tests
 	@$(TOOLS) ruff format --check
 	@$(TOOLS) ruff check
 	@$(TOOLS) mypy
-	@find examples/*/models -name model.py | $(TOOLS) xargs -n 1 mypy --no-error-summary
+	@find backends examples/*/models -name model.py | $(TOOLS) xargs -n 1 mypy --no-error-summary
 	@$(TOOLS) python scripts/lint_c.py $(BUILD) $(ARGS)
 
 format: deps-test
