@@ -135,6 +135,13 @@ static thal_status add_file(scanner *scan, const char *parent, const char *file_
                               .flat = true,
                               .file_name = file_name};
     THAL_TRY(resolve(scan->arena, parent, &location.directory));
+    if (location.name && strcmp(file_name + stem, ".bin") == 0) {
+        /* OpenVINO's weights stand for the graph beside them. */
+        const char *graph =
+            thal_arena_printf(scan->arena, "%s/%s.xml", location.directory, location.name);
+        if (graph && thal_path_exists(graph))
+            location.file_name = thal_path_basename(graph);
+    }
     return add(scan, location);
 }
 
@@ -188,14 +195,33 @@ static bool is_same_place(const thal_location *a, const thal_location *b)
            strcmp(a->file_name ? a->file_name : "", b->file_name ? b->file_name : "") == 0;
 }
 
+/* Files that would share a name, such as mnist.onnx and mnist.xml, keep their suffixes in it. */
+static void tell_files_apart(thal_location *sorted, size_t count)
+{
+    for (size_t start = 0, end; start < count; start = end) {
+        const char *first = sorted[start].file_name ? sorted[start].file_name : "";
+        bool differ = false;
+        for (end = start + 1; end < count && strcmp(sorted[end].name, sorted[start].name) == 0;
+             end++)
+            differ |= strcmp(sorted[end].file_name ? sorted[end].file_name : "", first) != 0;
+        for (size_t i = start; i < end && differ; i++) {
+            if (sorted[i].file_name)
+                sorted[i].name = sorted[i].file_name;
+        }
+    }
+}
+
 thal_status thal_scan_paths(thal_arena *arena, const char *const *paths, size_t path_count,
                             bool loose, thal_location **out_locations, size_t *out_count)
 {
     scanner scan = {.arena = arena};
     for (size_t i = 0; i < path_count; i++)
         THAL_TRY(add_path(&scan, paths[i], loose));
-    if (scan.count)
+    if (scan.count) {
         qsort(scan.locations, scan.count, sizeof *scan.locations, compare_locations);
+        tell_files_apart(scan.locations, scan.count);
+        qsort(scan.locations, scan.count, sizeof *scan.locations, compare_locations);
+    }
 
     size_t kept = 0;
     for (size_t i = 0; i < scan.count; i++) {

@@ -1,0 +1,123 @@
+/* The OpenVINO backend. */
+#include "network.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void unload(void *model_state)
+{
+    openvino_network *self = model_state;
+    openvino_free_signature(self);
+    if (self->compiled)
+        self->api.ov_compiled_model_free(self->compiled);
+    if (self->graph)
+        self->api.ov_model_free(self->graph);
+    if (self->core)
+        self->api.ov_core_free(self->core);
+    free(self);
+}
+
+/* Asked only after a failure, because a graph without constants needs no weights. */
+static bool lacks_weights(const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+    if (!suffix || strcmp(suffix, ".xml") != 0)
+        return false;
+    char weights[PATH_MAX];
+    snprintf(weights, sizeof weights, "%.*s.bin", (int)(suffix - path), path);
+    return access(weights, F_OK) != 0;
+}
+
+static thal_status read_graph(openvino_network *self)
+{
+    const char *path = self->host->model_info(self->model)->path;
+    if (access(path, F_OK) != 0)
+        return self->host->fail(THAL_NOT_FOUND,
+                                "there is no '%s'; put the model there, or name its file in the "
+                                "config's default_model_filename",
+                                path);
+    OPENVINO_TRY(openvino_open_library(self));
+    OPENVINO_TRY(openvino_add_extension(self));
+    ov_status_e result = self->api.ov_core_read_model(self->core, path, NULL, &self->graph);
+    char context[PATH_MAX + 128];
+    snprintf(context, sizeof context, "OpenVINO cannot read '%s'; %s", path,
+             lacks_weights(path) ? "put its weights beside it, under the same name with .bin"
+                                 : "it or its weights may be truncated or of another format");
+    return openvino_check(self, result, THAL_INVALID_ARG, context);
+}
+
+static thal_status open_network(openvino_network *self)
+{
+    OPENVINO_TRY(read_graph(self));
+    OPENVINO_TRY(openvino_read_signature(self));
+    OPENVINO_TRY(openvino_reshape(self));
+    OPENVINO_TRY(openvino_read_signature(self));
+    OPENVINO_TRY(openvino_compile(self));
+    self->api.ov_model_free(self->graph);
+    self->graph = NULL;
+    return THAL_OK;
+}
+
+static thal_status load(const thal_host *host, thal_model *model, void **out_model_state)
+{
+    openvino_network *self = calloc(1, sizeof *self);
+    if (!self)
+        return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
+    self->host = host;
+    self->model = model;
+    thal_status status = open_network(self);
+    if (status)
+        unload(self);
+    else
+        *out_model_state = self;
+    return status;
+}
+
+static const thal_signature *describe(void *model_state)
+{
+    return &((openvino_network *)model_state)->signature;
+}
+
+static thal_status create_instance(void *model_state, thal_instance *handle,
+                                   const thal_instance_info *info, void **out_instance_state)
+{
+    (void)handle, (void)info;
+    const openvino_network *self = model_state;
+    ov_infer_request_t *request;
+    OPENVINO_TRY(
+        OPENVINO_CALL(self, ov_compiled_model_create_infer_request, self->compiled, &request));
+    openvino_instance *instance = malloc(sizeof *instance);
+    if (!instance) {
+        self->api.ov_infer_request_free(request);
+        return openvino_fail_memory(self);
+    }
+    *instance = (openvino_instance){self, request};
+    *out_instance_state = instance;
+    return THAL_OK;
+}
+
+static void destroy_instance(void *instance_state)
+{
+    openvino_instance *instance = instance_state;
+    instance->network->api.ov_infer_request_free(instance->request);
+    free(instance);
+}
+
+const thal_backend *thal_backend_entry(void)
+{
+    static const thal_backend backend = {
+        .version = THAL_BACKEND_VERSION,
+        .size = sizeof backend,
+        .flags = THAL_BACKEND_REPEATABLE,
+        .load = load,
+        .unload = unload,
+        .describe = describe,
+        .create_instance = create_instance,
+        .destroy_instance = destroy_instance,
+        .run = openvino_run,
+    };
+    return &backend;
+}

@@ -1,0 +1,68 @@
+/* A model in OpenVINO. It is compiled once, and each instance has only an infer request. */
+#ifndef THAL_OPENVINO_NETWORK_H
+#define THAL_OPENVINO_NETWORK_H
+
+#include "api.h"
+
+#include <thalassa/backend.h>
+
+/* What a spec points to. */
+typedef struct openvino_port {
+    char *name;
+    int64_t shape[THAL_MAX_RANK];
+} openvino_port;
+
+typedef struct openvino_network {
+    const thal_host *host;
+    thal_model *model;
+    openvino_api api;
+    ov_core_t *core;
+    ov_model_t *graph; /* Only while loading. */
+    ov_compiled_model_t *compiled;
+    int64_t fixed_rows; /* Above 0, the only batch size that the compiled model takes. */
+    bool pads;          /* Smaller batches are filled up to that with zeros. */
+    /* The inputs, then the outputs, each in the order of OpenVINO's indexes. */
+    openvino_port *ports;
+    thal_tensor_spec *specs;
+    thal_signature signature;
+} openvino_network;
+
+typedef struct openvino_instance {
+    const openvino_network *network;
+    ov_infer_request_t *request;
+} openvino_instance;
+
+#define OPENVINO_TRY(expression)                                                                   \
+    do {                                                                                           \
+        thal_status openvino_try_status = (expression);                                            \
+        if (openvino_try_status)                                                                   \
+            return openvino_try_status;                                                            \
+    } while (0)
+
+/* Calls a function of OpenVINO's and gives its result as a thal_status. */
+#define OPENVINO_CALL(self, function, ...)                                                         \
+    openvino_check(self, (self)->api.function(__VA_ARGS__), THAL_INTERNAL, "OpenVINO error")
+
+/* library.c. Opening sets `api` and `core`. A failed check reads "`context`: OpenVINO's reason". */
+thal_status openvino_open_library(openvino_network *self);
+thal_status openvino_check(const openvino_network *self, ov_status_e result, thal_code code,
+                           const char *context);
+thal_status openvino_fail_memory(const openvino_network *self);
+
+/* options.c, in the order of loading. Reshaping needs the signature, and leaves it out of date. */
+thal_status openvino_add_extension(const openvino_network *self);
+thal_status openvino_reshape(openvino_network *self);
+thal_status openvino_compile(openvino_network *self);
+
+/* signature.c. Reading replaces any earlier signature. */
+thal_status openvino_read_signature(openvino_network *self);
+void openvino_free_signature(openvino_network *self);
+ov_element_type_e openvino_from_datatype(thal_datatype datatype);
+/* A field of the config's `role`.`index`, such as "input", 0, "name". NULL if it is not set. */
+const char *openvino_tensor_setting(const openvino_network *self, const char *role, size_t index,
+                                    const char *field);
+
+/* run.c */
+thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run *tensors);
+
+#endif
