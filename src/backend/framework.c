@@ -58,7 +58,7 @@ static const thal_framework frameworks[] = {
      .file_name = "libopenvino_c.so", .symbol = "ov_get_openvino_version",
      .read_version = read_openvino},
     {.name = "xgboost", .title = "XGBoost", .backend = "fil",
-     .package = "xgboost", .in_wheel = "xgboost/lib/libxgboost.so*",
+     .package = "xgboost-cpu", .in_wheel = "xgboost/lib/libxgboost.so*",
      .file_name = "libxgboost.so", .symbol = "XGBoostVersion", .read_version = read_xgboost},
     {.name = "lightgbm", .title = "LightGBM", .backend = "fil",
      .package = "lightgbm", .in_wheel = "lightgbm/{lib/,}lib_lightgbm.so",

@@ -1,5 +1,5 @@
 /* Works out which backend runs a model: from `backend`, `platform`, the name of the model file,
- * the files in the version folder, or the model's own name, in that order. */
+ * the files in the version folder, their content, or the model's own name, in that order. */
 #include "config/internal.h"
 
 #include "base/file.h"
@@ -25,6 +25,10 @@ static const model_format formats[] = {
     {"pytorch", "pytorch_libtorch", "model.pt", ".torchscript"},
     {"pytorch", "torch_aoti", "model.pt2", NULL},
     {"python", "", "model.py", NULL},
+    /* After model.py, which often has one of these beside it. */
+    {"openvino", "", "model.tflite", NULL},
+    {"openvino", "", "model.pdmodel", NULL},
+    {"sklearn", "", "model.joblib", ".pkl"},
 };
 
 static const model_format *find_platform(const char *platform)
@@ -116,8 +120,9 @@ static thal_status fail_undetected(thal_config *config, const thal_config_source
     thal_pb message = config->message;
     if (source->file_name)
         return thal_config_fail(config, message, NULL,
-                                "the file's suffix does not tell which backend runs it; name it "
-                                "*.onnx, *.pt, *.pt2, *.py, *.xml, *.plan or *.graphdef, or serve "
+                                "this is no XGBoost or LightGBM model, and the file's suffix does "
+                                "not tell which backend runs it; name it *.onnx, *.pt, *.pt2, "
+                                "*.py, *.xml, *.plan, *.joblib or *.graphdef, or serve "
                                 "a model folder whose config.pbtxt names the backend");
     const char **names = NULL;
     size_t count = 0;
@@ -189,10 +194,18 @@ thal_status thal_config_detect(thal_config *config, const thal_config_source *so
         if (*platform && (format ? *format->platform : !*backend))
             return fail_platform(config, platform, *backend ? format : NULL);
     }
+    const char *trees = NULL;
+    if (!*backend && !*platform && (!format || source->file_name))
+        THAL_TRY(thal_config_find_trees(config, source->version_directory, &trees));
+    if (trees || strcmp(backend, "fil") == 0)
+        return thal_config_adopt_trees(config, source->version_directory);
+
     const char *dot = source->file_name ? NULL : strchr(config->name, '.');
     if (!format && !*backend) {
         if (!dot || !dot[1] || (dot[1] >= '0' && dot[1] <= '9'))
             return fail_undetected(config, source);
+        if (strcmp(dot + 1, "fil") == 0)
+            return thal_config_adopt_trees(config, source->version_directory);
         thal_pb_set_string(message, "backend", dot + 1);
         format = find_backend(dot + 1);
     }

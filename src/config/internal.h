@@ -70,6 +70,12 @@ static inline bool thal_config_has_backend(const thal_config *config, const char
 /* detect.c: settles backend, platform and default_model_filename in the message. */
 THAL_MUST_USE thal_status thal_config_detect(thal_config *config, const thal_config_source *source);
 
+/* trees.c. Finding gives the XGBoost or LightGBM model in `folder` (which may be NULL), or NULL;
+ * only default_model_filename counts if that is set. Adopting sets the backend and that field. */
+THAL_MUST_USE thal_status thal_config_find_trees(thal_config *config, const char *folder,
+                                                 const char **out_name);
+THAL_MUST_USE thal_status thal_config_adopt_trees(thal_config *config, const char *folder);
+
 /* validate.c: what does not depend on the tensors or on max_batch_size. */
 THAL_MUST_USE thal_status thal_config_validate(const thal_config *config);
 

@@ -20,7 +20,7 @@ static void detects_the_backend_from_the_config(void **state)
         {"default_model_filename: 'a.onnx'", "onnxruntime", "onnxruntime_onnx", "a.onnx"},
         {"backend: 'openvino' default_model_filename: 'a.onnx'", "openvino", "", "a.onnx"},
         {"backend: 'python' platform: 'torch_aoti'", "python", "torch_aoti", "model.py"},
-        {"backend: 'fil'", "fil", "", ""},
+        {"backend: 'fil'", "fil", "", "xgboost.model"},
         {"platform: 'ensemble' ensemble_scheduling {" STEP "}", "", "ensemble", ""},
     };
     for (size_t i = 0; i < THAL_COUNT(cases); i++) {

@@ -1,0 +1,179 @@
+/* XGBoost's JSON, UBJSON and old binary models. */
+#include "forest.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PREDICTION(type)                                                                           \
+    "{\"type\":" #type ",\"training\":false,\"iteration_begin\":0,\"iteration_end\":0,"            \
+    "\"strict_shape\":true,\"missing\":NaN,\"cache_id\":0}"
+
+static const char predict_values[] = PREDICTION(0);
+static const char predict_margins[] = PREDICTION(1);
+static const char predict_contributions[] = PREDICTION(2);
+
+/* The first line says what is wrong; a stack trace follows it. */
+static thal_status check(const fil_forest *self, int result)
+{
+    if (result == 0)
+        return THAL_OK;
+    const char *message = self->xgboost.XGBGetLastError();
+    thal_code code = strstr(message, "contains `inf`") ? THAL_INVALID_ARG : THAL_INTERNAL;
+    return self->host->fail(code, "XGBoost error: %.*s", (int)strcspn(message, "\n"), message);
+}
+
+/* Both formats end with the version. The UBJSON reader would run past the end of a part. */
+static bool is_whole(const char *bytes, size_t size)
+{
+    enum {
+        TAIL_SIZE = 64
+    };
+    while (size && bytes[size - 1] && strchr(" \t\r\n", bytes[size - 1]))
+        size--;
+    size_t tail = size < TAIL_SIZE ? size : TAIL_SIZE;
+    return bytes[size - 1] == '}' &&
+           (bytes[1] != 'L' || memmem(bytes + size - tail, tail, "version", strlen("version")));
+}
+
+static thal_status read_booster(const fil_forest *self, const char *bytes, size_t size)
+{
+    const xgboost_api *api = &self->xgboost;
+    if (api->XGBoosterLoadModelFromBuffer(self->booster, bytes, size) == 0)
+        return THAL_OK;
+    const char *path = self->host->model_info(self->model)->path;
+    if (bytes[0] != '{')
+        return self->host->fail(THAL_INVALID_ARG,
+                                "'%s' is in XGBoost's old binary format, which 3.1 and later "
+                                "cannot read; run `pip install 'xgboost-cpu<3.1'`, and either keep "
+                                "that or use it to save the model as .json",
+                                path);
+    const char *message = api->XGBGetLastError();
+    return self->host->fail(THAL_INVALID_ARG,
+                            "XGBoost cannot read '%s', which may be truncated or from a newer "
+                            "release: %.*s",
+                            path, (int)strcspn(message, "\n"), message);
+}
+
+/* The booster's settings give numbers as strings. `key` ends with the opening quote. */
+static size_t count_in(const char *settings, const char *key)
+{
+    const char *found = strstr(settings, key);
+    size_t count = found ? strtoul(found + strlen(key), NULL, 10) : 0;
+    return count ? count : 1;
+}
+
+static thal_status read_counts(fil_forest *self)
+{
+    uint64_t features;
+    uint64_t size;
+    const char *settings;
+    FIL_TRY(check(self, self->xgboost.XGBoosterGetNumFeature(self->booster, &features)));
+    FIL_TRY(check(self, self->xgboost.XGBoosterSaveJsonConfig(self->booster, &size, &settings)));
+    size_t classes = count_in(settings, "\"num_class\":\"");
+    self->feature_count = features;
+    self->score_count = classes > 1 ? classes : count_in(settings, "\"num_target\":\"");
+    self->predicts_class = strstr(settings, "\"multi:softmax\"") != NULL;
+    self->is_linear = strstr(settings, "\"gblinear\"") != NULL;
+    return THAL_OK;
+}
+
+static thal_status load(fil_forest *self, char *bytes, size_t size)
+{
+    xgboost_api *api = &self->xgboost;
+    XGBOOST_FUNCTIONS(FIL_BIND)
+    if (bytes[0] == '{' && !is_whole(bytes, size))
+        return fil_fail_truncated(self);
+    api->XGBRegisterLogCallback(fil_ignore_log);
+    FIL_TRY(check(self, api->XGBoosterCreate(NULL, 0, &self->booster)));
+    FIL_TRY(read_booster(self, bytes, size));
+    FIL_TRY(check(self, api->XGBoosterSetParam(self->booster, "nthread", "1")));
+    return read_counts(self);
+}
+
+static void unload(fil_forest *self)
+{
+    self->xgboost.XGBoosterFree(self->booster);
+}
+
+/* XGBoost owns it, until this thread next predicts. */
+typedef struct prediction {
+    const uint64_t *shape;
+    uint64_t rank;
+    const float *values;
+} prediction;
+
+static thal_status copy_out(const fil_forest *self, prediction result, size_t count, float *values)
+{
+    size_t given = 1;
+    for (uint64_t i = 0; i < result.rank; i++)
+        given *= result.shape[i];
+    if (given != count)
+        return self->host->fail(THAL_INTERNAL, "XGBoost gave %zu values where %zu were due", given,
+                                count);
+    memcpy(values, result.values, count * sizeof *values);
+    return THAL_OK;
+}
+
+static thal_status predict_in_place(const fil_forest *self, const char *kind, const float *rows,
+                                    size_t row_count, size_t count, float *values)
+{
+    char array[160];
+    snprintf(array, sizeof array,
+             "{\"data\":[%" PRIuPTR ",true],\"shape\":[%zu,%zu],\"typestr\":\"<f4\",\"version\":3}",
+             (uintptr_t)rows, row_count, self->feature_count);
+    prediction result;
+    FIL_TRY(check(self, self->xgboost.XGBoosterPredictFromDense(self->booster, array, kind, NULL,
+                                                                &result.shape, &result.rank,
+                                                                &result.values)));
+    return copy_out(self, result, count, values);
+}
+
+static thal_status predict_from_copy(const fil_forest *self, const char *kind, const float *rows,
+                                     size_t row_count, size_t count, float *values)
+{
+    const xgboost_api *api = &self->xgboost;
+    void *matrix;
+    FIL_TRY(check(self, api->XGDMatrixCreateFromMat_omp(rows, row_count, self->feature_count, NAN,
+                                                        &matrix, 1)));
+    prediction result;
+    thal_status status =
+        check(self, api->XGBoosterPredictFromDMatrix(self->booster, matrix, kind, &result.shape,
+                                                     &result.rank, &result.values));
+    if (!status)
+        status = copy_out(self, result, count, values);
+    api->XGDMatrixFree(matrix);
+    return status;
+}
+
+static void softmax(float *values, size_t count)
+{
+    float highest = values[0];
+    float sum = 0;
+    for (size_t i = 1; i < count; i++)
+        highest = fmaxf(highest, values[i]);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = expf(values[i] - highest);
+        sum += values[i];
+    }
+    for (size_t i = 0; i < count; i++)
+        values[i] /= sum;
+}
+
+static thal_status predict(const fil_forest *self, fil_quantity quantity, const float *rows,
+                           size_t row_count, float *out_values)
+{
+    size_t count = row_count * fil_values_per_row(self, quantity);
+    if (quantity == FIL_CONTRIBUTIONS)
+        return predict_from_copy(self, predict_contributions, rows, row_count, count, out_values);
+    const char *kind = self->predicts_class ? predict_margins : predict_values;
+    FIL_TRY(self->is_linear ? predict_from_copy(self, kind, rows, row_count, count, out_values)
+                            : predict_in_place(self, kind, rows, row_count, count, out_values));
+    for (size_t row = 0; row < row_count && self->predicts_class; row++)
+        softmax(out_values + row * self->score_count, self->score_count);
+    return THAL_OK;
+}
+
+const fil_engine fil_xgboost = {"libxgboost.so", load, unload, predict};
