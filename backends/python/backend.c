@@ -45,6 +45,24 @@ static thal_status read_settings(python_model *self)
     return THAL_OK;
 }
 
+static thal_status collect_settings(python_model *self)
+{
+    const thal_host *host = self->host;
+    size_t count = 0;
+    while (host->backend_setting_key(self->model, count))
+        count++;
+    self->settings = calloc(count + 1, sizeof *self->settings);
+    if (!self->settings)
+        return worker_fail_memory(host);
+    for (size_t i = 0; i < count; i++) {
+        const char *key = host->backend_setting_key(self->model, i);
+        const char *value = host->backend_setting(self->model, key);
+        if (value)
+            self->settings[self->setting_count++] = (thal_pair){key, value};
+    }
+    return THAL_OK;
+}
+
 /* The worker's Python files lie beside this library. */
 static thal_status find_worker_script(python_model *self)
 {
@@ -116,6 +134,7 @@ static void unload(void *model_state)
     worker_destroy(self->first_worker);
     python_interpreter_deinit(&self->interpreter);
     free(self->worker_script);
+    free(self->settings);
     free(self);
 }
 
@@ -127,6 +146,8 @@ static thal_status load(const thal_host *host, thal_model *model, void **out_mod
     *self = (python_model){.host = host, .model = model, .info = host->model_info(model)};
     read_places(self);
     thal_status status = read_settings(self);
+    if (!status)
+        status = collect_settings(self);
     if (!status)
         status = find_worker_script(self);
     if (!status)

@@ -42,13 +42,22 @@ static void marshal_path(thal_text *out, const char *path)
     marshal_bytes(out, path, strlen(path));
 }
 
-static void marshal_place(thal_text *out, const thal_instance_info *instance)
+/* Three items: what a hosted framework needs before it can load. */
+static void marshal_place(thal_text *out, const python_model *model,
+                          const thal_instance_info *instance)
 {
     static const char *const kinds[] = {
         [THAL_KIND_GPU] = "GPU", [THAL_KIND_CPU] = "CPU", [THAL_KIND_MODEL] = "MODEL"};
+    marshal_tuple(out, 2);
     marshal_string(out, kinds[instance->kind]);
     marshal_int(out, instance->device);
     marshal_path(out, instance->path);
+    marshal_tuple(out, model->setting_count);
+    for (size_t i = 0; i < model->setting_count; i++) {
+        marshal_tuple(out, 2);
+        marshal_path(out, model->settings[i].key);
+        marshal_path(out, model->settings[i].value);
+    }
 }
 
 static thal_status start_process(python_worker *worker)
@@ -72,7 +81,7 @@ static thal_status start_process(python_worker *worker)
     marshal_string(message, worker->draft_json);
     marshal_bool(message, model->info->auto_complete);
     marshal_bool(message, model->is_offered_gpu);
-    marshal_place(message, &model->first);
+    marshal_place(message, model, &model->first);
     worker->draft_json = NULL;
 
     pthread_mutex_lock(&worker->lock);
@@ -91,7 +100,7 @@ static bool send_initialize(python_worker *worker)
     marshal_string(message, worker->model->info->name);
     marshal_int(message, worker->model->info->version);
     marshal_string(message, worker->instance_info->name);
-    marshal_place(message, worker->instance_info);
+    marshal_place(message, worker->model, worker->instance_info);
     marshal_bool(message, worker->model->concurrency > 0);
     return worker_send(worker, &worker->process.work, message);
 }

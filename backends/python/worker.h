@@ -23,6 +23,8 @@ typedef struct python_model {
     uint32_t concurrency;        /* Requests open at once; 0 for a batch at a time. */
     uint64_t execution_limit_ns; /* 0 for none. */
     uint64_t restart_wait_ns;
+    thal_pair *settings; /* The --backend-config of this model's backend. */
+    size_t setting_count;
     bool is_offered_gpu;
     thal_instance_info first; /* Where the first worker loads a framework's model. */
     /* The one that imported the model to complete its config, until an instance takes it over. */

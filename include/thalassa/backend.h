@@ -105,7 +105,8 @@ typedef struct thal_host {
     const thal_model_info *(*model_info)(const thal_model *model);
     /* An entry of the config's `parameters`. One that no call asks for is warned about. */
     const char *(*model_parameter)(thal_model *model, const char *key);
-    /* Any scalar as text, by a path such as "optimization.graph.level" or "input.0.name". */
+    /* Any scalar as text, by a path such as "optimization.graph.level" or "input.0.name".
+     * A map's keys are at "metric_tags.#0" and so on. */
     const char *(*model_setting)(thal_model *model, const char *path);
     /* The whole config as the HTTP API prints it. Counts as asking for every parameter. */
     const char *(*model_config_json)(thal_model *model);
@@ -201,6 +202,8 @@ typedef struct thal_host {
      * Such a batch `is_series`: run its requests singly, in order, skipping cancelled ones. */
     void (*instance_run_ahead)(thal_instance *instance, uint32_t count);
     bool (*batch_is_series)(const thal_batch *batch);
+    /* The keys of every --backend-config, for `backend_setting`; NULL past the last. */
+    const char *(*backend_setting_key)(const thal_model *model, size_t index);
 } thal_host;
 
 enum {

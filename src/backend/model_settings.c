@@ -44,6 +44,11 @@ const char *thal_model_config_json(thal_model *model)
     return copy;
 }
 
+const char *thal_model_backend_setting_key(const thal_model *model, size_t index)
+{
+    return index < model->runtime->setting_count ? model->runtime->settings[index].key : NULL;
+}
+
 const char *thal_model_backend_setting(thal_model *model, const char *key)
 {
     const char *value = thal_runtime_setting(model->runtime, model->config->backend, key);

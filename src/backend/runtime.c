@@ -151,6 +151,7 @@ static const thal_host host_table = {
     .turn_end = thal_turn_end,
     .model_instance = thal_model_planned_instance,
     .model_decline_gpu = thal_model_decline_gpu,
+    .backend_setting_key = thal_model_backend_setting_key,
     .request_times = request_times,
     .instance_run_ahead = instance_run_ahead,
     .batch_is_series = batch_is_series,

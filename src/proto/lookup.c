@@ -41,6 +41,15 @@ static const char *follow_key(thal_pb pb, const upb_FieldDef *field, const char 
     }
 }
 
+static const char *key_at(thal_pb pb, const upb_FieldDef *field, uint64_t index)
+{
+    for (thal_pb_entry entry = {0}; thal_pb_next(pb, upb_FieldDef_Name(field), &entry); index--) {
+        if (!index)
+            return entry.key.data ? thal_pb_keep(pb, entry.key) : NULL;
+    }
+    return NULL;
+}
+
 const char *thal_pb_lookup(thal_pb pb, const char *path)
 {
     size_t size = strcspn(path, ".");
@@ -54,9 +63,11 @@ const char *thal_pb_lookup(thal_pb pb, const char *path)
     size_t count = thal_reflect_count(pb, field);
     if (!count || *path++ != '.')
         return NULL;
-    if (upb_FieldDef_IsMap(field))
-        return follow_key(pb, field, path);
     uint64_t index;
+    if (upb_FieldDef_IsMap(field))
+        return *path == '#' && thal_parse_u64(path + 1, strlen(path + 1), &index)
+                   ? key_at(pb, field, index)
+                   : follow_key(pb, field, path);
     size = strcspn(path, ".");
     if (!thal_parse_u64(path, size, &index) || index >= count)
         return NULL;

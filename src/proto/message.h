@@ -122,7 +122,8 @@ thal_pb thal_pb_find(thal_pb pb, const char *field, const char *key);
 thal_pb thal_pb_put(thal_pb pb, const char *field, const char *key);
 
 /* The scalar at a path such as "input.0.name" or "parameters.key.string_value", as text in the
- * store (enums by name). NULL if the path leads nowhere or through an absent message. */
+ * store (enums by name). NULL if the path leads nowhere or through an absent message.
+ * A map's string keys are at "parameters.#0" and so on, in no particular order. */
 const char *thal_pb_lookup(thal_pb pb, const char *path);
 
 /* Appends the message as Triton's HTTP API prints it: field names as declared, enums by name,

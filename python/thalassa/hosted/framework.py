@@ -74,8 +74,16 @@ class Framework(ABC):
     def run(self, inputs: Arrays, output_names: Sequence[str]) -> Mapping[str, NDArray[Any]]:
         """Runs one batch. A ValueError or an IndexError is taken to be the request's fault."""
 
-    def place(self, kind: str, number: int, path: str | bytes) -> None:
-        self.device = Device(kind, number)
+    def amend(self, config: Config) -> Config:
+        """After `load`, with auto-complete on: the top-level fields of the config to replace."""
+        return {}
+
+    def place(
+        self, device: tuple[str, int], path: str | bytes, settings: Sequence[tuple[bytes, bytes]]
+    ) -> None:
+        """Before `load`, which finds the backend's --backend-config in `self.settings`."""
+        self.device = Device(*device)
+        self.settings = {os.fsdecode(key): os.fsdecode(value) for key, value in settings}
         self._path = os.fsdecode(path)
 
     def _load_once(self, config: Config) -> None:
@@ -84,14 +92,14 @@ class Framework(ABC):
             self._loaded = True
 
     def describe_to_server(
-        self, config_json: str, is_offered_gpu: bool, kind: str, number: int, path: bytes
+        self, config_json: str, is_offered_gpu: bool, *place: Any
     ) -> tuple[str | None, Any]:
         config = json.loads(config_json)
-        self.place(kind, number, path)
+        self.place(*place)
         obstacle = self.gpu_obstacle() if is_offered_gpu else None
-        if obstacle is not None and kind == "GPU":
-            default = os.path.join(pb_utils.get_model_dir(), config["default_model_filename"])
-            self.place("CPU", 0, default)
+        if obstacle is not None and self.device.kind == "GPU":
+            self.device = Device("CPU", 0)
+            self._path = os.path.join(pb_utils.get_model_dir(), config["default_model_filename"])
         self._load_once(config)
         signature = self.signature()
         return obstacle, signature and [list(map(_spec_on_wire, side)) for side in signature]

@@ -59,9 +59,11 @@ def _auto_complete(model_class: Any, draft_json: str | None) -> str:
 def _initialize(link: Link, model: Any, directory: str, message: Message) -> Instance:
     from .serving import Instance
 
-    _, config_json, name, version, instance_name, kind, device, path, concurrent = message
+    _, config_json, name, version, instance_name, (kind, device), path, settings, concurrent = (
+        message
+    )
     if hasattr(model, "describe_to_server"):
-        model.place(kind, device, path)
+        model.place((kind, device), path, settings)
     args = {
         "model_config": config_json,
         "model_instance_kind": kind,
@@ -89,6 +91,8 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
     obstacle = signature = None
     if model and draft_json:
         obstacle, signature = model.describe_to_server(draft_json, *offer)
+        if may_amend and not amendment:
+            amendment = json.dumps(model.amend(json.loads(draft_json)))
     link.send((protocol.REPORT_IMPORTED, amendment, obstacle, signature))
 
     message = next(work)

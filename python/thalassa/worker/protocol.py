@@ -7,6 +7,7 @@ items named beside that kind below. Their parts are:
     data        bytes; or (offset, size, block) in inbound memory; or (offset, size) in outbound
     parameters  ((name, value), ...)
     spec        (name, datatype, shape or None, is optional)
+    place       three items: (kind, device), model file, backend settings as ((key, value), ...)
     error       None or (code, message)
     response    (error, tensors, parameters)
     request     (slot, id, tensors, output names, parameters, correlation id, flags, timeout)
@@ -30,7 +31,7 @@ CODE_INTERNAL, CODE_CANCELLED = 2, 8
 # file, is a backend, model folder, version folder, config or None, may amend it, is offered a GPU,
 # and the first instance's kind, device and model file
 WORK_START = 0
-WORK_INITIALIZE = 1  # config, model, version, instance, kind, device, model file, is concurrent
+WORK_INITIALIZE = 1  # config, model, version, instance, place, is concurrent
 WORK_EXECUTE = 2  # requests, call depth
 WORK_FINALIZE = 3
 WORK_EXECUTE_SERIES = 4  # The same, to run singly. A byte goes back on this channel at the end.
