@@ -42,3 +42,5 @@ foreach(source ${mocks})
                         C_VISIBILITY_PRESET default
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
 endforeach()
+target_include_directories(mock_onnxruntime-gpu SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+target_link_libraries(mock_onnxruntime-gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

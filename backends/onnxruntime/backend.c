@@ -8,9 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static void unload(void *model_state)
+static void close_session(onnx_session *self)
 {
-    onnx_session *self = model_state;
     onnx_free_signature(self);
     if (self->api) {
         self->api->ReleaseSession(self->session);
@@ -20,10 +19,18 @@ static void unload(void *model_state)
     free(self);
 }
 
+static void unload(void *model_state)
+{
+    for (onnx_session *session = model_state, *next; session; session = next) {
+        next = session->next;
+        close_session(session);
+    }
+}
+
 /* A model with external weights is a folder, whose graph is model.onnx or its only .onnx file. */
 static thal_status find_graph(const onnx_session *self, char path[PATH_MAX])
 {
-    const char *given = self->host->model_info(self->model)->path;
+    const char *given = self->place->path;
     struct stat info;
     snprintf(path, PATH_MAX, "%s", given);
     if (stat(path, &info) != 0)
@@ -65,19 +72,60 @@ static thal_status open_session(onnx_session *self)
     return status ? status : onnx_read_signature(self);
 }
 
+/* The link to the session on that instance's device, or to NULL at the end of the list. */
+static onnx_session **find_session(onnx_session **link, const thal_instance_info *place)
+{
+    for (; *link; link = &(*link)->next) {
+        const thal_instance_info *other = (*link)->place;
+        if ((other->kind == THAL_KIND_GPU) == (place->kind == THAL_KIND_GPU) &&
+            other->device == place->device)
+            break;
+    }
+    return link;
+}
+
+static thal_status open_sessions(const thal_host *host, thal_model *model, onnx_session **sessions)
+{
+    const thal_instance_info *place;
+    for (size_t i = 0; (place = host->model_instance(model, i)); i++) {
+        onnx_session **link = find_session(sessions, place);
+        if (*link)
+            continue;
+        *link = malloc(sizeof **link);
+        if (!*link)
+            return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
+        **link = (onnx_session){.host = host, .model = model, .place = place};
+        ONNX_TRY(open_session(*link));
+    }
+    return THAL_OK;
+}
+
 static thal_status load(const thal_host *host, thal_model *model, void **out_model_state)
 {
-    onnx_session *self = calloc(1, sizeof *self);
-    if (!self)
-        return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
-    self->host = host;
-    self->model = model;
-    thal_status status = open_session(self);
+    onnx_session *sessions = NULL;
+    thal_status status = open_sessions(host, model, &sessions);
     if (status)
-        unload(self);
+        unload(sessions);
     else
-        *out_model_state = self;
+        *out_model_state = sessions;
     return status;
+}
+
+static thal_status check_gpu(const thal_host *host, thal_model *model)
+{
+    onnx_session trial = {.host = host, .model = model};
+    trial.place = onnx_first_gpu(&trial);
+    ONNX_TRY(onnx_open_library(&trial));
+    return onnx_check_cuda(&trial);
+}
+
+static thal_status create_instance(void *model_state, thal_instance *instance,
+                                   const thal_instance_info *info, void **out_instance_state)
+{
+    (void)instance;
+    onnx_session *sessions = model_state;
+    *out_instance_state = *find_session(&sessions, info);
+    return THAL_OK;
 }
 
 static const thal_signature *describe(void *model_state)
@@ -158,7 +206,9 @@ const thal_backend *thal_backend_entry(void)
         .load = load,
         .unload = unload,
         .describe = describe,
+        .create_instance = create_instance,
         .run = run,
+        .check_gpu = check_gpu,
     };
     return &backend;
 }

@@ -27,9 +27,8 @@ static thal_status read_count(const onnx_session *self, const char *key, int *ou
     return onnx_read_count(self, key, self->host->model_parameter(self->model, key), out_count);
 }
 
-/* Leaves *value alone if `text` is NULL. */
-static thal_status read_switch(const onnx_session *self, const char *key, const char *text,
-                               bool *value)
+thal_status onnx_read_switch(const onnx_session *self, const char *key, const char *text,
+                             bool *value)
 {
     if (!text)
         return THAL_OK;
@@ -51,7 +50,7 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
     ONNX_TRY(read_count(self, "inter_op_thread_count", &inter));
     ONNX_TRY(read_count(self, "execution_mode", &parallel));
     const char *key = "enable-global-threadpool";
-    ONNX_TRY(read_switch(self, key, host->backend_setting(self->model, key), &share));
+    ONNX_TRY(onnx_read_switch(self, key, host->backend_setting(self->model, key), &share));
     if (parallel > 1)
         return host->fail(THAL_INVALID_ARG,
                           "execution_mode is %d; give 0 for sequential or 1 for parallel",
@@ -82,15 +81,16 @@ static thal_status configure_memory(const onnx_session *self, OrtSessionOptions 
     bool pattern = true;
     bool device_initializers = false;
     const char *key = "enable_mem_arena";
-    ONNX_TRY(read_switch(self, key, host->model_parameter(self->model, key), &arena));
+    ONNX_TRY(onnx_read_switch(self, key, host->model_parameter(self->model, key), &arena));
     if (!arena)
         ONNX_TRY(ONNX_CALL(self, DisableCpuMemArena, options));
     key = "enable_mem_pattern";
-    ONNX_TRY(read_switch(self, key, host->model_parameter(self->model, key), &pattern));
+    ONNX_TRY(onnx_read_switch(self, key, host->model_parameter(self->model, key), &pattern));
     if (!pattern)
         ONNX_TRY(ONNX_CALL(self, DisableMemPattern, options));
     key = "session.use_device_allocator_for_initializers";
-    ONNX_TRY(read_switch(self, key, host->model_parameter(self->model, key), &device_initializers));
+    ONNX_TRY(
+        onnx_read_switch(self, key, host->model_parameter(self->model, key), &device_initializers));
     if (device_initializers)
         ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options, key, "1"));
     key = "memory.enable_memory_arena_shrinkage";
@@ -122,5 +122,6 @@ thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options)
     ONNX_TRY(ONNX_CALL(self, CreateRunOptions, &self->run_options));
     ONNX_TRY(configure_threads(self, options));
     ONNX_TRY(configure_memory(self, options));
-    return configure_graph(self, options);
+    ONNX_TRY(configure_graph(self, options));
+    return onnx_append_providers(self, options);
 }

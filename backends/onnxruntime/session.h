@@ -1,5 +1,5 @@
-/* A model in ONNX Runtime. Run is thread-safe, so all of a model's instances share one session,
- * and with it one copy of the weights. */
+/* A model in ONNX Runtime. Run is thread-safe, so a model's instances on one device share one
+ * session, and with it one copy of the weights. */
 #ifndef THAL_ONNX_SESSION_H
 #define THAL_ONNX_SESSION_H
 
@@ -10,6 +10,8 @@
 typedef struct onnx_session {
     const thal_host *host;
     thal_model *model;
+    const thal_instance_info *place; /* The first instance on its device. */
+    struct onnx_session *next;       /* The model's session on another device. */
     const OrtApi *api;
     bool has_shape_query; /* Whether the library has TensorTypeAndShape_HasShape. */
     OrtEnv *environment;
@@ -41,6 +43,21 @@ thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options);
 /* Reads a count from `text`, which may be NULL for 0. `key` names it in an error. */
 thal_status onnx_read_count(const onnx_session *self, const char *key, const char *text,
                             int *out_count);
+
+/* Leaves *value alone if `text` is NULL. */
+thal_status onnx_read_switch(const onnx_session *self, const char *key, const char *text,
+                             bool *value);
+
+/* providers.c */
+thal_status onnx_append_providers(const onnx_session *self, OrtSessionOptions *options);
+/* NULL if no instance of the model is on a GPU. */
+const thal_instance_info *onnx_first_gpu(const onnx_session *self);
+/* Whether CUDA works, as `check_gpu` in backend.h tells it. Needs only the library and `place`. */
+thal_status onnx_check_cuda(const onnx_session *self);
+
+/* preload.c: opens whichever of NVIDIA's libraries pip has installed beside the runtime. */
+void onnx_preload_cuda(const onnx_session *self);
+void onnx_preload_tensorrt(const onnx_session *self);
 
 /* signature.c */
 thal_status onnx_read_signature(onnx_session *self);

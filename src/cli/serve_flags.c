@@ -223,7 +223,8 @@ static const thal_flag rows[] = {
          "The shortest span that the load is averaged over"),
     FLAG("metrics-config", LIST("KEY=VALUE", thal_setting_check), given.metrics_settings, NULL,
          "Sets counter_latencies, histogram_latencies, summary_latencies or summary_quantiles"),
-    PENDING("allow-gpu-metrics", BOOL, "false", "there are no GPU series"),
+    FLAG("allow-gpu-metrics", BOOL, service.metrics.gpu_metrics, "true",
+         "Reports each GPU's load, memory and power"),
 
     HEADING("Traces"),
     PENDING("trace-config", LIST("[MODE,]KEY=VALUE", thal_setting_check), "level=OFF", NO_TRACES),

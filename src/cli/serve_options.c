@@ -82,6 +82,7 @@ static void complete_service(thal_serve_options *options)
         !options->given.disable_auto_complete && !options->given.strict_model_config;
     if (service->config_name && !service->config_name[0])
         service->config_name = NULL;
+    service->metrics.gpu_metrics &= options->allow_metrics;
     if (!service->byte_budget)
         service->byte_budget = (size_t)THAL_MIN(thal_system_memory_bytes() / 2, PTRDIFF_MAX);
     if (!options->loop_count)

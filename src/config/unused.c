@@ -15,11 +15,9 @@ static const struct unused_field {
     {"output", true, "is_non_linear_format_io"},
     {"instance_group", true, "rate_limiter"},
     {"instance_group", true, "secondary_devices"},
-    {"instance_group", true, "profile"},
     {"instance_group", true, "host_policy"},
     {"optimization", false, "priority"},
     {"optimization", false, "cuda"},
-    {"optimization", false, "execution_accelerators"},
     {"optimization", false, "gather_kernel_buffer_threshold"},
     {"optimization", false, "eager_batching"},
 };
@@ -56,9 +54,12 @@ void thal_config_warn_unused(const thal_config *config)
         if (thal_pb_has(step, "model_namespace"))
             warn(config, step, "step", "model_namespace");
     }
+    thal_pb optimization = thal_pb_child(config->message, "optimization");
+    if (thal_pb_has(optimization, "execution_accelerators") &&
+        !thal_config_has_backend(config, "onnxruntime"))
+        warn(config, optimization, "optimization", "execution_accelerators");
     /* Completion sets these two, so only a line number shows that the user did. */
     static const char *const buffers[] = {"input_pinned_memory", "output_pinned_memory"};
-    thal_pb optimization = thal_pb_child(config->message, "optimization");
     for (size_t i = 0; i < THAL_COUNT(buffers); i++) {
         if (thal_pb_line(thal_pb_child(optimization, buffers[i]), NULL))
             warn(config, optimization, "optimization", buffers[i]);

@@ -114,6 +114,8 @@ thal_status thal_metrics_create(const thal_metrics_options *options, const thal_
     }
     if (metrics->cpu_metrics)
         thal_cpu_meter_update(&metrics->cpu);
+    metrics->gpus = options->gpu_metrics ? options->gpus : NULL;
+    metrics->gpu_meter = thal_gpu_meter_create(metrics->gpus);
     *out_metrics = metrics;
     return THAL_OK;
 }
@@ -122,6 +124,7 @@ void thal_metrics_destroy(thal_metrics *metrics)
 {
     if (!metrics)
         return;
+    thal_gpu_meter_destroy(metrics->gpu_meter);
     pthread_mutex_destroy(&metrics->lock);
     pthread_mutex_destroy(&metrics->custom_lock);
     free(metrics);
@@ -133,5 +136,6 @@ void thal_metrics_write(thal_metrics *metrics, thal_text *out_text)
     thal_model_series_write(metrics, out_text);
     thal_machine_series_write(metrics, out_text);
     pthread_mutex_unlock(&metrics->lock);
+    thal_gpu_series_write(metrics->gpu_meter, out_text);
     thal_custom_series_write(metrics, out_text);
 }

@@ -4,6 +4,7 @@
 #define THAL_METRICS_H
 
 #include "base/budget.h"
+#include "base/gpu.h"
 #include "base/text.h"
 #include "thalassa/backend.h"
 
@@ -11,6 +12,8 @@ typedef struct thal_metrics thal_metrics;
 
 typedef struct thal_metrics_options {
     bool cpu_metrics;
+    bool gpu_metrics;
+    const thal_gpus *gpus;     /* Must outlive the registry. May be NULL. */
     uint64_t interval_ms;      /* The shortest span that CPU utilisation is averaged over. */
     const thal_pair *settings; /* Each --metrics-config. */
     size_t setting_count;

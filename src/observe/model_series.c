@@ -11,6 +11,23 @@
 
 #define FIRST_RESPONSE_FAMILY "nv_inference_first_response_histogram_ms"
 
+/* Statistics are kept for a model as a whole, so they name a GPU only if it runs nowhere else. */
+static const thal_gpu *only_gpu(const thal_stats *stats, thal_pb config)
+{
+    const thal_gpu *only = NULL;
+    for (size_t i = 0; i < thal_pb_count(config, "instance_group"); i++) {
+        thal_pb group = thal_pb_child_at(config, "instance_group", i);
+        if (thal_pb_count(group, "gpus") != 1)
+            return NULL;
+        const thal_gpu *gpu =
+            thal_gpus_find(stats->metrics->gpus, thal_pb_int_at(group, "gpus", 0));
+        if (only && only != gpu)
+            return NULL;
+        only = gpu;
+    }
+    return only;
+}
+
 /* Triton's order of labels is alphabetical, and scripts match on it: `reason` is not the last. */
 static thal_status render_labels(thal_stats *stats, thal_pb config, const char *reason,
                                  const char **out_labels)
@@ -18,13 +35,16 @@ static thal_status render_labels(thal_stats *stats, thal_pb config, const char *
     thal_arena scratch = {0};
     thal_text text = {0};
     thal_pair *labels =
-        THAL_ARENA_NEW(&scratch, thal_pair, thal_pb_count(config, "metric_tags") + 3);
+        THAL_ARENA_NEW(&scratch, thal_pair, thal_pb_count(config, "metric_tags") + 4);
     const char *version = thal_arena_printf(&scratch, "%" PRId64, stats->version);
     bool complete = labels && version;
     size_t count = 0;
     if (complete) {
         labels[count++] = (thal_pair){"model", stats->name};
         labels[count++] = (thal_pair){"version", version};
+        const thal_gpu *gpu = only_gpu(stats, config);
+        if (gpu)
+            labels[count++] = (thal_pair){"gpu_uuid", gpu->uuid};
         if (reason)
             labels[count++] = (thal_pair){"reason", reason};
     }

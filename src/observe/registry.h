@@ -20,10 +20,14 @@ typedef struct thal_cpu_meter {
     double utilization;
 } thal_cpu_meter;
 
+typedef struct thal_gpu_meter thal_gpu_meter;
+
 struct thal_metrics {
     /* These never change. */
     const thal_budget *budget;
     bool cpu_metrics;
+    const thal_gpus *gpus; /* NULL with GPU metrics off. */
+    thal_gpu_meter *gpu_meter;
     uint64_t interval_ms;
     bool counter_latencies;
     bool histogram_latencies;
@@ -100,6 +104,11 @@ THAL_MUST_USE thal_status thal_model_series_init(thal_stats *stats, thal_pb conf
 void thal_model_series_write(thal_metrics *metrics, thal_text *text);
 void thal_machine_series_write(thal_metrics *metrics, thal_text *text);
 void thal_custom_series_write(thal_metrics *metrics, thal_text *text);
+
+/* NULL if there is no GPU, or with a warning if NVML does not start. The other two accept NULL. */
+thal_gpu_meter *thal_gpu_meter_create(const thal_gpus *gpus);
+void thal_gpu_meter_destroy(thal_gpu_meter *meter);
+void thal_gpu_series_write(const thal_gpu_meter *meter, thal_text *text);
 
 /* Sets `utilization` to the share of time that all cores were busy since the last update. */
 void thal_cpu_meter_update(thal_cpu_meter *meter);

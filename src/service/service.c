@@ -37,6 +37,7 @@ static thal_status init(thal_service *service)
     };
     thal_gpus_discover(&runtime->gpus, options->least_gpu_capability_tenths);
     THAL_TRY(thal_schema_create(&service->schema));
+    service->options.metrics.gpus = &runtime->gpus;
     THAL_TRY(thal_metrics_create(&options->metrics, &service->budget, &runtime->metrics));
     THAL_TRY(thal_runtime_init(runtime));
     thal_service_fill_host(&runtime->host);

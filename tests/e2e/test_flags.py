@@ -17,7 +17,6 @@ FREE_PORTS = ["--http-port=0", "--grpc-port=0"]
 # With the flags of the test that uses them, these two lists are all of tritonserver's flags but
 # --help and those in SECURITY.
 ACTED_ON = """
-    min-supported-compute-capability=6.0
     id=other exit-timeout-secs=20 exit-on-error=false strict-readiness=false model-config-name=x
     disable-auto-complete-config strict-model-config=true model-load-thread-count=2
     model-load-retry-count=1 allow-http=true http-address=127.0.0.1 http-port=0
@@ -29,7 +28,8 @@ ACTED_ON = """
     log-format=default log-file= allow-metrics=true allow-cpu-metrics=true
     metrics-address=127.0.0.1 metrics-port=0 metrics-interval-ms=100
     metrics-config=summary_latencies=true backend-directory=/opt/tritonserver/backends
-    backend-config=python,shm-default-byte-size=1048576
+    backend-config=python,shm-default-byte-size=1048576 allow-gpu-metrics=true
+    min-supported-compute-capability=6.0
 """
 NOT_ACTED_ON = """
     allow-client-shm=true model-control-mode=explicit repository-poll-secs=5 load-model=identity
@@ -37,7 +37,7 @@ NOT_ACTED_ON = """
     grpc-max-response-pool-size=10 grpc-server-cert=a.pem grpc-server-key=b.pem grpc-root-cert=c.pem
     grpc-keepalive-permit-without-calls=false grpc-http2-max-pings-without-data=2
     grpc-http2-min-recv-ping-interval-without-data=300000 grpc-http2-max-ping-strikes=2
-    allow-gpu-metrics=true trace-config=triton,file=trace.json trace-config=rate=1
+    trace-config=triton,file=trace.json trace-config=rate=1
     repoagent-directory=agents cache-directory=caches cache-config=redis,password=hunter2
     rate-limit=execution_count rate-limit-resource=R1:4:0 model-load-gpu-limit=0:0.8
     pinned-memory-pool-byte-size=268435456 cuda-memory-pool-byte-size=0:67108864

@@ -1,13 +1,18 @@
 /* A stand-in for libcuda.so.1. MOCK_CUDA_ERROR makes cuInit fail with that number. */
 #include "machine.h"
 
+#include <stdint.h>
 #include <stdio.h>
 
 enum {
     INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
     NOT_INITIALIZED = 3,
     NO_DEVICE = 100,
     INVALID_DEVICE = 101,
+    INVALID_CONTEXT = 201,
+    ILLEGAL_ADDRESS = 700,
+    LARGEST_BLOCK = 1 << 20,
     FIRST_HANDLE = 1000, /* So that a device's number cannot pass for its handle. */
 };
 
@@ -33,7 +38,7 @@ unsigned cuInit(unsigned flags)
 
 unsigned cuGetErrorString(unsigned error, const char **out_text)
 {
-    *out_text = error == 2 ? "out of memory" : "a mock failure";
+    *out_text = error == OUT_OF_MEMORY ? "out of memory" : "a mock failure";
     return 0;
 }
 
@@ -71,4 +76,101 @@ unsigned cuDeviceGetAttribute(int *out_value, unsigned attribute, int device)
     int major = (int)strtol(capability, &dot, 10);
     *out_value = attribute == 75 ? major : (int)strtol(dot + 1, NULL, 10);
     return attribute == 75 || attribute == 76 ? 0 : INVALID_VALUE;
+}
+
+/* A device address is a block's own with the top bit set, so the CPU cannot read it. */
+#define DEVICE_BIT (1ULL << 63)
+
+typedef struct block {
+    size_t size;
+    char bytes[];
+} block;
+
+static _Thread_local intptr_t current_context;
+static bool has_faulted;
+
+/* For the mock tensorrt module. The GPU is -1 on a thread that has no context. */
+int mock_current_gpu(void)
+{
+    return current_context ? (int)current_context - FIRST_HANDLE : -1;
+}
+
+void mock_fault(void)
+{
+    has_faulted = true;
+}
+
+static unsigned check_context(void)
+{
+    return !current_context ? INVALID_CONTEXT : has_faulted ? ILLEGAL_ADDRESS : 0;
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr): handles and device addresses are made-up numbers.
+static block *block_of(unsigned long long address)
+{
+    return (block *)(uintptr_t)(address ^ DEVICE_BIT);
+}
+
+unsigned cuDevicePrimaryCtxRetain(void **out_context, int device)
+{
+    *out_context = (void *)(intptr_t)device;
+    return device >= FIRST_HANDLE ? 0 : INVALID_DEVICE;
+}
+
+unsigned cuStreamCreate(void **out_stream, unsigned flags)
+{
+    *out_stream = (void *)(DEVICE_BIT >> 20); /* More than 32 bits, like a real one. */
+    return flags > 1 ? INVALID_VALUE : check_context();
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+unsigned cuCtxSetCurrent(void *context)
+{
+    current_context = (intptr_t)context;
+    return 0;
+}
+
+unsigned cuStreamSynchronize(void *stream)
+{
+    return (uintptr_t)stream == DEVICE_BIT >> 20 ? check_context() : INVALID_VALUE;
+}
+
+unsigned cuMemAlloc_v2(unsigned long long *out_address, size_t size)
+{
+    if (!size || check_context())
+        return size ? check_context() : INVALID_VALUE;
+    block *memory = size <= LARGEST_BLOCK ? malloc(sizeof *memory + size) : NULL;
+    if (!memory)
+        return OUT_OF_MEMORY;
+    memory->size = size;
+    *out_address = (uintptr_t)memory | DEVICE_BIT;
+    return 0; // NOLINT(clang-analyzer-unix.Malloc): the address holds it.
+}
+
+unsigned cuMemFree_v2(unsigned long long address)
+{
+    free(block_of(address));
+    return check_context();
+}
+
+static unsigned check_copy(unsigned long long address, size_t size, void *stream)
+{
+    bool fits = (address & DEVICE_BIT) && size <= block_of(address)->size;
+    return fits ? cuStreamSynchronize(stream) : INVALID_VALUE;
+}
+
+unsigned cuMemcpyHtoDAsync_v2(unsigned long long to, const void *from, size_t size, void *stream)
+{
+    unsigned error = check_copy(to, size, stream);
+    if (!error)
+        memcpy(block_of(to)->bytes, from, size);
+    return error;
+}
+
+unsigned cuMemcpyDtoHAsync_v2(void *to, unsigned long long from, size_t size, void *stream)
+{
+    unsigned error = check_copy(from, size, stream);
+    if (!error)
+        memcpy(to, block_of(from)->bytes, size);
+    return error;
 }

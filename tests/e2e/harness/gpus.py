@@ -1,11 +1,15 @@
 """A made-up machine with GPUs, from the libraries in tests/mocks."""
 
-from .paths import BUILD
+import subprocess
+from pathlib import Path
+
+from .paths import BUILD, DEPS
+from .server import Server
 
 MOCKS = BUILD / "tests/mocks"
 
 
-def machine(*capabilities, visible=None, **variables):
+def machine(*capabilities: str, visible: str | None = None, **variables: str) -> dict[str, str]:
     """The `env` of a server that sees a GPU for each compute capability, such as "8.6"."""
     assert (MOCKS / "libcuda.so.1").exists(), "run make build-tests"
     every = ",".join(map(str, range(len(capabilities))))
@@ -17,11 +21,23 @@ def machine(*capabilities, visible=None, **variables):
     }
 
 
-def uuid(physical):
+def uuid(physical: int) -> str:
     return "GPU-" + "-".join(f"{0xA0 + physical:02x}" * size for size in (4, 2, 2, 2, 6))
 
 
-def groups(server, model):
+def groups(server: Server, model: str) -> list[tuple[str, int, list[int]]]:
     """Kind, count and GPUs of each instance group."""
     config = server.get(f"/v2/models/{model}/config").ok()
     return [(each["kind"], each["count"], each["gpus"]) for each in config["instance_group"]]
+
+
+def compile_c(source: str, *options: str | Path) -> None:
+    command = [DEPS / "bin/cc", "-xc", "-", *options]
+    result = subprocess.run(command, input=source, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0, result.stderr
+
+
+def make_library(path: Path, source: str = "") -> None:
+    """A shared library that the loader knows by its file's name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    compile_c(source, "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path)
