@@ -72,7 +72,8 @@ test-sanitize:
 	@$(MAKE) test SANITIZE=address
 	@$(MAKE) test SANITIZE=thread
 
-test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-trees deps-triton test test-sanitize
+test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-trees \
+		deps-triton test test-sanitize
 	@$(WITH_BUILD) pytest -m full $(ARGS)
 
 lint: configure-tests

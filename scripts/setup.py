@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parent.parent
 DEPS = (ROOT / ".deps").resolve()
 RATTLER = "py-rattler==0.30.0"
 # Groups whose packages would clash with ours. Each gets .deps/envs/NAME.
-ISOLATED_GROUPS = {"full", "python-newest", "python-oldest", "trees", "triton"}
+ISOLATED_GROUPS = {"full", "python-newest", "python-oldest", "tensorflow", "trees", "triton"}
 
 
 class SetupError(Exception):

@@ -252,6 +252,9 @@ typedef struct thal_backend {
      * KIND_AUTO means the CPU and KIND_GPU is refused. The message follows the word "because", and
      * gives cause and fix; it is logged as a warning unless the code is THAL_UNSUPPORTED. */
     thal_status (*check_gpu)(const thal_host *host, thal_model *model);
+
+    /* Optional, for when THAL_BACKEND_REPEATABLE is true of some models only. Must not block. */
+    bool (*is_repeatable)(void *model_state);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */

@@ -87,6 +87,13 @@ static void answer(thal_instance *instance, thal_request *const *requests, size_
     thal_status_free(status);
 }
 
+static bool is_repeatable(const thal_model *model)
+{
+    const thal_backend *backend = &model->backend;
+    return backend->is_repeatable ? backend->is_repeatable(model->state)
+                                  : backend->flags & THAL_BACKEND_REPEATABLE;
+}
+
 static void run_batches(thal_task *task)
 {
     thal_instance *instance = THAL_CONTAINER(task, thal_instance, task);
@@ -94,8 +101,7 @@ static void run_batches(thal_task *task)
     thal_batch *batch = &instance->batch;
     for (bool more = true; more;) {
         thal_status status = run_joined(instance, batch->requests, batch->count);
-        bool singly =
-            status && batch->count > 1 && (model->backend.flags & THAL_BACKEND_REPEATABLE);
+        bool singly = status && batch->count > 1 && is_repeatable(model);
         if (singly) {
             thal_status_free(status);
             for (size_t i = 0; i < batch->count; i++)

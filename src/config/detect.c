@@ -18,7 +18,7 @@ typedef struct model_format {
 /* In order of precedence. */
 static const model_format formats[] = {
     {"tensorflow", "tensorflow_savedmodel", "model.savedmodel", NULL},
-    {"tensorflow", "tensorflow_graphdef", "model.graphdef", NULL},
+    {"tensorflow", "tensorflow_graphdef", "model.graphdef", ".pb"},
     {"tensorrt", "tensorrt_plan", "model.plan", ".engine"},
     {"onnxruntime", "onnxruntime_onnx", "model.onnx", ".ort"},
     {"openvino", "", "model.xml", NULL},
@@ -29,6 +29,9 @@ static const model_format formats[] = {
     {"openvino", "", "model.tflite", NULL},
     {"openvino", "", "model.pdmodel", NULL},
     {"sklearn", "", "model.joblib", ".pkl"},
+    {"tensorflow", "tensorflow_savedmodel", "saved_model.pb", NULL},
+    {"keras", "", "model.keras", NULL},
+    {"keras", "", "model.h5", ".hdf5"},
 };
 
 static const model_format *find_platform(const char *platform)
@@ -51,6 +54,8 @@ static const model_format *find_backend(const char *backend)
 
 static bool has_suffix(const model_format *format, const char *file_name)
 {
+    if (strcmp(file_name, "saved_model.pb") == 0) /* Any other .pb is a frozen graph. */
+        return strcmp(format->file_name, file_name) == 0;
     const char *suffix = strrchr(file_name, '.');
     return suffix && (strcasecmp(suffix, strchr(format->file_name, '.')) == 0 ||
                       (format->other_suffix && strcasecmp(suffix, format->other_suffix) == 0));
@@ -78,6 +83,19 @@ static const model_format *find_by_file(thal_config *config, const char *backend
             return format;
     }
     return find_backend(backend);
+}
+
+/* Keras is a part of TensorFlow to most who use it, so their configs name TensorFlow. */
+static const model_format *prefer_keras(thal_config *config, const model_format *format,
+                                        const char *folder)
+{
+    if (!format || strcmp(format->backend, "tensorflow") != 0)
+        return format;
+    const model_format *found = find_by_file(config, "", folder);
+    if (!found || strcmp(found->backend, "keras") != 0)
+        return format;
+    thal_pb_clear(config->message, "platform");
+    return found;
 }
 
 static thal_status fail_platform(const thal_config *config, const char *platform,
@@ -210,6 +228,6 @@ thal_status thal_config_detect(thal_config *config, const thal_config_source *so
         format = find_backend(dot + 1);
     }
     if (format)
-        adopt(message, format);
+        adopt(message, prefer_keras(config, format, source->version_directory));
     return THAL_OK;
 }

@@ -56,7 +56,8 @@ void thal_config_warn_unused(const thal_config *config)
     }
     thal_pb optimization = thal_pb_child(config->message, "optimization");
     if (thal_pb_has(optimization, "execution_accelerators") &&
-        !thal_config_has_backend(config, "onnxruntime"))
+        !thal_config_has_backend(config, "onnxruntime") &&
+        !thal_config_has_backend(config, "tensorflow"))
         warn(config, optimization, "optimization", "execution_accelerators");
     /* Completion sets these two, so only a line number shows that the user did. */
     static const char *const buffers[] = {"input_pinned_memory", "output_pinned_memory"};

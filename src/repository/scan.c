@@ -35,7 +35,7 @@ static bool is_litter(const char *name)
 /* What a folder holds directly. */
 typedef struct contents {
     bool config;
-    const char *model_file;     /* The first that is called model.*, if any. */
+    const char *model_file;     /* The first that is called model.* or saved_model.pb. */
     const char *version_folder; /* The path of the first, if any. */
 } contents;
 
@@ -48,7 +48,8 @@ static contents look_into(thal_arena *arena, const char *directory)
     for (size_t i = 0; i < count; i++) {
         int64_t version;
         found.config |= strcmp(names[i], "config.pbtxt") == 0;
-        if (!found.model_file && strncmp(names[i], "model.", strlen("model.")) == 0)
+        if (!found.model_file && (strncmp(names[i], "model.", strlen("model.")) == 0 ||
+                                  strcmp(names[i], "saved_model.pb") == 0))
             found.model_file = names[i];
         if (!found.version_folder && parse_version(names[i], &version)) {
             const char *path = thal_path_join(arena, directory, names[i]);

@@ -1,0 +1,1 @@
+thalassa_hosted_backend(keras)

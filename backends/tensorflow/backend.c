@@ -1,0 +1,203 @@
+/* The TensorFlow backend. */
+#include "model.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct tf_block {
+    struct tf_block *next;
+    max_align_t bytes[];
+} tf_block;
+
+void *tf_keep(tf_model *self, size_t count, size_t size)
+{
+    size_t total;
+    if (__builtin_mul_overflow(count, size, &total) || total > INT32_MAX)
+        return NULL;
+    tf_block *block = calloc(1, sizeof *block + total);
+    if (!block)
+        return NULL;
+    block->next = self->blocks;
+    self->blocks = block;
+    return block->bytes;
+}
+
+char *tf_keep_printf(tf_model *self, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = length < 0 ? NULL : tf_keep(self, (size_t)length + 1, 1);
+    if (!text)
+        return NULL;
+    va_start(arguments, format);
+    vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void tf_names_add(tf_names *names, tf_bytes name)
+{
+    size_t used = strlen(names->text);
+    size_t room = sizeof names->text - used;
+    if ((size_t)snprintf(names->text + used, room, "%s'%.*s'", used ? ", " : "", TF_SHOW(name)) >=
+        room)
+        memcpy(names->text + sizeof names->text - sizeof "...", "...", sizeof "...");
+}
+
+static void unload(void *model_state)
+{
+    tf_model *self = model_state;
+    tf_close_sessions(self);
+    if (self->graph)
+        self->api->DeleteGraph(self->graph);
+    while (self->blocks) {
+        tf_block *block = self->blocks;
+        self->blocks = block->next;
+        free(block);
+    }
+    pthread_mutex_destroy(&self->sessions_lock);
+    free(self);
+}
+
+static thal_status load_custom_operations(const tf_model *self)
+{
+    for (int i = 0;; i++) {
+        char setting[64];
+        snprintf(setting, sizeof setting, "model_operations.op_library_filename.%d", i);
+        const char *path = self->host->model_setting(self->model, setting);
+        if (!path)
+            return THAL_OK;
+        TF_Status *status = self->api->NewStatus();
+        self->api->DeleteLibraryHandle(self->api->LoadLibrary(path, status)); /* It stays loaded. */
+        TF_TRY(tf_check(self, status, "load the config's op_library_filename"));
+    }
+}
+
+static thal_status examine(tf_model *self, tf_source *source)
+{
+    TF_TRY(tf_read_source(self, source));
+    TF_TRY(tf_import(self, source->graph_def, TF_CPU, &self->graph));
+    TF_TRY(self->folder ? tf_describe_saved_model(self, source->meta_graph)
+                        : tf_describe_graph(self));
+    TF_TRY(tf_read_init_ops(self));
+
+    tf_effects effects;
+    TF_TRY(tf_find_effects(self, source->graph_def, &effects));
+    if (self->lacks_checkpoint && effects.uses_variables)
+        return self->host->fail(THAL_NOT_FOUND,
+                                "the model's weights are missing: '%s' has no "
+                                "variables/variables.index; copy the whole SavedModel folder",
+                                self->folder);
+    self->has_side_effects = effects.writer != NULL;
+    if (effects.writer)
+        self->host->log(THAL_LOG_INFO,
+                        "model '%s' has side effects (%s), so a batch that fails is not run again",
+                        self->host->model_info(self->model)->name, effects.writer);
+    return THAL_OK;
+}
+
+/* Whether TensorFlow has a GPU shows only once the library is open, in `load`. */
+static thal_status check_gpu(const thal_host *host, thal_model *model)
+{
+    (void)host, (void)model;
+    return THAL_OK;
+}
+
+/* With soft placement, TensorFlow would use the CPU and not say so. */
+static thal_status confirm_gpus(const tf_model *self)
+{
+    const thal_host *host = self->host;
+    int needed = 0;
+    const thal_instance_info *each;
+    for (size_t i = 0; (each = host->model_instance(self->model, i)); i++) {
+        if (each->kind == THAL_KIND_GPU && each->device >= needed)
+            needed = each->device + 1;
+    }
+    int count = 0;
+    thal_status reason = needed ? tf_count_gpus(self, &count) : THAL_OK;
+    if (!reason && count < needed)
+        reason = host->fail(THAL_UNAVAILABLE,
+                            "TensorFlow %s does not see GPU %d; run `pip install "
+                            "'tensorflow[and-cuda]'` in place of tensorflow-cpu",
+                            self->api->Version(), needed - 1);
+    return reason ? host->model_decline_gpu(self->model, reason) : THAL_OK;
+}
+
+static thal_status open_model(tf_model *self)
+{
+    TF_TRY(tf_locate(self));
+    TF_TRY(tf_read_options(self));
+    TF_TRY(tf_open_library(self));
+    TF_TRY(load_custom_operations(self));
+    tf_settle_threads(self);
+    TF_TRY(confirm_gpus(self));
+    tf_source source = {0};
+    thal_status status = examine(self, &source);
+    free(source.memory);
+    return status;
+}
+
+static thal_status load(const thal_host *host, thal_model *model, void **out_model_state)
+{
+    tf_model *self = calloc(1, sizeof *self);
+    if (!self)
+        return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
+    self->host = host;
+    self->model = model;
+    pthread_mutex_init(&self->sessions_lock, NULL);
+    thal_status status = open_model(self);
+    if (status)
+        unload(self);
+    else
+        *out_model_state = self;
+    return status;
+}
+
+static const thal_signature *describe(void *model_state)
+{
+    const tf_model *self = model_state;
+    return self->is_described ? &self->signature : NULL;
+}
+
+static bool is_repeatable(void *model_state)
+{
+    return !((const tf_model *)model_state)->has_side_effects;
+}
+
+static thal_status create_instance(void *model_state, thal_instance *instance,
+                                   const thal_instance_info *info, void **out_instance_state)
+{
+    (void)instance;
+    int device = info->kind == THAL_KIND_CPU ? TF_CPU : TF_AS_SAVED;
+    if (info->kind == THAL_KIND_GPU)
+        device = info->device;
+    tf_session *session = NULL;
+    TF_TRY(tf_join_session(model_state, device, &session));
+    *out_instance_state = session;
+    return THAL_OK;
+}
+
+static thal_status run(void *instance_state, thal_batch *batch, const thal_run *tensors)
+{
+    return tf_run(instance_state, batch, tensors);
+}
+
+const thal_backend *thal_backend_entry(void)
+{
+    static const thal_backend backend = {
+        .version = THAL_BACKEND_VERSION,
+        .size = sizeof backend,
+        .load = load,
+        .unload = unload,
+        .describe = describe,
+        .create_instance = create_instance,
+        .run = run,
+        .check_gpu = check_gpu,
+        .is_repeatable = is_repeatable,
+    };
+    return &backend;
+}

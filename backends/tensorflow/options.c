@@ -1,0 +1,155 @@
+/* Reads a model's parameters and the backend's settings, and makes session options of them. */
+#include "model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_COUNT = 4096
+};
+
+/* Field numbers in TensorFlow's config.proto and rewriter_config.proto. */
+enum {
+    CONFIG_DEVICE_COUNT = 1,
+    CONFIG_INTRA_THREADS = 2,
+    CONFIG_INTER_THREADS = 5,
+    CONFIG_GPU_OPTIONS = 6,
+    CONFIG_SOFT_PLACEMENT = 7,
+    CONFIG_PER_SESSION_THREADS = 9,
+    CONFIG_GRAPH_OPTIONS = 10,
+    GPU_MEMORY_FRACTION = 1,
+    GPU_ALLOW_GROWTH = 4,
+    GRAPH_OPTIMIZER_OPTIONS = 3,
+    GRAPH_REWRITE_OPTIONS = 10,
+    OPTIMIZER_JIT_LEVEL = 5,
+    REWRITE_MIXED_PRECISION = 23,
+};
+
+/* An empty value counts as none. */
+static const char *parameter(const tf_model *self, const char *key)
+{
+    const char *text = self->host->model_parameter(self->model, key);
+    return text && *text ? text : NULL;
+}
+
+static thal_status read_count(const tf_model *self, const char *key, int *out_count)
+{
+    const char *text = parameter(self, key);
+    char *end = NULL;
+    long count = text ? strtol(text, &end, 10) : 0;
+    if (text && (*end || count < 0 || count > MAX_COUNT))
+        return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give a whole number from 0 to %d",
+                                key, text, MAX_COUNT);
+    *out_count = (int)count;
+    return THAL_OK;
+}
+
+/* Leaves *value alone if `text` is NULL. */
+static thal_status read_switch(const tf_model *self, const char *key, const char *text, bool *value)
+{
+    if (!text)
+        return THAL_OK;
+    *value = !strcasecmp(text, "true") || !strcasecmp(text, "on") || !strcmp(text, "1");
+    if (*value || !strcasecmp(text, "false") || !strcasecmp(text, "off") || !strcmp(text, "0"))
+        return THAL_OK;
+    return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give true or false", key, text);
+}
+
+static thal_status read_backend_settings(tf_model *self)
+{
+    const thal_host *host = self->host;
+    const char *version = host->backend_setting(self->model, "version");
+    if (version && strcmp(version, "2") != 0)
+        return host->fail(THAL_UNSUPPORTED,
+                          "--backend-config=tensorflow,version is '%s'; remove it, as TensorFlow 2 "
+                          "also runs the models of TensorFlow 1",
+                          version);
+    const char *text = host->backend_setting(self->model, "gpu-memory-fraction");
+    char *end = NULL;
+    double fraction = text ? strtod(text, &end) : 0;
+    if (text && (end == text || *end || !(fraction >= 0 && fraction <= 1)))
+        return host->fail(THAL_INVALID_ARG,
+                          "gpu-memory-fraction is '%s'; give a number from 0 to 1", text);
+    self->options.gpu_memory_fraction = fraction;
+    self->options.soft_placement = true;
+    const char *key = "allow-soft-placement";
+    return read_switch(self, key, host->backend_setting(self->model, key),
+                       &self->options.soft_placement);
+}
+
+static void read_optimization(tf_model *self)
+{
+    const thal_host *host = self->host;
+    const char *text = host->model_setting(self->model, "optimization.graph.level");
+    long level = text ? strtol(text, NULL, 10) : 0;
+    self->options.jit_level = level < 0 ? -1 : level > 2 ? 2 : (int)level;
+    for (int i = 0;; i++) {
+        char setting[96];
+        snprintf(setting, sizeof setting,
+                 "optimization.execution_accelerators.gpu_execution_accelerator.%d.name", i);
+        const char *name = host->model_setting(self->model, setting);
+        if (!name)
+            return;
+        if (strcmp(name, "auto_mixed_precision") == 0)
+            self->options.mixed_precision = true;
+        else
+            host->log(THAL_LOG_WARNING,
+                      "model '%s': the accelerator '%s' has no effect on a TensorFlow model",
+                      host->model_info(self->model)->name, name);
+    }
+}
+
+thal_status tf_read_options(tf_model *self)
+{
+    tf_options *options = &self->options;
+    if (self->folder) {
+        options->tags = parameter(self, "TF_GRAPH_TAG");
+        options->signature = parameter(self, "TF_SIGNATURE_DEF");
+    }
+    options->init_ops_file = parameter(self, "TF_INIT_OPS_FILE");
+    TF_TRY(read_count(self, "TF_NUM_INTRA_THREADS", &options->intra_threads));
+    TF_TRY(read_count(self, "TF_NUM_INTER_THREADS", &options->inter_threads));
+    TF_TRY(read_count(self, "MAX_SESSION_SHARE_COUNT", &options->share_count));
+    const char *key = "TF_USE_PER_SESSION_THREADS";
+    TF_TRY(read_switch(self, key, parameter(self, key), &options->own_threads));
+    read_optimization(self);
+    return read_backend_settings(self);
+}
+
+thal_status tf_session_options(const tf_model *self, int device, TF_SessionOptions **out_options)
+{
+    const tf_options *options = &self->options;
+    tf_writer config = {0};
+    tf_wire_put_integer(&config, CONFIG_INTRA_THREADS, (uint64_t)options->intra_threads);
+    tf_wire_put_integer(&config, CONFIG_INTER_THREADS, (uint64_t)options->inter_threads);
+    tf_wire_put_integer(&config, CONFIG_PER_SESSION_THREADS, options->own_threads);
+    tf_wire_put_integer(&config, CONFIG_SOFT_PLACEMENT, options->soft_placement);
+
+    tf_writer gpus = {0};
+    if (device == TF_CPU) {
+        tf_wire_put_bytes(&gpus, TF_MAP_KEY, "GPU", strlen("GPU"));
+        tf_wire_put_integer(&gpus, TF_MAP_VALUE, 0);
+        tf_wire_put_bytes(&config, CONFIG_DEVICE_COUNT, gpus.data, gpus.size);
+    } else {
+        tf_wire_put_double(&gpus, GPU_MEMORY_FRACTION, options->gpu_memory_fraction);
+        tf_wire_put_integer(&gpus, GPU_ALLOW_GROWTH, options->gpu_memory_fraction == 0);
+        tf_wire_put_bytes(&config, CONFIG_GPU_OPTIONS, gpus.data, gpus.size);
+    }
+
+    tf_writer optimizer = {0};
+    tf_writer rewrite = {0};
+    tf_writer graph = {0};
+    tf_wire_put_integer(&optimizer, OPTIMIZER_JIT_LEVEL, (uint64_t)(int64_t)options->jit_level);
+    tf_wire_put_integer(&rewrite, REWRITE_MIXED_PRECISION,
+                        options->mixed_precision && device != TF_CPU);
+    tf_wire_put_bytes(&graph, GRAPH_OPTIMIZER_OPTIONS, optimizer.data, optimizer.size);
+    tf_wire_put_bytes(&graph, GRAPH_REWRITE_OPTIONS, rewrite.data, rewrite.size);
+    tf_wire_put_bytes(&config, CONFIG_GRAPH_OPTIONS, graph.data, graph.size);
+
+    *out_options = self->api->NewSessionOptions();
+    TF_Status *status = self->api->NewStatus();
+    self->api->SetConfig(*out_options, config.data, config.size, status);
+    return tf_check(self, status, "take the session's options");
+}

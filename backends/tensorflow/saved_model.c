@@ -1,0 +1,323 @@
+/* Reads a SavedModel's MetaGraphDef: its signature, and what prepares a session for it. */
+#include "model.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Field numbers in TensorFlow's saved_model.proto, meta_graph.proto and those that they import. */
+enum {
+    SAVED_MODEL_META_GRAPH = 2,
+    META_GRAPH_INFO = 1,
+    META_GRAPH_SAVER = 3,
+    META_GRAPH_COLLECTION = 4,
+    META_GRAPH_SIGNATURE = 5,
+    META_GRAPH_ASSET = 6,
+    INFO_TAG = 4,
+    SAVER_FILENAME_TENSOR = 1,
+    SAVER_RESTORE_OPERATION = 3,
+    COLLECTION_NODE_LIST = 1,
+    COLLECTION_ANY_LIST = 5,
+    LIST_VALUE = 1,
+    ANY_VALUE = 2,
+    SIGNATURE_INPUT = 1,
+    SIGNATURE_OUTPUT = 2,
+    ASSET_TENSOR = 1,
+    ASSET_FILENAME = 2,
+    TENSOR_NAME = 1,
+    TENSOR_SHAPE = 3,
+    SHAPE_DIM = 2,
+    SHAPE_UNKNOWN_RANK = 3,
+    DIM_SIZE = 1,
+};
+
+enum {
+    MAX_TAGS = 16
+};
+
+#define INIT_SIGNATURE "__saved_model_init_op"
+#define TRAIN_SIGNATURE "__saved_model_train_op"
+
+typedef struct tag_set {
+    char text[256];
+    const char *tags[MAX_TAGS];
+    size_t count;
+} tag_set;
+
+static thal_status split_tags(const tf_model *self, tag_set *set)
+{
+    const char *text = self->options.tags ? self->options.tags : "serve";
+    if (strlen(text) >= sizeof set->text)
+        return self->host->fail(THAL_INVALID_ARG, "TF_GRAPH_TAG is too long");
+    memcpy(set->text, text, strlen(text) + 1);
+    set->count = 0;
+    char *rest = NULL;
+    for (char *tag = strtok_r(set->text, ", ", &rest); tag && set->count < MAX_TAGS;
+         tag = strtok_r(NULL, ", ", &rest))
+        set->tags[set->count++] = tag;
+    return THAL_OK;
+}
+
+static bool has_tags(tf_bytes meta_graph, const tag_set *set)
+{
+    tf_bytes info = tf_wire_bytes(meta_graph, META_GRAPH_INFO);
+    size_t matches = 0;
+    TF_WIRE_EACH (tag, info, INFO_TAG) {
+        for (size_t i = 0; i < set->count; i++)
+            matches += tf_bytes_are(tag, set->tags[i]);
+    }
+    return matches == set->count && matches == tf_wire_count(info, INFO_TAG);
+}
+
+static thal_status choose_meta_graph(const tf_model *self, tf_bytes file, const tag_set *set,
+                                     tf_bytes *out_meta_graph)
+{
+    size_t count = tf_wire_is_whole(file) ? tf_wire_count(file, SAVED_MODEL_META_GRAPH) : 0;
+    if (!count)
+        return self->host->fail(
+            THAL_INVALID_ARG,
+            "'%s' is cut short, or is not a SavedModel; copy it again. A frozen "
+            "graph goes in the version's folder as model.graphdef",
+            self->file);
+    tf_names tags = {0};
+    TF_WIRE_EACH (meta_graph, file, SAVED_MODEL_META_GRAPH) {
+        *out_meta_graph = meta_graph;
+        if (has_tags(meta_graph, set) || (count == 1 && !self->options.tags))
+            return THAL_OK;
+        TF_WIRE_EACH (tag, tf_wire_bytes(meta_graph, META_GRAPH_INFO), INFO_TAG)
+            tf_names_add(&tags, tag);
+    }
+    return self->host->fail(THAL_INVALID_ARG,
+                            "the SavedModel has no graph tagged '%s'; its tags are %s. Set the "
+                            "parameter TF_GRAPH_TAG to all the tags of one graph, with commas",
+                            self->options.tags ? self->options.tags : "serve", tags.text);
+}
+
+/* Only TensorFlow's own loader reads the text format. Its session is thrown away. */
+static thal_status convert_text(const tf_model *self, const TF_SessionOptions *options,
+                                const tag_set *set, tf_source *out_source)
+{
+    const tf_api *api = self->api;
+    TF_Graph *graph = api->NewGraph();
+    TF_Buffer *binary = api->NewBuffer();
+    TF_Status *status = api->NewStatus();
+    TF_Session *session = api->LoadSessionFromSavedModel(options, NULL, self->folder, set->tags,
+                                                         (int)set->count, graph, binary, status);
+    if (session) {
+        api->DeleteSession(session, status);
+        out_source->memory = malloc(binary->length + 1);
+    }
+    if (out_source->memory) {
+        memcpy(out_source->memory, binary->data, binary->length);
+        out_source->meta_graph = (tf_bytes){out_source->memory, binary->length};
+    }
+    api->DeleteBuffer(binary);
+    api->DeleteGraph(graph);
+    TF_TRY(tf_check(self, status, "load saved_model.pbtxt"));
+    return out_source->memory ? THAL_OK : tf_fail_memory(self);
+}
+
+thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source)
+{
+    tag_set set = {0};
+    TF_TRY(split_tags(self, &set));
+    if (strcmp(strrchr(self->file, '.'), ".pbtxt") == 0) {
+        TF_SessionOptions *options;
+        thal_status status = tf_session_options(self, TF_CPU, &options);
+        if (!status)
+            status = convert_text(self, options, &set, out_source);
+        self->api->DeleteSessionOptions(options);
+        return status;
+    }
+    size_t size;
+    TF_TRY(tf_read_file(self, self->file, &out_source->memory, &size));
+    return choose_meta_graph(self, (tf_bytes){out_source->memory, size}, &set,
+                             &out_source->meta_graph);
+}
+
+static thal_status choose_signature(const tf_model *self, tf_bytes meta_graph,
+                                    tf_bytes *out_signature)
+{
+    const char *wanted = self->options.signature ? self->options.signature : "serving_default";
+    *out_signature = tf_wire_lookup(meta_graph, META_GRAPH_SIGNATURE, wanted);
+    if (out_signature->data)
+        return THAL_OK;
+    tf_names names = {0};
+    size_t count = 0;
+    TF_WIRE_EACH (entry, meta_graph, META_GRAPH_SIGNATURE) {
+        tf_bytes name = tf_wire_bytes(entry, TF_MAP_KEY);
+        if (tf_bytes_are(name, INIT_SIGNATURE) || tf_bytes_are(name, TRAIN_SIGNATURE))
+            continue;
+        tf_names_add(&names, name);
+        *out_signature = tf_wire_bytes(entry, TF_MAP_VALUE);
+        count++;
+    }
+    if (count == 1 && !self->options.signature)
+        return THAL_OK;
+    if (!count)
+        return self->host->fail(THAL_INVALID_ARG,
+                                "the SavedModel has no signature; save it with "
+                                "tf.saved_model.save(model, path, signatures=function)");
+    return self->host->fail(THAL_INVALID_ARG,
+                            "the SavedModel has no signature '%s'; it has %s. Choose one with "
+                            "parameters { key: \"TF_SIGNATURE_DEF\" value { string_value: "
+                            "\"NAME\" } }",
+                            wanted, names.text);
+}
+
+static thal_status read_shape(tf_model *self, tf_bytes shape, thal_tensor_spec *spec)
+{
+    size_t rank = tf_wire_count(shape, SHAPE_DIM);
+    spec->rank = -1;
+    if (rank > THAL_MAX_RANK)
+        spec->datatype = THAL_TYPE_INVALID;
+    if (!shape.data || tf_wire_integer(shape, SHAPE_UNKNOWN_RANK) || rank > THAL_MAX_RANK)
+        return THAL_OK;
+    int64_t *dims = tf_keep(self, rank, sizeof *dims);
+    if (!dims)
+        return tf_fail_memory(self);
+    spec->shape = dims;
+    spec->rank = 0;
+    TF_WIRE_EACH (dim, shape, SHAPE_DIM) {
+        int64_t size = (int64_t)tf_wire_integer(dim, DIM_SIZE);
+        dims[spec->rank++] = size < 0 ? -1 : size;
+    }
+    return THAL_OK;
+}
+
+static thal_status read_spec(tf_model *self, tf_bytes entry, thal_tensor_spec *spec,
+                             const char **out_tensor)
+{
+    tf_bytes key = tf_wire_bytes(entry, TF_MAP_KEY);
+    tf_bytes info = tf_wire_bytes(entry, TF_MAP_VALUE);
+    tf_bytes name = tf_wire_bytes(info, TENSOR_NAME); /* A sparse or ragged tensor has none. */
+    spec->name = tf_keep_printf(self, "%.*s", TF_SHOW(key));
+    *out_tensor = tf_keep_printf(self, "%.*s", TF_SHOW(name));
+    if (!spec->name || !*out_tensor)
+        return tf_fail_memory(self);
+    TF_Output tensor = tf_find_tensor(self, self->graph, *out_tensor);
+    if (name.size && !tensor.oper)
+        return self->host->fail(THAL_INVALID_ARG,
+                                "the signature's '%s' stands for the tensor '%s', which the graph "
+                                "lacks; export the model again",
+                                spec->name, *out_tensor);
+    if (tensor.oper)
+        spec->datatype = tf_to_datatype(self->api->OperationOutputType(tensor));
+    return read_shape(self, tf_wire_bytes(info, TENSOR_SHAPE), spec);
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return tf_bytes_compare(tf_wire_bytes(*(const tf_bytes *)a, TF_MAP_KEY),
+                            tf_wire_bytes(*(const tf_bytes *)b, TF_MAP_KEY));
+}
+
+/* Sorted by name, because the order of a map changes from one export to the next. */
+static thal_status read_side(tf_model *self, tf_bytes signature, uint32_t field,
+                             const thal_tensor_spec **out_specs, const char ***out_tensors,
+                             size_t *out_count)
+{
+    size_t count = tf_wire_count(signature, field);
+    tf_bytes *entries = tf_keep(self, count, sizeof *entries);
+    thal_tensor_spec *specs = tf_keep(self, count, sizeof *specs);
+    const char **tensors = tf_keep(self, count, sizeof(char *));
+    if (!entries || !specs || !tensors)
+        return tf_fail_memory(self);
+    for (size_t i = 0; i < count; i++)
+        tf_wire_next(&signature, field, &entries[i]);
+    qsort(entries, count, sizeof *entries, compare_keys);
+    for (size_t i = 0; i < count; i++)
+        TF_TRY(read_spec(self, entries[i], &specs[i], &tensors[i]));
+    *out_specs = specs;
+    *out_tensors = tensors;
+    *out_count = count;
+    return THAL_OK;
+}
+
+static thal_status add_feed(tf_model *self, tf_bytes tensor, const char *subfolder, tf_bytes file)
+{
+    tf_feed *feed = &self->feeds[self->feed_count++];
+    feed->tensor = tf_keep_printf(self, "%.*s", TF_SHOW(tensor));
+    feed->text = tf_keep_printf(self, "%s/%s/%.*s", self->folder, subfolder, TF_SHOW(file));
+    if (!feed->tensor || !feed->text)
+        return tf_fail_memory(self);
+    if (tf_find_tensor(self, self->graph, feed->tensor).oper)
+        return THAL_OK;
+    return self->host->fail(THAL_INVALID_ARG,
+                            "the graph lacks the tensor '%s' that takes the path '%s'; export the "
+                            "model again",
+                            feed->tensor, feed->text);
+}
+
+static thal_status add_asset(tf_model *self, tf_bytes asset)
+{
+    return add_feed(self, tf_wire_bytes(tf_wire_bytes(asset, ASSET_TENSOR), TENSOR_NAME), "assets",
+                    tf_wire_bytes(asset, ASSET_FILENAME));
+}
+
+static tf_bytes collection(tf_bytes meta_graph, const char *name, uint32_t kind)
+{
+    return tf_wire_bytes(tf_wire_lookup(meta_graph, META_GRAPH_COLLECTION, name), kind);
+}
+
+/* Leaves room for one more feed. Old models list their assets in a collection. */
+static thal_status read_assets(tf_model *self, tf_bytes meta_graph)
+{
+    size_t count = tf_wire_count(meta_graph, META_GRAPH_ASSET);
+    tf_bytes old =
+        count ? (tf_bytes){0} : collection(meta_graph, "saved_model_assets", COLLECTION_ANY_LIST);
+    self->feeds = tf_keep(self, count + tf_wire_count(old, LIST_VALUE) + 1, sizeof *self->feeds);
+    if (!self->feeds)
+        return tf_fail_memory(self);
+    TF_WIRE_EACH (asset, meta_graph, META_GRAPH_ASSET)
+        TF_TRY(add_asset(self, asset));
+    TF_WIRE_EACH (any, old, LIST_VALUE)
+        TF_TRY(add_asset(self, tf_wire_bytes(any, ANY_VALUE)));
+    return THAL_OK;
+}
+
+static thal_status plan_restore(tf_model *self, tf_bytes meta_graph)
+{
+    tf_bytes saver = tf_wire_bytes(meta_graph, META_GRAPH_SAVER);
+    tf_bytes operation = tf_wire_bytes(saver, SAVER_RESTORE_OPERATION);
+    if (!operation.size)
+        return THAL_OK;
+    const char *index = tf_keep_printf(self, "%s/variables/variables.index", self->folder);
+    if (!index)
+        return tf_fail_memory(self);
+    self->lacks_checkpoint = access(index, F_OK) != 0;
+    if (self->lacks_checkpoint)
+        return THAL_OK;
+    TF_TRY(add_feed(self, tf_wire_bytes(saver, SAVER_FILENAME_TENSOR), "variables",
+                    tf_bytes_of("variables")));
+    return tf_add_step(self, operation, "restore the weights in variables/");
+}
+
+/* It fills lookup tables, and has had three homes over the years. */
+static tf_bytes find_init_operation(tf_bytes meta_graph)
+{
+    tf_bytes signature = tf_wire_lookup(meta_graph, META_GRAPH_SIGNATURE, INIT_SIGNATURE);
+    if (signature.data)
+        return tf_wire_bytes(tf_wire_lookup(signature, SIGNATURE_OUTPUT, INIT_SIGNATURE),
+                             TENSOR_NAME);
+    tf_bytes nodes = collection(meta_graph, "saved_model_main_op", COLLECTION_NODE_LIST);
+    if (!nodes.data)
+        nodes = collection(meta_graph, "legacy_init_op", COLLECTION_NODE_LIST);
+    return tf_wire_bytes(nodes, LIST_VALUE);
+}
+
+thal_status tf_describe_saved_model(tf_model *self, tf_bytes meta_graph)
+{
+    thal_signature *ours = &self->signature;
+    tf_bytes signature;
+    TF_TRY(choose_signature(self, meta_graph, &signature));
+    TF_TRY(read_side(self, signature, SIGNATURE_INPUT, &ours->inputs, &self->input_tensors,
+                     &ours->input_count));
+    TF_TRY(read_side(self, signature, SIGNATURE_OUTPUT, &ours->outputs, &self->output_tensors,
+                     &ours->output_count));
+    self->is_described = true;
+    TF_TRY(read_assets(self, meta_graph));
+    TF_TRY(plan_restore(self, meta_graph));
+    tf_bytes init = find_init_operation(meta_graph);
+    return init.size ? tf_add_step(self, init, "initialize the model") : THAL_OK;
+}

@@ -1,0 +1,242 @@
+/* Creates, prepares, shares and runs sessions. */
+#include "model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The arguments of one run: the inputs, then the outputs. */
+typedef struct tf_call {
+    TF_Output *ports;
+    TF_Tensor **tensors;
+    size_t input_count;
+    size_t output_count;
+} tf_call;
+
+static thal_status call_init(const tf_model *self, tf_call *call, size_t inputs, size_t outputs)
+{
+    *call = (tf_call){calloc(inputs + outputs + 1, sizeof(TF_Output)),
+                      calloc(inputs + outputs + 1, sizeof(TF_Tensor *)), inputs, outputs};
+    return call->ports && call->tensors ? THAL_OK : tf_fail_memory(self);
+}
+
+static void call_deinit(const tf_model *self, tf_call *call)
+{
+    for (size_t i = 0; call->tensors && i < call->input_count + call->output_count; i++)
+        self->api->DeleteTensor(call->tensors[i]);
+    free(call->tensors);
+    free(call->ports);
+}
+
+static thal_status call_run(const tf_session *session, tf_call *call, const TF_Operation *target,
+                            const char *purpose)
+{
+    const tf_api *api = session->model->api;
+    TF_Status *status = api->NewStatus();
+    api->SessionRun(session->session, NULL, call->ports, call->tensors, (int)call->input_count,
+                    call->ports + call->input_count, call->tensors + call->input_count,
+                    (int)call->output_count, &target, target != NULL, NULL, status);
+    return tf_check(session->model, status, purpose);
+}
+
+thal_status tf_add_step(tf_model *self, tf_bytes operation, const char *purpose)
+{
+    tf_step *step = tf_keep(self, 1, sizeof *step);
+    const char *name = tf_keep_printf(self, "%.*s", TF_SHOW(operation));
+    if (!step || !name)
+        return tf_fail_memory(self);
+    if (!tf_find_operation(self, self->graph, name))
+        return self->host->fail(THAL_INVALID_ARG, "cannot %s: the graph has no operation '%s'",
+                                purpose, name);
+    *step = (tf_step){.operation = name, .purpose = purpose};
+    tf_step **end = &self->steps;
+    while (*end)
+        end = &(*end)->next;
+    *end = step;
+    return THAL_OK;
+}
+
+static thal_status fail_missing(const tf_model *self, const char *name)
+{
+    return self->host->fail(THAL_INVALID_ARG, "the graph has no '%s'; check the config", name);
+}
+
+static thal_status find_port(const tf_session *session, const char *name, TF_Output *out_port)
+{
+    *out_port = tf_find_tensor(session->model, session->graph, name);
+    return out_port->oper ? THAL_OK : fail_missing(session->model, name);
+}
+
+static thal_status take_steps(const tf_session *session, tf_call *call)
+{
+    const tf_model *self = session->model;
+    TF_TRY(call_init(self, call, self->feed_count, 0));
+    for (size_t i = 0; i < self->feed_count; i++) {
+        TF_TRY(find_port(session, self->feeds[i].tensor, &call->ports[i]));
+        TF_TRY(tf_make_text(self, self->feeds[i].text, &call->tensors[i]));
+    }
+    for (const tf_step *step = self->steps; step; step = step->next) {
+        const TF_Operation *target = tf_find_operation(self, session->graph, step->operation);
+        TF_TRY(target ? call_run(session, call, target, step->purpose)
+                      : fail_missing(self, step->operation));
+    }
+    return THAL_OK;
+}
+
+/* A graph's device is fixed as it is imported, so each GPU needs a copy. */
+static thal_status choose_graph(tf_session *session)
+{
+    const tf_model *self = session->model;
+    if (session->device < 0) {
+        session->graph = self->graph;
+        return THAL_OK;
+    }
+    tf_source source;
+    thal_status status = tf_read_source(self, &source);
+    if (!status)
+        status = tf_import(self, source.graph_def, session->device, &session->graph);
+    free(source.memory);
+    return status;
+}
+
+static thal_status open_session(tf_session *session)
+{
+    const tf_model *self = session->model;
+    TF_SessionOptions *options;
+    thal_status result = tf_session_options(self, session->device, &options);
+    if (!result) {
+        TF_Status *status = self->api->NewStatus();
+        session->session = self->api->NewSession(session->graph, options, status);
+        result = tf_check(self, status, "create a session");
+    }
+    self->api->DeleteSessionOptions(options);
+    return result;
+}
+
+static thal_status prepare_session(tf_session *session)
+{
+    TF_TRY(choose_graph(session));
+    TF_TRY(open_session(session));
+    tf_call call;
+    thal_status status = take_steps(session, &call);
+    call_deinit(session->model, &call);
+    return status;
+}
+
+static void close_session(tf_session *session)
+{
+    const tf_api *api = session->model->api;
+    if (session->session) {
+        TF_Status *status = api->NewStatus();
+        api->CloseSession(session->session, status);
+        api->DeleteSession(session->session, status);
+        api->DeleteStatus(status);
+    }
+    if (session->graph != session->model->graph)
+        api->DeleteGraph(session->graph);
+}
+
+thal_status tf_count_gpus(const tf_model *self, int *out_count)
+{
+    const tf_api *api = self->api;
+    tf_session probe = {.model = self, .device = TF_AS_SAVED, .graph = api->NewGraph()};
+    *out_count = 0;
+    thal_status result = open_session(&probe);
+    if (!result) {
+        TF_Status *status = api->NewStatus();
+        TF_DeviceList *devices = api->SessionListDevices(probe.session, status);
+        for (int i = 0; i < api->DeviceListCount(devices); i++)
+            *out_count += strcmp(api->DeviceListType(devices, i, status), "GPU") == 0;
+        api->DeleteDeviceList(devices);
+        result = tf_check(self, status, "list its devices");
+    }
+    close_session(&probe);
+    return result;
+}
+
+static thal_status join_locked(tf_model *self, int device, tf_session **out_session)
+{
+    int limit = self->options.share_count;
+    tf_session *session = self->sessions;
+    while (session && (session->device != device || (limit && session->user_count == limit)))
+        session = session->next;
+    if (!session) {
+        session = malloc(sizeof *session);
+        if (!session)
+            return tf_fail_memory(self);
+        *session = (tf_session){.model = self, .device = device, .next = self->sessions};
+        thal_status status = prepare_session(session);
+        if (status) {
+            close_session(session);
+            free(session);
+            return status;
+        }
+        self->sessions = session;
+    }
+    session->user_count++;
+    *out_session = session;
+    return THAL_OK;
+}
+
+thal_status tf_join_session(tf_model *self, int device, tf_session **out_session)
+{
+    pthread_mutex_lock(&self->sessions_lock);
+    thal_status status = join_locked(self, device, out_session);
+    pthread_mutex_unlock(&self->sessions_lock);
+    return status;
+}
+
+void tf_close_sessions(tf_model *self)
+{
+    while (self->sessions) {
+        tf_session *session = self->sessions;
+        self->sessions = session->next;
+        close_session(session);
+        free(session);
+    }
+}
+
+/* Gives `count` for a name that is not there, which is then the graph's own. */
+static size_t find_spec(const thal_tensor_spec *specs, size_t count, const char *name)
+{
+    size_t i = 0;
+    while (i < count && strcmp(specs[i].name, name) != 0)
+        i++;
+    return i;
+}
+
+static thal_status run_batch(const tf_session *session, tf_call *call, thal_batch *batch,
+                             const thal_run *run)
+{
+    const tf_model *self = session->model;
+    const thal_signature *signature = &self->signature;
+    TF_TRY(call_init(self, call, run->input_count, run->output_count));
+    for (size_t i = 0; i < run->input_count; i++) {
+        const thal_tensor *input = &run->inputs[i];
+        size_t at = find_spec(signature->inputs, signature->input_count, input->name);
+        bool known = at < signature->input_count;
+        TF_TRY(find_port(session, known ? self->input_tensors[at] : input->name, &call->ports[i]));
+        TF_TRY(tf_make_input(self, input, known && signature->inputs[at].rank == 0,
+                             &call->tensors[i]));
+    }
+    for (size_t i = 0; i < run->output_count; i++) {
+        const char *name = run->output_names[i];
+        size_t at = find_spec(signature->outputs, signature->output_count, name);
+        TF_TRY(find_port(session, at < signature->output_count ? self->output_tensors[at] : name,
+                         &call->ports[run->input_count + i]));
+    }
+    TF_TRY(call_run(session, call, NULL, NULL));
+    for (size_t i = 0; i < run->output_count; i++) {
+        TF_Tensor *output = call->tensors[run->input_count + i];
+        call->tensors[run->input_count + i] = NULL;
+        TF_TRY(tf_give_output(self, batch, run->output_names[i], output));
+    }
+    return THAL_OK;
+}
+
+thal_status tf_run(const tf_session *session, thal_batch *batch, const thal_run *run)
+{
+    tf_call call;
+    thal_status status = run_batch(session, &call, batch, run);
+    call_deinit(session->model, &call);
+    return status;
+}
