@@ -38,7 +38,7 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all run configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
+.PHONY: all run pytorch configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
 	lint format bench clean
 
 all: deps-build
@@ -47,6 +47,12 @@ all: deps-build
 
 run: all
 	@exec python3 scripts/run_example.py $(BUILD)/bin/thalassa $(ARGS)
+
+# CMake remembers the setting, so later builds keep the backend.
+pytorch:
+	@$(SETUP) build pytorch
+	@$(CONFIGURE) -DTHALASSA_LIBTORCH="$(DEPS)/envs/full" >/dev/null
+	@$(COMPILE) $(TARGETS)
 
 deps-build:
 	@$(SETUP) build
@@ -72,8 +78,8 @@ test-sanitize:
 	@$(MAKE) test SANITIZE=address
 	@$(MAKE) test SANITIZE=thread
 
-test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-trees \
-		deps-triton test test-sanitize
+test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
+		deps-trees deps-triton pytorch test test-sanitize
 	@$(WITH_BUILD) pytest -m full $(ARGS)
 
 lint: configure-tests
@@ -81,7 +87,8 @@ lint: configure-tests
 	@$(TOOLS) ruff format --check
 	@$(TOOLS) ruff check
 	@$(TOOLS) mypy
-	@find backends examples/*/models -name model.py | $(TOOLS) xargs -n 1 mypy --no-error-summary
+	@$(TOOLS) mypy --explicit-package-bases backends
+	@find examples/*/models -name model.py | $(TOOLS) xargs -n 1 mypy --no-error-summary
 	@$(TOOLS) python scripts/lint_c.py $(BUILD) $(ARGS)
 
 format: deps-test
@@ -89,7 +96,7 @@ format: deps-test
 	@$(TOOLS) ruff check --select I --fix --quiet
 	@$(TOOLS) ruff format
 
-bench: deps-bench deps-triton build-tests
+bench: deps-bench deps-triton deps-full pytorch build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
 
 clean:

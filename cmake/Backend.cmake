@@ -6,7 +6,8 @@ function(thalassa_backend name)
     set(arg_DIRECTORY ${PROJECT_BINARY_DIR}/lib/thalassa/backends)
   endif()
   add_library(thalassa_${name} MODULE ${arg_UNPARSED_ARGUMENTS})
-  target_include_directories(thalassa_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(thalassa_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                             ${PROJECT_SOURCE_DIR}/backends)
   set_target_properties(thalassa_${name} PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${arg_DIRECTORY}/${name})
 endfunction()

@@ -1,8 +1,9 @@
 """Usage: export_resnet50.py FOLDER
 
-Downloads microsoft/resnet-50 from Hugging Face and writes it to FOLDER as ONNX, in two shapes:
+Downloads microsoft/resnet-50 from Hugging Face and writes it to FOLDER:
 
     batched.onnx   pixel_values [N, 3, 224, 224] -> logits [N, 1000]
+    traced.pt      the same as TorchScript
     single.onnx    data_0 [1, 3, 224, 224] -> fc6_1 [1, 1000, 1, 1], as in Triton's quick start
 
 Run it with .deps/envs/full/bin/python.
@@ -38,6 +39,9 @@ def main() -> None:
     network = ResNetForImageClassification.from_pretrained(MODEL)
     network.register_forward_hook(lambda _module, _inputs, output: output.logits)
     export(network, folder / "batched.onnx", ("pixel_values", "logits"), batched=True)
+    traced = torch.jit.trace(torch.nn.Sequential(network).eval(), torch.zeros(1, 3, 224, 224))
+    traced.save(folder / "traced.partial")
+    (folder / "traced.partial").replace(folder / "traced.pt")
     network.register_forward_hook(lambda _module, _inputs, logits: logits.reshape(1, 1000, 1, 1))
     export(network, folder / "single.onnx", ("data_0", "fc6_1"), batched=False)
 

@@ -22,7 +22,11 @@ ROOT = Path(__file__).resolve().parent.parent
 DEPS = (ROOT / ".deps").resolve()
 RATTLER = "py-rattler==0.30.0"
 # Groups whose packages would clash with ours. Each gets .deps/envs/NAME.
-ISOLATED_GROUPS = {"full", "python-newest", "python-oldest", "tensorflow", "trees", "triton"}
+ISOLATED_GROUPS = set(
+    "full python-newest python-oldest tensorflow torch-wheel trees triton".split()
+)
+# Groups that are a part of another's environment.
+SHARED_GROUPS = {"pytorch": "full"}
 
 
 class SetupError(Exception):
@@ -131,7 +135,8 @@ def main() -> None:
     parser.add_argument("groups", nargs="+", choices=known)
     environments: dict[Path, list[str]] = {}
     for group in parser.parse_args().groups:
-        prefix = DEPS / "envs" / group if group in ISOLATED_GROUPS else DEPS
+        home = SHARED_GROUPS.get(group, group)
+        prefix = DEPS / "envs" / home if home in ISOLATED_GROUPS else DEPS
         environments.setdefault(prefix, []).append(group)
     try:
         for prefix, groups in environments.items():

@@ -6,7 +6,7 @@ if(NOT ONNXRUNTIME_INCLUDE)
   return()
 endif()
 
-thalassa_backend(onnxruntime backend.c division.c library.c options.c preload.c providers.c
-                 signature.c values.c)
+thalassa_backend(onnxruntime backend.c library.c options.c preload.c providers.c signature.c
+                 values.c ../common/division.c)
 target_include_directories(thalassa_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(thalassa_onnxruntime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -142,14 +142,14 @@ static thal_status run_session(const onnx_session *self, const thal_run *tensors
         MOST_RUNS = 3
     };
     OrtValue **outputs = values + tensors->input_count;
-    onnx_division division = ONNX_DIVISION_SUSPECT;
-    for (int runs = 0; runs < MOST_RUNS && division == ONNX_DIVISION_SUSPECT; runs++) {
-        onnx_division_begin();
+    thal_division division = THAL_DIVISION_SUSPECT;
+    for (int runs = 0; runs < MOST_RUNS && division == THAL_DIVISION_SUSPECT; runs++) {
+        thal_division_begin();
         thal_status status = ONNX_CALL(self, Run, self->session, self->run_options, input_names,
                                        (const OrtValue *const *)values, tensors->input_count,
                                        tensors->output_names, tensors->output_count, outputs);
-        division = onnx_division_end();
-        if (division == ONNX_DIVISION_CLEAN)
+        division = thal_division_end();
+        if (division == THAL_DIVISION_CLEAN)
             return status;
         self->host->status_free(status);
         for (size_t i = 0; i < tensors->output_count; i++) {

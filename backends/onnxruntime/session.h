@@ -3,6 +3,8 @@
 #ifndef THAL_ONNX_SESSION_H
 #define THAL_ONNX_SESSION_H
 
+#include "common/division.h"
+
 #include <thalassa/backend.h>
 
 #include <onnxruntime_c_api.h>
@@ -72,19 +74,5 @@ thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
 /* Takes `value`. */
 thal_status onnx_give_output(const onnx_session *self, thal_batch *batch, const thal_run *run,
                              const char *name, OrtValue *value);
-
-/* Keeps an integer division that traps, in the library which holds `function`, from ending the
- * process. Not thread-safe. */
-void onnx_guard_division(void *function);
-
-typedef enum onnx_division {
-    ONNX_DIVISION_CLEAN,
-    ONNX_DIVISION_TRAPPED,
-    ONNX_DIVISION_SUSPECT, /* One trapped on a shared thread, perhaps for another run. */
-} onnx_division;
-
-/* Around one run, on its thread. */
-void onnx_division_begin(void);
-onnx_division onnx_division_end(void);
 
 #endif

@@ -73,13 +73,14 @@ static thal_status start_process(python_worker *worker)
                                   strerror(error));
     }
     thal_text *message = &worker->event;
-    channel_begin(message, WORK_START, 10);
+    channel_begin(message, WORK_START, 11);
     marshal_path(message, model->info->script ? model->info->script : model->first.path);
     marshal_bool(message, model->info->script != NULL);
     marshal_path(message, model->info->directory);
     marshal_path(message, model->info->version_directory);
     marshal_string(message, worker->draft_json);
     marshal_bool(message, model->info->auto_complete);
+    marshal_int(message, model->info->cpu_count);
     marshal_bool(message, model->is_offered_gpu);
     marshal_place(message, model, &model->first);
     worker->draft_json = NULL;

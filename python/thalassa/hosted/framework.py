@@ -48,6 +48,8 @@ class Framework(ABC):
 
     # Where this instance runs. It is set before `load`, which can put the weights straight there.
     device: Device
+    # The cores that the cgroup and the affinity mask leave to the server. Also set before `load`.
+    cpu_count: int
 
     _loaded = False
 

@@ -79,7 +79,8 @@ def _initialize(link: Link, model: Any, directory: str, message: Message) -> Ins
 
 
 def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
-    _, path, is_backend, directory, version_directory, draft_json, may_amend, *offer = next(work)
+    _, path, is_backend, directory, version_directory, draft_json, may_amend, *rest = next(work)
+    cpu_count, *offer = rest
     path, directory, version_directory = map(os.fsdecode, (path, directory, version_directory))
     runtime = _start_runtime(link, version_directory)
     # Our own folder came first so that our packages won; for the model's imports it comes last.
@@ -88,6 +89,8 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
     model_class = _find_class(path, [*theirs, ours])
     amendment = _auto_complete(model_class, draft_json if may_amend else None)
     model = model_class() if hasattr(model_class, "describe_to_server") else None
+    if model:
+        model.cpu_count = cpu_count
     obstacle = signature = None
     if model and draft_json:
         obstacle, signature = model.describe_to_server(draft_json, *offer)

@@ -28,8 +28,8 @@ LOG_ERROR, LOG_WARNING = 0, 1
 CODE_INTERNAL, CODE_CANCELLED = 2, 8
 
 # To the main thread.
-# file, is a backend, model folder, version folder, config or None, may amend it, is offered a GPU,
-# and the first instance's kind, device and model file
+# file, is a backend, model folder, version folder, config or None, may amend it, cores,
+# is offered a GPU, and the first instance's kind, device and model file
 WORK_START = 0
 WORK_INITIALIZE = 1  # config, model, version, instance, place, is concurrent
 WORK_EXECUTE = 2  # requests, call depth

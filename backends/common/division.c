@@ -1,14 +1,17 @@
-/* ONNX Runtime divides integers unchecked, and on x86 a zero divisor traps: one request's value
- * would end the server. So a trap inside that library is given the result that ARM processors give
- * without one (a quotient of 0), and is noted so that the run can be failed. */
-#include "session.h"
+/* Frameworks divide integers unchecked, and on x86 a zero divisor traps, as does the lowest integer
+ * by -1: one request's value would end the server. So a trap inside the guarded library is given a
+ * quotient of 0, and is noted so that the run can be failed. */
+#include "division.h"
 
 #include <link.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 // NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): a signal handler has no context.
-static atomic_uint pool_traps; /* On ONNX Runtime's own threads, which work for any run. */
+static atomic_uint pool_traps; /* On the framework's own threads, which work for any run. */
 static _Thread_local struct {
     volatile bool running;
     volatile bool trapped;
@@ -20,7 +23,8 @@ static struct {
     uintptr_t code_start;
     size_t code_size;
     struct sigaction previous;
-} guard;
+    pthread_mutex_t lock;
+} guard = {.lock = PTHREAD_MUTEX_INITIALIZER};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 /* The length of the DIV or IDIV at `code`, and a mask of its operand's width. 0 if it is neither.
@@ -52,6 +56,10 @@ static void on_trap(int number, siginfo_t *info, void *context)
     uint64_t mask = 0;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     size_t length = is_ours ? decode_division((const uint8_t *)address, &mask) : 0;
+    if (!length && (guard.previous.sa_flags & SA_SIGINFO)) { /* Such as another plug-in's guard. */
+        guard.previous.sa_sigaction(number, info, context);
+        return;
+    }
     if (!length) {
         sigaction(number, &guard.previous, NULL);
         raise(number);
@@ -83,31 +91,33 @@ static int find_code(struct dl_phdr_info *library, size_t size, void *function)
     return 0;
 }
 
-void onnx_guard_division(void *function)
+void thal_division_guard(void *function)
 {
     struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO};
+    pthread_mutex_lock(&guard.lock);
     if (!guard.code_size && dl_iterate_phdr(find_code, function))
         sigaction(SIGFPE, &action, &guard.previous);
+    pthread_mutex_unlock(&guard.lock);
 }
 #else
-void onnx_guard_division(void *function)
+void thal_division_guard(void *function)
 {
     (void)function;
 }
 #endif
 
-void onnx_division_begin(void)
+void thal_division_begin(void)
 {
     this_thread.running = true;
     this_thread.trapped = false;
     this_thread.pool_traps_before = atomic_load(&pool_traps);
 }
 
-onnx_division onnx_division_end(void)
+thal_division thal_division_end(void)
 {
     this_thread.running = false;
     if (this_thread.trapped)
-        return ONNX_DIVISION_TRAPPED;
-    return atomic_load(&pool_traps) == this_thread.pool_traps_before ? ONNX_DIVISION_CLEAN
-                                                                     : ONNX_DIVISION_SUSPECT;
+        return THAL_DIVISION_TRAPPED;
+    return atomic_load(&pool_traps) == this_thread.pool_traps_before ? THAL_DIVISION_CLEAN
+                                                                     : THAL_DIVISION_SUSPECT;
 }
