@@ -98,8 +98,7 @@ def test_mnist_on_onnx_runtime(server, shared_models):
 def test_mnist_on_openvino(server, shared_models):
     import openvino
 
-    exact = {"INFERENCE_PRECISION_HINT": "f32"}
-    model = openvino.Core().compile_model(shared_models / "loose/mnist.xml", "CPU", exact)
+    model = openvino.Core().compile_model(shared_models / "loose/mnist.xml", "CPU")
     np.testing.assert_allclose(ask(server, "mnist.xml", PICTURE)[0], model(PICTURE)[0], atol=1e-5)
 
 
