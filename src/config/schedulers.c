@@ -143,7 +143,6 @@ static thal_status check_state(const thal_config *config, thal_pb state)
             return thal_config_fail(
                 config, initial, NULL,
                 "initial_state has no data; add zero_data: true or a data_file");
-        THAL_TRY(thal_config_check_file_name(config, initial, "data_file"));
     }
     return THAL_OK;
 }

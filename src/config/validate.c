@@ -31,6 +31,11 @@ static thal_status check_file_names(const thal_config *config)
     THAL_TRY(thal_config_check_file_name(config, message, "runtime"));
     THAL_CONFIG_EACH (output, message, "output")
         THAL_TRY(thal_config_check_file_name(config, output, "label_filename"));
+    thal_pb sequence = thal_pb_child(message, "sequence_batching");
+    THAL_CONFIG_EACH (state, sequence, "state") {
+        THAL_CONFIG_EACH (initial, state, "initial_state")
+            THAL_TRY(thal_config_check_file_name(config, initial, "data_file"));
+    }
     for (thal_pb_entry entry = {0}; thal_pb_next(message, "cc_model_filenames", &entry);) {
         if (!thal_path_stays_inside(thal_pb_keep(message, entry.value)))
             return thal_config_fail(config, message, "cc_model_filenames",
