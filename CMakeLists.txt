@@ -34,8 +34,9 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libuv libnghttp2 zlib upb utf8_range simdjson)
-# Only its headers: the server opens the library when it needs it.
+# Only their headers: the server opens each library when it needs it.
 pkg_check_modules(CURL REQUIRED libcurl)
+pkg_check_modules(OPENSSL REQUIRED libssl>=3)
 
 include(cmake/Schema.cmake)
 include(cmake/Backend.cmake)
@@ -46,7 +47,7 @@ set_source_files_properties(src/base/python_search.c PROPERTIES COMPILE_DEFINITI
                             THAL_BUILD_PYTHON="${LIBS_libuv_PREFIX}/bin/python3")
 add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)
-target_include_directories(thalassa_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS})
+target_include_directories(thalassa_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIRS})
 target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}"
                            THAL_BUILD_LIBRARY_DIRECTORY="${LIBS_libuv_LIBDIR}")
 target_link_libraries(thalassa_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -31,7 +31,6 @@ static void describe_flag(const thal_flag *flag, thal_text *text)
         [THAL_FLAG_ACTS] = "",
         [THAL_FLAG_PENDING] = "Not acted on yet: ",
         [THAL_FLAG_NEEDLESS] = "Not acted on: ",
-        [THAL_FLAG_REFUSED] = "Not built yet, so the server refuses to start: ",
     };
     thal_text_printf(text, "  --%s", flag->name);
     if (flag->type->kind != THAL_FLAG_SWITCH)

@@ -188,20 +188,6 @@ static thal_status take_positional(thal_flag_parser *parser, const char *argumen
                      argument);
 }
 
-/* The value is never quoted, here or in a warning: it may hold a key or a password. */
-static thal_status check_refusals(const thal_flag_parser *parser)
-{
-    for (size_t i = 0; i < parser->table.count; i++) {
-        const thal_flag *flag = &parser->table.rows[i];
-        if (parser->unmet[i] && flag->effect == THAL_FLAG_REFUSED)
-            return thal_fail(THAL_UNSUPPORTED,
-                             "--%s is not built yet, and the server will not start without a "
-                             "protection that was asked for; %s",
-                             flag->name, flag->help);
-    }
-    return THAL_OK;
-}
-
 thal_status thal_flags_parse(thal_flag_parser *parser, char *const *arguments, size_t count)
 {
     parser->unmet = THAL_ARENA_NEW(parser->arena, bool, parser->table.count);
@@ -225,9 +211,10 @@ thal_status thal_flags_parse(thal_flag_parser *parser, char *const *arguments, s
                 take_flag(parser, argument, i + 1 < count ? arguments[i + 1] : NULL, &took_next));
         i += took_next;
     }
-    return check_refusals(parser);
+    return THAL_OK;
 }
 
+/* The value is never quoted: it may hold a key or a password. */
 void thal_flags_warn(const thal_flag_parser *parser)
 {
     for (size_t i = 0; i < parser->table.count; i++) {

@@ -44,7 +44,6 @@ typedef enum thal_flag_effect {
     THAL_FLAG_ACTS,
     THAL_FLAG_PENDING,  /* Warns that it is not acted on yet. */
     THAL_FLAG_NEEDLESS, /* Warns that it tunes something which this program does not have. */
-    THAL_FLAG_REFUSED,  /* Asks for a protection that is not built, so parsing fails. */
 } thal_flag_effect;
 
 typedef struct thal_flag {

@@ -46,6 +46,16 @@ thal_status thal_ports_check(const thal_ports *ports)
     return THAL_OK;
 }
 
+thal_status thal_ports_protect(thal_ports *ports)
+{
+    THAL_TRY(thal_protection_init(&ports->protection, ports->options));
+    if (ports->protection.http_tls)
+        ports->each[THAL_PORT_HTTP].scheme = "https://";
+    if (ports->protection.grpc_tls)
+        ports->each[THAL_PORT_GRPC].path = " (TLS)";
+    return THAL_OK;
+}
+
 static void add_endpoint(thal_text *text, const thal_port *port)
 {
     const char *host = port->address->host;
@@ -74,11 +84,17 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
         announce(&ports->each[THAL_PORT_METRICS], thal_http_server_listener(ports->metrics));
     }
     if (options->allow_grpc) {
-        THAL_TRY(thal_grpc_server_create(service, ports->loops, &options->grpc, &ports->grpc));
+        thal_grpc_options grpc = options->grpc;
+        grpc.address.tls = ports->protection.grpc_tls;
+        grpc.gate = ports->protection.gate;
+        THAL_TRY(thal_grpc_server_create(service, ports->loops, &grpc, &ports->grpc));
         announce(&ports->each[THAL_PORT_GRPC], thal_grpc_server_listener(ports->grpc));
     }
     if (options->allow_http) {
-        THAL_TRY(thal_http_server_create(service, ports->loops, &options->http, &ports->http));
+        thal_http_options http = options->http;
+        http.address.tls = ports->protection.http_tls;
+        http.gate = ports->protection.gate;
+        THAL_TRY(thal_http_server_create(service, ports->loops, &http, &ports->http));
         announce(&ports->each[THAL_PORT_HTTP], thal_http_server_listener(ports->http));
     }
     return THAL_OK;
@@ -93,6 +109,14 @@ void thal_ports_describe(const thal_ports *ports, thal_text *out_text)
         thal_text_printf(out_text, "%-7s  %s", port->label, port->scheme);
         add_endpoint(out_text, port);
         thal_text_printf(out_text, "%s\n", port->path);
+    }
+}
+
+void thal_ports_announce_leaving(thal_ports *ports)
+{
+    for (size_t i = 0; i < THAL_PORT_COUNT; i++) {
+        if (ports->each[i].listener)
+            thal_listener_announce_leaving(ports->each[i].listener);
     }
 }
 
@@ -115,4 +139,5 @@ void thal_ports_deinit(thal_ports *ports)
     thal_grpc_server_destroy(ports->grpc);
     thal_http_server_destroy(ports->metrics);
     thal_loops_destroy(ports->loops);
+    thal_protection_deinit(&ports->protection);
 }

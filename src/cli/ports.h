@@ -2,7 +2,7 @@
 #ifndef THAL_PORTS_H
 #define THAL_PORTS_H
 
-#include "cli/serve_options.h"
+#include "cli/protection.h"
 
 typedef struct thal_port {
     const char *label;
@@ -23,6 +23,7 @@ enum {
 typedef struct thal_ports {
     const thal_serve_options *options;
     thal_port each[THAL_PORT_COUNT];
+    thal_protection protection;
     thal_loops *loops;
     thal_http_server *http;
     thal_grpc_server *grpc;
@@ -34,11 +35,17 @@ void thal_ports_init(thal_ports *ports, const thal_serve_options *options);
 /* Finds a port that is taken, or asked for twice, without opening any. */
 THAL_MUST_USE thal_status thal_ports_check(const thal_ports *ports);
 
+/* Reads the certificates and keys that the ports will need. */
+THAL_MUST_USE thal_status thal_ports_protect(thal_ports *ports);
+
 /* After a failure, those that did open stay open. */
 THAL_MUST_USE thal_status thal_ports_open(thal_ports *ports, thal_service *service);
 
 /* Appends a line for each open port. */
 void thal_ports_describe(const thal_ports *ports, thal_text *out_text);
+
+/* Tells the clients that the server will stop before long. The ports stay open. */
+void thal_ports_announce_leaving(thal_ports *ports);
 
 /* Closes the ports and waits for their connections to end. False if the deadline passed first. */
 bool thal_ports_drain(thal_ports *ports, uint64_t deadline_ns);

@@ -60,6 +60,7 @@ static thal_status start(server *self)
         thal_log(THAL_LOG_WARNING, "no client can reach the models; set --allow-http or "
                                    "--allow-grpc to true");
     THAL_TRY(thal_ports_check(&self->ports));
+    THAL_TRY(thal_ports_protect(&self->ports));
     THAL_TRY(thal_service_create(&options->service, &self->service));
     size_t failed_count = 0;
     THAL_TRY(thal_service_start(self->service, &failed_count));
@@ -78,6 +79,19 @@ static _Noreturn void abandon(const server *self, const char *what)
              "Exit timeout expired: %s after %d s; raise --exit-timeout-secs to wait longer", what,
              self->options->exit_timeout_s);
     _exit(EXIT_FAILURE);
+}
+
+/* Load balancers take a while to notice that a server is no longer ready. */
+static void serve_until_asked_to_stop(server *self)
+{
+    thal_signals_wait(&self->signals);
+    thal_service_fail_readiness(self->service);
+    thal_ports_announce_leaving(&self->ports);
+    unsigned grace_s = self->options->shutdown_grace_s;
+    if (grace_s)
+        thal_log(THAL_LOG_INFO, "No longer ready; serving for another %u s", grace_s);
+    while (grace_s)
+        grace_s = sleep(grace_s);
 }
 
 static void stop(server *self)
@@ -131,11 +145,13 @@ static int serve(const char *program, const thal_serve_options *options)
     status = start(&self);
     bool started = !status;
     if (started)
-        thal_signals_wait(&self.signals);
+        serve_until_asked_to_stop(&self);
     else
         report_failure(program, &options->log, status);
     if (self.service)
         stop(&self);
+    else
+        thal_ports_deinit(&self.ports);
     if (started)
         thal_log(THAL_LOG_INFO, "Thalassa has stopped");
     thal_signals_deinit(&self.signals);

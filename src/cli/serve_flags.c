@@ -78,12 +78,10 @@ static thal_status check_capability(const char *text)
     ROW(flag, value, text, .effect = (how), .harmless = (quiet))
 #define PENDING(...) INERT(THAL_FLAG_PENDING, __VA_ARGS__)
 #define NEEDLESS(...) INERT(THAL_FLAG_NEEDLESS, __VA_ARGS__)
-#define REFUSED(...) INERT(THAL_FLAG_REFUSED, __VA_ARGS__)
 
 #define ALL_AT_START "every model is loaded at start and stays loaded"
 #define ON_LOOPS "gRPC runs on the event loops, which --loop-count sets"
 #define BY_BUDGET "--byte-budget bounds the memory of requests and responses"
-#define NO_TLS "gRPC is served without TLS"
 #define ANY_PINGS "clients may ping as often as they like"
 #define NO_TRACES "no traces are written"
 #define NO_CACHE "responses are not cached"
@@ -103,6 +101,10 @@ static const thal_flag rows[] = {
     FLAG("exit-on-error", BOOL, exit_on_error, "true", "Exits if a model fails to load at start"),
     FLAG("exit-timeout-secs", INTEGER("SECONDS", INT32_MIN, INT32_MAX), exit_timeout_s, "30",
          "How long a stopping server waits for its requests, at least 1"),
+    OURS("shutdown-grace-secs", INTEGER("SECONDS", 0, INT32_MAX), shutdown_grace_s, "0",
+         "How long the server goes on serving after a signal, while it reports not ready"),
+    OURS("api-key-file", TEXT("FILE", NULL), given.api_key_file, NULL,
+         "Every call but a health check needs one of this file's keys, which are one a line"),
     FLAG("strict-readiness", BOOL, service.strict_readiness, "true",
          "The server is ready only while every model is"),
     OURS("loop-count", INTEGER("N", 1, 1024), loop_count, NULL,
@@ -160,8 +162,17 @@ static const thal_flag rows[] = {
          "Headers whose names match reach the model as parameters"),
     OURS("cors-origin", LIST("ORIGIN", check_origin), given.cors_origins, NULL,
          "Lets web pages of this origin call the API; * for any"),
-    REFUSED("http-restricted-api", LIST("APIS:KEY=VALUE", NULL), NULL,
-            "remove the flag and check keys in a proxy"),
+    FLAG("http-restricted-api", LIST("APIS:KEY=VALUE", NULL), given.http_restrictions, NULL,
+         "These APIs need the header KEY with this value"),
+    OURS("http-use-ssl", BOOL, given.http_tls.on, "false", "Serves HTTP over TLS only"),
+    OURS("http-use-ssl-mutual", BOOL, given.http_tls.mutual, "false",
+         "The same, and only to clients with a certificate"),
+    OURS("http-server-cert", TEXT("FILE", NULL), given.http_tls.certificate_file, NULL,
+         "The server's certificate, then any intermediate ones, as PEM"),
+    OURS("http-server-key", TEXT("FILE", NULL), given.http_tls.key_file, NULL,
+         "That certificate's private key, as PEM"),
+    OURS("http-root-cert", TEXT("FILE", NULL), given.http_tls.root_file, NULL,
+         "The authorities that sign clients' certificates, as PEM"),
 
     HEADING("gRPC"),
     FLAG("allow-grpc", BOOL, allow_grpc, "true", "Serves gRPC"),
@@ -191,14 +202,18 @@ static const thal_flag rows[] = {
     NEEDLESS("grpc-infer-thread-count", INTEGER("N", 2, 128), NULL, ON_LOOPS),
     NEEDLESS("grpc-infer-allocation-pool-size", COUNT, NULL, BY_BUDGET),
     NEEDLESS("grpc-max-response-pool-size", INTEGER("N", 1, INT32_MAX), "2147483647", BY_BUDGET),
-    REFUSED("grpc-restricted-protocol", LIST("APIS:KEY=VALUE", NULL), NULL,
-            "remove the flag and check keys in a proxy"),
-    REFUSED("grpc-use-ssl", BOOL, "false", "remove the flag and end TLS in a proxy"),
-    REFUSED("grpc-use-ssl-mutual", BOOL, NULL,
-            "remove the flag, which turns TLS on even when false, and end TLS in a proxy"),
-    PENDING("grpc-server-cert", TEXT("FILE", NULL), "", NO_TLS),
-    PENDING("grpc-server-key", TEXT("FILE", NULL), "", NO_TLS),
-    PENDING("grpc-root-cert", TEXT("FILE", NULL), "", NO_TLS),
+    FLAG("grpc-restricted-protocol", LIST("APIS:KEY=VALUE", NULL), given.grpc_restrictions, NULL,
+         "These APIs need the metadata triton-grpc-protocol-KEY with this value"),
+    FLAG("grpc-use-ssl", BOOL, given.grpc_tls.on, "false", "Serves gRPC over TLS only"),
+    FLAG("grpc-use-ssl-mutual", BOOL, given.grpc_tls.mutual, NULL,
+         "The same, and only to clients with a certificate. As on Triton, false too turns TLS on, "
+         "given a certificate"),
+    FLAG("grpc-server-cert", TEXT("FILE", NULL), given.grpc_tls.certificate_file, NULL,
+         "The server's certificate, then any intermediate ones, as PEM"),
+    FLAG("grpc-server-key", TEXT("FILE", NULL), given.grpc_tls.key_file, NULL,
+         "That certificate's private key, as PEM"),
+    FLAG("grpc-root-cert", TEXT("FILE", NULL), given.grpc_tls.root_file, NULL,
+         "The authorities that sign clients' certificates, as PEM"),
 
     HEADING("Log"),
     FLAG("log-error", BOOL, log.errors, "true", "Logs errors"),

@@ -96,7 +96,7 @@ static void complete_service(thal_serve_options *options)
 thal_status thal_serve_options_init(thal_serve_options *options, char *const *arguments,
                                     size_t count, bool as_triton)
 {
-    *options = (thal_serve_options){0};
+    *options = (thal_serve_options){.given.grpc_tls.mutual = -1};
     options->parser = (thal_flag_parser){
         .table = thal_serve_flags(),
         .arena = &options->arena,

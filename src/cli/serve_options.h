@@ -7,6 +7,15 @@
 #include "grpc/server.h"
 #include "http/server.h"
 
+/* One port's, as they were given. */
+typedef struct thal_tls_flags {
+    bool on;
+    int8_t mutual; /* A truth value; for gRPC, -1 until it is given. */
+    const char *certificate_file;
+    const char *key_file;
+    const char *root_file;
+} thal_tls_flags;
+
 typedef struct thal_serve_options {
     bool help;
     bool version;
@@ -20,6 +29,7 @@ typedef struct thal_serve_options {
     bool allow_metrics;
     bool exit_on_error;
     int32_t exit_timeout_s;
+    uint32_t shutdown_grace_s;
     uint32_t loop_count;
 
     /* Flags that the members above are worked out from. */
@@ -29,6 +39,11 @@ typedef struct thal_serve_options {
         thal_flag_list backend_settings;
         thal_flag_list metrics_settings;
         thal_flag_list cors_origins;
+        thal_flag_list http_restrictions;
+        thal_flag_list grpc_restrictions;
+        thal_tls_flags http_tls;
+        thal_tls_flags grpc_tls;
+        const char *api_key_file;
         const char *host;
         const char *python;
         const char *least_gpu_capability;

@@ -76,6 +76,7 @@ static thal_http2_stream *on_open(void *context)
         .loop = peer->loop,
         .peer = peer,
         .references = 1,
+        .credentials.protocol = THAL_PROTOCOL_GRPC,
         .timeout_ms = THAL_NEVER,
         .deframer = {.budget = peer->server->budget,
                      .max_size = peer->server->options.max_message_size},
@@ -173,6 +174,8 @@ static void on_header(thal_http2_stream *stream, thal_view name, thal_view value
                          limit));
     else if (strcmp(name.data, ":path") == 0)
         read_path(call, value.data);
+    else if (thal_gate_is_secret(call->server->options.gate, name))
+        thal_gate_read_header(call->server->options.gate, name, value, &call->credentials);
     else if (strncmp(name.data, "grpc-", strlen("grpc-")) == 0)
         read_grpc_header(call, name.data, value);
     else if (strcmp(name.data, "triton_grpc_error") == 0)
@@ -221,6 +224,22 @@ static void refuse_plain_http(thal_grpc_call *call)
     thal_http2_respond(&call->stream, fields, THAL_COUNT(fields), true);
 }
 
+static bool admit(thal_grpc_call *call)
+{
+    static const thal_grpc_code codes[] = {
+        [THAL_REFUSAL_UNAUTHENTICATED] = THAL_GRPC_UNAUTHENTICATED,
+        [THAL_REFUSAL_RESTRICTED] = THAL_GRPC_UNAVAILABLE,
+        [THAL_REFUSAL_NO_API] = THAL_GRPC_INTERNAL,
+    };
+    thal_refusal refusal;
+    thal_status status =
+        thal_gate_admit(call->server->options.gate, call->api, &call->credentials, &refusal);
+    if (!status)
+        return true;
+    thal_grpc_call_finish_as(call, codes[refusal], status);
+    return false;
+}
+
 static void on_headers_end(thal_http2_stream *stream)
 {
     thal_grpc_call *call = call_of(stream);
@@ -232,7 +251,7 @@ static void on_headers_end(thal_http2_stream *stream)
         thal_status refusal = call->refusal;
         call->refusal = THAL_OK;
         thal_grpc_call_finish_as(call, call->refusal_code, refusal);
-    } else {
+    } else if (admit(call)) {
         if (call->timeout_ms != THAL_NEVER)
             start_deadline(call);
         thal_grpc_inbound_pump(call);
@@ -258,6 +277,13 @@ static void on_stall(thal_http2_stream *stream)
                                        "the request is incomplete and nothing came for %" PRIu64
                                        " ms; send it without pauses or raise --idle-timeout-secs",
                                        call->server->options.idle_timeout_ms));
+}
+
+static void on_leaving(thal_http2_stream *stream)
+{
+    thal_grpc_call *call = call_of(stream);
+    if (!call->over && stream->has_headers && call->method->on_leaving)
+        call->method->on_leaving(call);
 }
 
 static void on_stop(thal_http2_stream *stream)
@@ -292,6 +318,7 @@ const thal_http2_handlers thal_grpc_stream_handlers = {
     .on_data = on_data,
     .on_end = on_end,
     .on_stall = on_stall,
+    .on_leaving = on_leaving,
     .on_stop = on_stop,
     .on_closed = on_closed,
     .on_disconnected = on_disconnected,

@@ -43,6 +43,8 @@ typedef struct thal_grpc_method {
     void (*on_message)(thal_grpc_call *call, thal_grpc_message message);
     /* If the client streams: it has half-closed, after its last message. */
     void (*on_end)(thal_grpc_call *call);
+    /* Optional. The server will stop before long. */
+    void (*on_leaving)(thal_grpc_call *call);
     /* Optional. The server is stopping. A client's stream needs no handler: it ends once it is
      * idle. */
     void (*on_stop)(thal_grpc_call *call);
@@ -60,6 +62,7 @@ struct thal_grpc_call {
     /* From the metadata. These do not change once the method is running. */
     const thal_grpc_method *method;
     const thal_operation *operation;
+    thal_api api;
     thal_pair *forwarded;
     size_t forwarded_count;
     bool errors_end_stream;
@@ -77,6 +80,7 @@ struct thal_grpc_call {
     bool closed; /* The stream is gone. */
     thal_arena arena;
     size_t metadata_size;
+    thal_credentials credentials;
     bool is_post;
     bool is_grpc;
     thal_status refusal;
@@ -118,7 +122,7 @@ struct thal_grpc_call {
 /* With a thal_grpc_peer as their context. */
 extern const thal_http2_handlers thal_grpc_stream_handlers;
 
-/* Sets the call's method, and its operation if it has one. False if there is none at this path. */
+/* Sets the call's method and API, and its operation if it has one. False for an unknown path. */
 bool thal_grpc_route(thal_grpc_call *call, const char *path);
 
 void thal_grpc_call_retain(thal_grpc_call *call);

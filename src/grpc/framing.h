@@ -18,6 +18,7 @@ typedef enum thal_grpc_code {
     THAL_GRPC_UNIMPLEMENTED = 12,
     THAL_GRPC_INTERNAL = 13,
     THAL_GRPC_UNAVAILABLE = 14,
+    THAL_GRPC_UNAUTHENTICATED = 16,
 } thal_grpc_code;
 
 /* Accepts THAL_OK. */

@@ -46,7 +46,8 @@ const thal_grpc_method thal_grpc_health_check = {.on_message = check};
 typedef struct watch {
     uv_timer_t timer;
     thal_grpc_call *call;
-    int status; /* The last that was sent. */
+    int status;   /* The last that was sent. */
+    bool leaving; /* An answer that is still on its way is out of date. */
 } watch;
 
 static void report_change(thal_grpc_call *call, int status)
@@ -60,7 +61,9 @@ static void report_change(thal_grpc_call *call, int status)
 
 static void on_watched(thal_grpc_call *call, thal_pb readiness)
 {
-    report_change(call, serving_status(readiness));
+    const watch *self = call->state;
+    if (!self->leaving)
+        report_change(call, serving_status(readiness));
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -69,10 +72,18 @@ static void on_tick(uv_timer_t *timer)
     ask_readiness(self->call, on_watched);
 }
 
+static void report_leaving(thal_grpc_call *call)
+{
+    watch *self = call->state;
+    if (self) {
+        self->leaving = true;
+        report_change(call, NOT_SERVING);
+    }
+}
+
 static void stop_watch(thal_grpc_call *call)
 {
-    if (call->state)
-        report_change(call, NOT_SERVING);
+    report_leaving(call);
     thal_grpc_call_finish(call, thal_fail(THAL_UNAVAILABLE, "the server is stopping"));
 }
 
@@ -107,6 +118,7 @@ static void end_watch(thal_grpc_call *call)
 
 const thal_grpc_method thal_grpc_health_watch = {
     .on_message = start_watch,
+    .on_leaving = report_leaving,
     .on_stop = stop_watch,
     .on_over = end_watch,
 };

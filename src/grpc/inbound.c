@@ -12,11 +12,18 @@ enum {
     BUDGET_SHARES = 4, /* One stream pauses when its requests hold one such share. */
 };
 
+/* A stopping server finishes reading the message that a stream has begun, and starts no other. */
+static bool has_read_its_last(const thal_grpc_call *call)
+{
+    return call->stopping && call->method->client_streams &&
+           !thal_grpc_deframer_is_midway(&call->deframer);
+}
+
 static bool is_paused(const thal_grpc_call *call)
 {
     return call->job.then || call->load_count >= MAX_IN_FLIGHT ||
            call->load_bytes > call->server->budget->limit / BUDGET_SHARES ||
-           (call->stopping && call->method->client_streams);
+           has_read_its_last(call);
 }
 
 static void finish_job(thal_task *task)
@@ -181,7 +188,7 @@ void thal_grpc_inbound_pump(thal_grpc_call *call)
     call->pumping = false;
 
     bool streams = call->method->client_streams;
-    if (call->stopping && streams && !call->load_count)
+    if (has_read_its_last(call) && !call->load_count)
         thal_grpc_call_finish(call, thal_fail(THAL_UNAVAILABLE,
                                               "the server is stopping; open a new stream and "
                                               "send again the requests that have no answer"));

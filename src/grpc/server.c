@@ -17,13 +17,16 @@ static const char http1_reply[] =
 static const struct {
     const char *path;
     const thal_grpc_method *method;
+    thal_api api;
 } routes[] = {
-    {INFERENCE "ModelInfer", &thal_grpc_infer},
-    {INFERENCE "ModelStreamInfer", &thal_grpc_stream_infer},
-    {"/grpc.health.v1.Health/Check", &thal_grpc_health_check},
-    {"/grpc.health.v1.Health/Watch", &thal_grpc_health_watch},
-    {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", &thal_grpc_reflection},
-    {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", &thal_grpc_reflection},
+    {INFERENCE "ModelInfer", &thal_grpc_infer, THAL_API_INFERENCE},
+    {INFERENCE "ModelStreamInfer", &thal_grpc_stream_infer, THAL_API_INFERENCE},
+    {"/grpc.health.v1.Health/Check", &thal_grpc_health_check, THAL_API_HEALTH},
+    {"/grpc.health.v1.Health/Watch", &thal_grpc_health_watch, THAL_API_HEALTH},
+    {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", &thal_grpc_reflection,
+     THAL_API_METADATA},
+    {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", &thal_grpc_reflection,
+     THAL_API_METADATA},
 };
 
 bool thal_grpc_route(thal_grpc_call *call, const char *path)
@@ -31,14 +34,17 @@ bool thal_grpc_route(thal_grpc_call *call, const char *path)
     for (size_t i = 0; i < THAL_COUNT(routes); i++) {
         if (strcmp(path, routes[i].path) == 0) {
             call->method = routes[i].method;
+            call->api = routes[i].api;
             return true;
         }
     }
     if (strncmp(path, INFERENCE, strlen(INFERENCE)) == 0)
         call->operation = thal_service_operation(path + strlen(INFERENCE));
-    if (call->operation)
-        call->method = &thal_grpc_operation;
-    return call->operation != NULL;
+    if (!call->operation)
+        return false;
+    call->method = &thal_grpc_operation;
+    call->api = thal_api_of_operation(path + strlen(INFERENCE));
+    return true;
 }
 
 void thal_grpc_peer_release(thal_grpc_peer *peer)

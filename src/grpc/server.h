@@ -3,13 +3,15 @@
 #define THAL_GRPC_SERVER_H
 
 #include "net/listener.h"
+#include "service/gate.h"
 #include "service/service.h"
 
 typedef struct thal_grpc_server thal_grpc_server;
 
-/* Its strings are borrowed, and must outlive the server. */
+/* What it points to is borrowed, and must outlive the server. */
 typedef struct thal_grpc_options {
     thal_address address;
+    const thal_gate *gate;       /* May be NULL. */
     size_t max_message_size;     /* Before and after inflating. At most INT32_MAX. */
     size_t max_header_size;      /* Caps one call's metadata. */
     uint64_t idle_timeout_ms;    /* For a peer that stalls in a message, or stops reading. */

@@ -13,11 +13,12 @@
 
 /* The first pattern that matches wins. */
 static const thal_http_route api_routes[] = {
-    {POST, "/v2/models/*#/infer", .plan = thal_http_plan_infer, .start = thal_http_start_infer},
-    {POST, "/v2/models/*#/generate", .plan = thal_http_plan_generate,
+    {POST, "/v2/models/*#/infer", .api = THAL_API_INFERENCE, .plan = thal_http_plan_infer,
+     .start = thal_http_start_infer},
+    {POST, "/v2/models/*#/generate", .api = THAL_API_INFERENCE, .plan = thal_http_plan_generate,
      .start = thal_http_start_generate},
-    {POST, "/v2/models/*#/generate_stream", .plan = thal_http_plan_generate,
-     .start = thal_http_start_generate_stream},
+    {POST, "/v2/models/*#/generate_stream", .api = THAL_API_INFERENCE,
+     .plan = thal_http_plan_generate, .start = thal_http_start_generate_stream},
 
     {GET, "/v2/health/live", "ServerLive", .verdict_field = "live"},
     {GET, "/v2/health/ready", "ServerReady", .verdict_field = "ready"},
@@ -56,8 +57,8 @@ static const thal_http_route api_routes[] = {
 };
 
 static const thal_http_route metrics_routes[] = {
-    {GET, "/metrics", .start = thal_http_start_metrics},
-    {GET, "/metrics/", .start = thal_http_start_metrics},
+    {GET, "/metrics", .api = THAL_API_METRICS, .start = thal_http_start_metrics},
+    {GET, "/metrics/", .api = THAL_API_METRICS, .start = thal_http_start_metrics},
     {0},
 };
 

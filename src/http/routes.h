@@ -26,6 +26,7 @@ struct thal_http_route {
     bool unknown_is_400;
 
     /* For any other route. `plan` is optional, and runs before the body comes. */
+    thal_api api;
     thal_status (*plan)(thal_http_job *job, thal_body_plan *plan);
     void (*start)(thal_http_job *job);
 };

@@ -1,5 +1,6 @@
 #include "http/server.h"
 
+#include "http/access.h"
 #include "http/cors.h"
 #include "http/operation.h"
 
@@ -32,7 +33,7 @@ static void on_head(void *state, thal_exchange *exchange, thal_body_plan *out_pl
     thal_http_job *job = state;
     *job = (thal_http_job){.server = thal_exchange_context(exchange), .exchange = exchange};
     pick_headers(thal_exchange_head(exchange)->headers, &job->headers);
-    if (!thal_http_admit_origin(job) || !thal_http_route_job(job))
+    if (!thal_http_admit_origin(job) || !thal_http_route_job(job) || !thal_http_admit_client(job))
         return;
 
     if (job->route->read || job->route->methods == THAL_HTTP_GET)

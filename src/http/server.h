@@ -3,13 +3,15 @@
 #define THAL_HTTP_SERVER_H
 
 #include "net/listener.h"
+#include "service/gate.h"
 #include "service/service.h"
 
 typedef struct thal_http_server thal_http_server;
 
-/* Its strings are borrowed, and must outlive the server. */
+/* What it points to is borrowed, and must outlive the server. */
 typedef struct thal_http_options {
     thal_address address;
+    const thal_gate *gate;       /* May be NULL. */
     bool metrics_only;           /* Serves /metrics and nothing else. */
     size_t max_input_size;       /* Caps JSON, raw and inflated bodies, but not a binary tail. */
     size_t max_header_size;      /* Caps the request line and headers together. */

@@ -91,7 +91,7 @@ static void break_off(thal_exchange *exchange, int status, thal_status error)
 void thal_exchange_stop_receiving(thal_exchange *exchange)
 {
     const thal_http1_head *head = &exchange->parser.head;
-    exchange->last |= !head->keep_alive;
+    exchange->last |= !head->keep_alive || exchange->leaving;
     if (exchange->request == THAL_REQUEST_OVER)
         return;
     /* A client that waits for "100 Continue" may or may not go on to send its body. */
@@ -327,6 +327,14 @@ static void on_timeout(void *context)
     }
 }
 
+/* A client that is told to reconnect can move to another server, and meets no closing connection.
+ */
+static void on_leaving(void *context)
+{
+    thal_exchange *exchange = context;
+    exchange->leaving = true;
+}
+
 static void on_stop(void *context)
 {
     thal_exchange *exchange = context;
@@ -351,6 +359,7 @@ static void on_accept(void *context, thal_socket *socket)
                                                   .on_data = on_data,
                                                   .on_end = on_end,
                                                   .on_timeout = on_timeout,
+                                                  .on_leaving = on_leaving,
                                                   .on_stop = on_stop,
                                                   .on_closed = on_closed};
     thal_http1_server *server = context;

@@ -12,6 +12,7 @@ struct thal_exchange {
     thal_loop *loop;
     thal_socket *socket; /* NULL once it has closed. */
     bool last;           /* No other exchange follows this one. */
+    bool leaving;        /* The next reply to begin is the last. */
     bool closing;
     bool reading; /* The reading loop is on the stack. */
 

@@ -18,6 +18,8 @@ static const char *status_text(int status)
         return "204 No Content";
     case 400:
         return "400 Bad Request";
+    case 401:
+        return "401 Unauthorized";
     case 403:
         return "403 Forbidden";
     case 404:

@@ -19,6 +19,8 @@ enum {
     RESETS_PER_S = 10000,
 };
 
+static const uint8_t notice_ping[8] = {'s', 't', 'o', 'p'};
+
 static thal_http2_stream *find_stream(nghttp2_session *session, int32_t id)
 {
     return id ? nghttp2_session_get_stream_user_data(session, id) : NULL;
@@ -93,12 +95,19 @@ static int on_frame_received(nghttp2_session *session, const nghttp2_frame *fram
     }
     if (stream && ends_stream(frame))
         connection->options->handlers.on_end(stream);
+    if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK))
+        connection->notice_heard |=
+            !memcmp(frame->ping.opaque_data, notice_ping, sizeof notice_ping);
     return 0;
 }
 
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    (void)context;
+    const thal_http2_connection *connection = context;
+    /* Only now, because a ping would overtake the notice in nghttp2's queue. */
+    if (frame->hd.type == NGHTTP2_GOAWAY && connection->noticed &&
+        nghttp2_submit_ping(session, 0, notice_ping) != 0)
+        return NGHTTP2_ERR_CALLBACK_FAILURE;
     /* After an early answer, the rest of the request is of no use (RFC 9113, section 8.1). */
     thal_http2_stream *stream = find_stream(session, frame->hd.stream_id);
     if (stream && ends_stream(frame) &&
@@ -186,7 +195,7 @@ static void on_data(void *context, const char *bytes, size_t size)
             THAL_MIN(connection->preface_size + size, NGHTTP2_CLIENT_MAGIC_LEN);
         thal_http2_flush_soon(connection);
     }
-    if (connection->pinging) {
+    if (connection->pinging || connection->noticed) {
         connection->pinging = false;
         thal_http2_review(connection);
     }
@@ -202,9 +211,32 @@ static void on_timeout(void *context)
     thal_http2_review(context);
 }
 
+static void on_leaving(void *context)
+{
+    thal_http2_connection *connection = context;
+    THAL_LIST_EACH (link, &connection->streams)
+        connection->options->handlers.on_leaving(THAL_CONTAINER(link, thal_http2_stream, link));
+}
+
+/* The first GOAWAY refuses no stream, since some may be on their way. The second follows when a
+ * ping shows that the peer has read the first (RFC 9113, section 6.8). */
 static void on_stop(void *context)
 {
     thal_http2_connection *connection = context;
+    if (!thal_http2_has_preface(connection) ||
+        nghttp2_submit_shutdown_notice(connection->session) != 0) {
+        thal_http2_abort(connection);
+        return;
+    }
+    connection->noticed = true;
+    connection->noticed_ms = thal_http2_now_ms(connection);
+    thal_http2_flush_soon(connection);
+    thal_http2_review(connection);
+}
+
+void thal_http2_stop(thal_http2_connection *connection)
+{
+    connection->noticed = false;
     thal_http2_go_away(connection);
     THAL_LIST_EACH (link, &connection->streams)
         connection->options->handlers.on_stop(THAL_CONTAINER(link, thal_http2_stream, link));
@@ -225,6 +257,7 @@ static const thal_socket_handlers socket_handlers = {
     .on_data = on_data,
     .on_end = on_end,
     .on_timeout = on_timeout,
+    .on_leaving = on_leaving,
     .on_stop = on_stop,
     .on_closed = on_closed,
 };

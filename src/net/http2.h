@@ -1,4 +1,4 @@
-/* The server's side of an HTTP/2 connection without TLS negotiation ("prior knowledge").
+/* The server's side of an HTTP/2 connection, begun with its preface and no upgrade.
  * Everything here runs on the socket's loop. No handler is ever called from inside one of these
  * functions, and all that one turn of the loop sends leaves in one write. */
 #ifndef THAL_HTTP2_H
@@ -49,7 +49,9 @@ typedef struct thal_http2_handlers {
     void (*on_end)(thal_http2_stream *stream);
     /* The stream has been `expecting` in vain for the idle timeout. */
     void (*on_stall)(thal_http2_stream *stream);
-    /* The server is stopping. */
+    /* The server will stop before long. */
+    void (*on_leaving)(thal_http2_stream *stream);
+    /* The server is stopping, and this connection takes no more streams. */
     void (*on_stop)(thal_http2_stream *stream);
     /* The last use of the stream, however it ended. */
     void (*on_closed)(thal_http2_stream *stream);

@@ -30,6 +30,9 @@ struct thal_http2_connection {
     uint64_t pinged_ms; /* Pings are unanswered while `pinging`. */
     uint64_t write_moved_ms;
     size_t write_left;
+    uint64_t noticed_ms; /* When the peer was told to open no more streams, if `noticed`. */
+    bool noticed;
+    bool notice_heard;
     bool pinging;
     bool aged;
     bool watching; /* The timer is set often enough to notice stalls. */
@@ -56,6 +59,8 @@ void thal_http2_drop_output(thal_http2_stream *stream);
 void thal_http2_reset(thal_http2_stream *stream, uint32_t code);
 /* Takes no more streams, and closes after the last. */
 void thal_http2_go_away(thal_http2_connection *connection);
+/* The same, and has `on_stop` called for each stream. */
+void thal_http2_stop(thal_http2_connection *connection);
 void thal_http2_abort(thal_http2_connection *connection);
 
 /* Enforces the time limits that have passed, and sets the socket's timer for the next. */

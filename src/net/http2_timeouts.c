@@ -1,5 +1,6 @@
-/* Time limits: stalls, keepalive and the connection's age. All share the socket's one timer, so
- * that a request only has to note the time. An idle connection wakes only for keepalive and age. */
+/* Time limits: stalls, keepalive, age and the notice of a stop. All share the socket's one timer,
+ * so that a request only has to note the time. An idle connection wakes only for keepalive and age.
+ */
 #include "net/http2_private.h"
 
 #include "base/checked.h"
@@ -8,6 +9,7 @@
 
 enum {
     CHECKS_PER_IDLE_TIMEOUT = 4,
+    NOTICE_MS = 500, /* For a peer that does not answer the notice's ping. */
 };
 
 typedef struct review {
@@ -109,6 +111,14 @@ static void review_age(review *self)
         give_up(self, "its calls outlasted its greatest age and the grace period");
 }
 
+static void review_notice(review *self)
+{
+    thal_http2_connection *connection = self->connection;
+    if (connection->noticed &&
+        (connection->notice_heard || is_due(self, connection->noticed_ms, NOTICE_MS)))
+        thal_http2_stop(connection);
+}
+
 void thal_http2_review(thal_http2_connection *connection)
 {
     if (connection->closing)
@@ -117,6 +127,7 @@ void thal_http2_review(thal_http2_connection *connection)
     review_stalls(&self);
     review_keepalive(&self);
     review_age(&self);
+    review_notice(&self);
     if (!connection->closing)
         thal_socket_set_timeout(connection->socket,
                                 self.next_ms == THAL_NEVER ? 0 : self.next_ms - self.now_ms);

@@ -174,9 +174,17 @@ static void on_poll_closed(uv_handle_t *handle)
 static void stop_accepting(thal_task *task)
 {
     thal_listener *listener = THAL_CONTAINER(task, shard, order)->listener;
+    on_connections(&listener->poll, 0, UV_READABLE); /* Closing would reset those that wait. */
     uv_timer_stop(&listener->retry);
     uv_close((uv_handle_t *)&listener->poll, on_poll_closed);
     close(listener->descriptor);
+}
+
+static void announce_leaving(thal_task *task)
+{
+    shard *self = THAL_CONTAINER(task, shard, order);
+    thal_socket_group_announce_leaving(&self->group);
+    finish_order(self->listener);
 }
 
 static void stop_sockets(thal_task *task)
@@ -315,6 +323,7 @@ thal_status thal_listener_create(thal_loops *loops, const thal_address *address,
     for (size_t i = 0; i < count; i++) {
         listener->shards[i].listener = listener;
         listener->shards[i].group = (thal_socket_group){.loop = thal_loops_at(loops, i),
+                                                        .tls = address->tls,
                                                         .on_accept = on_accept,
                                                         .context = context,
                                                         .on_gone = on_gone};
@@ -339,6 +348,11 @@ thal_status thal_listener_create(thal_loops *loops, const thal_address *address,
 uint16_t thal_listener_port(const thal_listener *listener)
 {
     return listener->port;
+}
+
+void thal_listener_announce_leaving(thal_listener *listener)
+{
+    give_order(listener, listener->shard_count, announce_leaving);
 }
 
 void thal_listener_stop(thal_listener *listener)

@@ -4,6 +4,7 @@
 #define THAL_LISTENER_H
 
 #include "net/socket.h"
+#include "net/tls.h"
 
 typedef struct thal_listener thal_listener;
 
@@ -12,6 +13,7 @@ typedef struct thal_address {
     uint16_t port;    /* 0 lets the kernel choose. */
     bool reuse_port;
     const char *port_flag; /* The flag that sets the port, for messages. May be NULL. */
+    const thal_tls *tls;   /* NULL for plain TCP. It must outlive the listener. */
 } thal_address;
 
 /* Fails as listening there would, but never listens, so no client or probe can connect. */
@@ -26,6 +28,9 @@ THAL_MUST_USE thal_status thal_listener_create(thal_loops *loops, const thal_add
 
 /* The port that was bound. */
 uint16_t thal_listener_port(const thal_listener *listener);
+
+/* Has `on_leaving` called for each open socket. The port stays open. */
+void thal_listener_announce_leaving(thal_listener *listener);
 
 /* Closes the port, and has `on_stop` called for each open socket. Does not wait for them. */
 void thal_listener_stop(thal_listener *listener);

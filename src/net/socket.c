@@ -1,5 +1,6 @@
 /* libuv says when the descriptor is ready; `receive` and `transmit` alone move its bytes.
  *
+ * With TLS a socket starts as HANDSHAKING, and its owner hears of it only once it is OPEN.
  * OPEN -> FLUSHING -> LINGERING -> CLOSED, or straight to CLOSED. Closing a descriptor that has
  * unread input resets the connection, and the peer then loses the reply that says what it did
  * wrong. So a lingering socket sends its FIN and discards input until the peer has finished. */
@@ -7,6 +8,7 @@
 
 #include "base/checked.h"
 #include "net/socket_group.h"
+#include "net/tls_session.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -37,11 +39,13 @@ typedef struct queued_write {
 struct thal_socket {
     enum {
         OPEN,
+        HANDSHAKING,
         FLUSHING,
         LINGERING,
         CLOSED,
     } state;
     int descriptor;
+    thal_tls_session session;
     int watched_events;
     bool paused;
     bool ended; /* The peer will send no more. */
@@ -70,11 +74,15 @@ static ssize_t checked(thal_socket *socket, ssize_t result)
 
 static ssize_t receive(thal_socket *socket, uv_buf_t target)
 {
+    if (socket->session.tls)
+        return checked(socket, thal_tls_receive(&socket->session, target));
     return checked(socket, recv(socket->descriptor, target.base, target.len, 0));
 }
 
 static ssize_t transmit(thal_socket *socket, const uv_buf_t *pieces, size_t count)
 {
+    if (socket->session.tls)
+        return checked(socket, thal_tls_transmit(&socket->session, pieces, count));
     if (count == 1)
         return checked(socket, send(socket->descriptor, pieces->base, pieces->len, MSG_NOSIGNAL));
     struct msghdr message = {.msg_iov = (struct iovec *)pieces,
@@ -90,9 +98,15 @@ static bool wants_input(const thal_socket *socket)
     return !socket->ended && socket->state != CLOSED && (socket->state != OPEN || !socket->paused);
 }
 
+static int input_event(const thal_socket *socket)
+{
+    return socket->session.needs_write ? UV_WRITABLE : UV_READABLE;
+}
+
 static void watch(thal_socket *socket)
 {
-    int events = (wants_input(socket) ? UV_READABLE : 0) | (socket->unsent ? UV_WRITABLE : 0);
+    int events =
+        (wants_input(socket) ? input_event(socket) : 0) | (socket->unsent ? UV_WRITABLE : 0);
     if (socket->state == CLOSED || events == socket->watched_events)
         return;
     socket->watched_events = events;
@@ -154,6 +168,7 @@ static void on_timer_closed(uv_handle_t *handle)
         finish_first_write(socket);
     if (socket->handlers)
         socket->handlers->on_closed(socket->context);
+    thal_tls_end(&socket->session, false);
     thal_list_remove(&socket->link);
     free(socket);
     group->on_gone(group);
@@ -181,7 +196,10 @@ static void continue_closing(thal_socket *socket)
         return;
     if (socket->unsent) {
         set_deadline(socket, FLUSH_STALL_MS);
-    } else if (socket->ended || shutdown(socket->descriptor, SHUT_WR) != 0) {
+        return;
+    }
+    thal_tls_end(&socket->session, true);
+    if (socket->ended || shutdown(socket->descriptor, SHUT_WR) != 0) {
         thal_socket_abort(socket);
     } else {
         socket->state = LINGERING;
@@ -217,7 +235,8 @@ static bool read_once(thal_socket *socket)
         target = socket->handlers->read_target(socket->context);
     if (!wants_input(socket))
         return false;
-    if (!target.len)
+    bool by_record = socket->session.tls != NULL;
+    if (target.len < (by_record ? THAL_TLS_RECORD_SIZE : 1))
         target = (uv_buf_t){.base = scratch, .len = sizeof scratch};
 
     ssize_t size = receive(socket, target);
@@ -229,7 +248,28 @@ static bool read_once(thal_socket *socket)
         socket->handlers->on_data(socket->context, target.base, (size_t)size);
     else if (socket->state == LINGERING && uv_now(socket->timer.loop) < socket->linger_end_ms)
         set_deadline(socket, LINGER_QUIET_MS);
-    return (size_t)size == target.len;
+    return (size_t)size == (by_record ? THAL_TLS_RECORD_SIZE : target.len);
+}
+
+static void read_input(thal_socket *socket)
+{
+    for (int i = 0; i < READS_PER_PASS && wants_input(socket) && read_once(socket); i++)
+        continue;
+}
+
+static void shake_hands(thal_socket *socket)
+{
+    thal_handshake result = thal_tls_shake_hands(&socket->session, socket->descriptor);
+    if (result == THAL_HANDSHAKE_WAITING)
+        return;
+    socket->state = OPEN;
+    socket->deadline_ms = 0;
+    if (result == THAL_HANDSHAKE_DONE) {
+        socket->group->on_accept(socket->group->context, socket);
+    } else {
+        thal_tls_end(&socket->session, false);
+        thal_socket_close(socket);
+    }
 }
 
 /* Drops `size` bytes from the front. Returns true if nothing is left. */
@@ -274,10 +314,10 @@ static void on_ready(uv_poll_t *handle, int status, int events)
     }
     if ((events & UV_WRITABLE) && socket->unsent)
         flush(socket);
-    if (events & UV_READABLE) {
-        for (int i = 0; i < READS_PER_PASS && wants_input(socket) && read_once(socket); i++)
-            continue;
-    }
+    if (socket->state == HANDSHAKING)
+        shake_hands(socket);
+    else if (events & input_event(socket))
+        read_input(socket);
     watch(socket);
 }
 
@@ -345,7 +385,14 @@ static void adopt(thal_task *task)
     uv_timer_init(uv, &socket->timer);
     thal_list_init(&socket->writes);
     thal_list_insert(&group->sockets, &socket->link);
-    group->on_accept(group->context, socket);
+    if (!group->tls) {
+        group->on_accept(group->context, socket);
+        return;
+    }
+    socket->state = HANDSHAKING;
+    socket->session.tls = group->tls;
+    set_deadline(socket, group->tls->options.handshake_timeout_ms);
+    watch(socket);
 }
 
 void thal_socket_group_add(thal_socket_group *group, int descriptor)
@@ -362,12 +409,25 @@ void thal_socket_group_add(thal_socket_group *group, int descriptor)
     thal_loop_post(group->loop, &socket->adopt);
 }
 
+void thal_socket_group_announce_leaving(thal_socket_group *group)
+{
+    THAL_LIST_EACH (link, &group->sockets) {
+        thal_socket *socket = THAL_CONTAINER(link, thal_socket, link);
+        if (socket->state == OPEN && socket->handlers->on_leaving)
+            socket->handlers->on_leaving(socket->context);
+    }
+}
+
 void thal_socket_group_stop(thal_socket_group *group)
 {
     THAL_LIST_EACH (link, &group->sockets) {
         thal_socket *socket = THAL_CONTAINER(link, thal_socket, link);
+        /* A request that the kernel already holds counts as accepted. */
+        on_ready(&socket->poll, 0, UV_READABLE);
         if (socket->state == OPEN)
             socket->handlers->on_stop(socket->context);
+        else if (socket->state == HANDSHAKING)
+            thal_socket_abort(socket);
     }
 }
 

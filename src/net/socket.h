@@ -1,5 +1,5 @@
-/* One accepted connection, as a byte stream. It stays on one loop, and everything here runs on
- * that loop. No handler is ever called from inside one of these functions. */
+/* One accepted connection, as a byte stream with or without TLS. Everything here runs on its loop.
+ * No handler is ever called from inside one of these functions. */
 #ifndef THAL_SOCKET_H
 #define THAL_SOCKET_H
 
@@ -18,6 +18,8 @@ typedef struct thal_socket_handlers {
     void (*on_drained)(void *context);
     /* The deadline of thal_socket_set_timeout has passed. */
     void (*on_timeout)(void *context);
+    /* Optional. The server will stop before long, but serves as usual until then. */
+    void (*on_leaving)(void *context);
     /* The server is stopping: finish the work in hand, take no more, and close. */
     void (*on_stop)(void *context);
     /* The last call, after a close or an error, and after every write's `done`. */
@@ -31,7 +33,7 @@ thal_loop *thal_socket_loop(const thal_socket *socket);
 
 void thal_socket_pause_reading(thal_socket *socket, bool paused);
 
-/* Sends the pieces in order, with one system call if the kernel has room. Returns true if it took
+/* Sends the pieces in order, as far as the kernel has room. Returns true if it took
  * everything, and then `done` is not run. Otherwise the pieces' bytes (not the array) are borrowed
  * until `done` runs, which it does exactly once, sent or not. `done` may be NULL. A failed write
  * closes the socket, and a closing socket drops what it is given: both count as taken. */

@@ -9,6 +9,7 @@ typedef struct thal_socket_group thal_socket_group;
 struct thal_socket_group {
     thal_loop *loop;
     thal_link sockets;
+    const thal_tls *tls; /* May be NULL. */
     thal_accept_callback *on_accept;
     void *context;
     /* Once for each descriptor that was added, on any thread, when nothing is left of it. */
@@ -19,6 +20,7 @@ struct thal_socket_group {
 void thal_socket_group_add(thal_socket_group *group, int descriptor);
 
 /* On the group's loop. */
+void thal_socket_group_announce_leaving(thal_socket_group *group);
 void thal_socket_group_stop(thal_socket_group *group);
 void thal_socket_group_abort(thal_socket_group *group);
 

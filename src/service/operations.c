@@ -72,8 +72,10 @@ thal_status thal_operation_model_ready(thal_service *service, thal_pb request, t
 {
     int64_t number;
     THAL_TRY(read_version(request, &number));
+    bool is_leaving = atomic_load(&service->phase) >= THAL_PHASE_DRAINING;
     thal_pb_set_int(response, "ready",
-                    thal_service_model_is_ready(service, thal_pb_string(request, "name"), number));
+                    !is_leaving && thal_service_model_is_ready(
+                                       service, thal_pb_string(request, "name"), number));
     return THAL_OK;
 }
 

@@ -85,9 +85,14 @@ thal_status thal_service_start(thal_service *service, size_t *out_failed_count)
     return THAL_OK;
 }
 
-void thal_service_begin_stop(thal_service *service)
+void thal_service_fail_readiness(thal_service *service)
 {
     atomic_store(&service->phase, THAL_PHASE_DRAINING);
+}
+
+void thal_service_begin_stop(thal_service *service)
+{
+    thal_service_fail_readiness(service);
     thal_version_list list;
     thal_log_status(THAL_LOG_ERROR, thal_repository_acquire_all(service->repository, NULL, &list));
     for (size_t i = 0; i < list.count; i++)

@@ -40,6 +40,9 @@ THAL_MUST_USE thal_status thal_service_create(const thal_service_options *option
  * read; the repository index tells how each model fared. */
 THAL_MUST_USE thal_status thal_service_start(thal_service *service, size_t *out_failed_count);
 
+/* Fails readiness, and changes nothing else. */
+void thal_service_fail_readiness(thal_service *service);
+
 /* Fails readiness and tells schedulers to stop waiting for fuller batches. */
 void thal_service_begin_stop(thal_service *service);
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from harness import Repository, Server
+from harness.certificates import Certificates
 from harness.paths import SHARED_MODELS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -29,6 +30,11 @@ def _starter(node, tests):
             return server
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture

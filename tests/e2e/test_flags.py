@@ -15,8 +15,10 @@ LOCAL = ["--http-address=127.0.0.1", "--grpc-address=127.0.0.1", "--metrics-port
 FREE_PORTS = ["--http-port=0", "--grpc-port=0"]
 
 # With the flags of the test that uses them, these two lists are all of tritonserver's flags but
-# --help and those in SECURITY.
+# --help.
 ACTED_ON = """
+    grpc-use-ssl=false grpc-use-ssl-mutual=false grpc-server-cert= grpc-server-key= grpc-root-cert=
+    http-restricted-api=trace:admin-key=hunter2 grpc-restricted-protocol=trace:admin-key=hunter2
     id=other exit-timeout-secs=20 exit-on-error=false strict-readiness=false model-config-name=x
     disable-auto-complete-config strict-model-config=true model-load-thread-count=2
     model-load-retry-count=1 allow-http=true http-address=127.0.0.1 http-port=0
@@ -34,7 +36,7 @@ ACTED_ON = """
 NOT_ACTED_ON = """
     allow-client-shm=true model-control-mode=explicit repository-poll-secs=5 load-model=identity
     model-namespacing=true grpc-infer-thread-count=4 grpc-infer-allocation-pool-size=16
-    grpc-max-response-pool-size=10 grpc-server-cert=a.pem grpc-server-key=b.pem grpc-root-cert=c.pem
+    grpc-max-response-pool-size=10
     grpc-keepalive-permit-without-calls=false grpc-http2-max-pings-without-data=2
     grpc-http2-min-recv-ping-interval-without-data=300000 grpc-http2-max-ping-strikes=2
     trace-config=triton,file=trace.json trace-config=rate=1
@@ -48,13 +50,6 @@ NOT_ACTED_ON = """
     vertex-ai-default-model=identity response-cache-byte-size=1048576 trace-file=trace.json
     trace-level=TIMESTAMPS trace-rate=100 trace-count=-1 trace-log-frequency=10
 """
-SECURITY = [
-    "--grpc-use-ssl=true",
-    "--grpc-use-ssl-mutual=true",
-    "--grpc-use-ssl-mutual=false",
-    "--http-restricted-api=model-repository:admin-key=hunter2",
-    "--grpc-restricted-protocol=inference:admin-key=hunter2",
-]
 
 
 @pytest.fixture(scope="module")
@@ -111,14 +106,6 @@ def test_other_control_modes_load_everything_and_say_so(serve, models, mode):
     (warning,) = warnings(server)
     assert "--model-control-mode is not acted on yet: every model is loaded at start" in warning
     assert is_ready(server)
-
-
-@pytest.mark.parametrize("flag", SECURITY)
-def test_a_protection_that_is_not_built_stops_the_start(models, flag):
-    result = serve_and_fail(models, flag)
-    assert result.status == 1
-    assert f"{flag.partition('=')[0]} is not built yet" in result.log
-    assert "hunter2" not in result.log
 
 
 def test_unique_prefixes_work(models):

@@ -1,6 +1,7 @@
 """gRPC below tritonclient: bare stubs, and HTTP/2 frames that no real client would send."""
 
 import socket
+import ssl
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -62,8 +63,10 @@ class Answer:
 class Connection:
     """An HTTP/2 client that reads only when asked. With `reading` off it opens no window."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, tls: ssl.SSLContext | None = None) -> None:
         self.socket = socket.create_connection((HOST, server.grpc_port), TIMEOUT_S)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=HOST)
         self.h2 = h2.connection.H2Connection()
         self.answers: defaultdict[int, Answer] = defaultdict(Answer)
         self.events: list[Any] = []

@@ -3,6 +3,7 @@
 import http.client
 import json
 import socket
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,9 +56,13 @@ def budget_used(server: Server) -> float:
 class Connection:
     """One socket, as a context manager, that has sent `data`."""
 
-    def __init__(self, server: Server, data: bytes = b"") -> None:
+    def __init__(
+        self, server: Server, data: bytes = b"", tls: ssl.SSLContext | None = None
+    ) -> None:
         self.socket = socket.create_connection(("127.0.0.1", server.http_port), TIMEOUT_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self.file = self.socket.makefile("rb")
         self.send(data)
 

@@ -1,0 +1,20 @@
+/* What guards the ports: TLS and the gate, made from the flags. */
+#ifndef THAL_PROTECTION_H
+#define THAL_PROTECTION_H
+
+#include "cli/serve_options.h"
+
+/* Each is NULL unless the flags ask for it. */
+typedef struct thal_protection {
+    thal_tls *http_tls;
+    thal_tls *grpc_tls;
+    thal_gate *gate;
+} thal_protection;
+
+/* Reads the certificates and keys. The options must outlive it, and it needs deinit even after a
+ * failure. */
+THAL_MUST_USE thal_status thal_protection_init(thal_protection *protection,
+                                               const thal_serve_options *options);
+void thal_protection_deinit(thal_protection *protection);
+
+#endif
