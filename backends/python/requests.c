@@ -27,6 +27,7 @@ typedef struct reply {
     uint64_t slot;
     bool has_response;
     bool final;
+    bool rescheduled;
     wire_response response;
 } reply;
 
@@ -226,6 +227,8 @@ static void pass_on(python_worker *worker, reply *answer, uint64_t start_ns, uin
         response->body.error = worker_fail_memory(host);
     if (answer->final && start_ns)
         host->request_times(request, start_ns, end_ns);
+    if (answer->rescheduled)
+        host->request_reschedule(request);
     host->respond(request, answer->has_response ? &response->body : NULL, answer->final);
     if (!answer->final)
         publish_flags(slot);
@@ -267,7 +270,8 @@ void requests_on_respond(python_worker *worker, wire_reader *reader)
         replies[i].has_response = !marshal_skip_none(in);
         if (replies[i].has_response)
             wire_read_response(reader, &replies[i].response);
-        replies[i].final = marshal_read_bool(in);
+        replies[i].rescheduled = marshal_skip_none(in);
+        replies[i].final = replies[i].rescheduled || marshal_read_bool(in);
     }
     bool execution_is_done = marshal_read_bool(in);
     uint64_t start_ns = marshal_read_uint(in);

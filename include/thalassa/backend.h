@@ -204,6 +204,9 @@ typedef struct thal_host {
     bool (*batch_is_series)(const thal_batch *batch);
     /* The keys of every --backend-config, for `backend_setting`; NULL past the last. */
     const char *(*backend_setting_key)(const thal_model *model, size_t index);
+    /* For `execute` under iterative_sequence, before the final response. Unless that is an error,
+     * it then ends only this round, and the request comes again in a later batch. */
+    void (*request_reschedule)(thal_request *request);
 } thal_host;
 
 enum {

@@ -55,7 +55,7 @@ static thal_status join_input(const gathering *job, size_t index, thal_tensor *j
                             .datatype = first->datatype,
                             .rank = first->rank,
                             .shape = first->shape};
-    bool ragged = thal_config_input(job->config, first->name)->ragged;
+    bool ragged = thal_config_is_ragged(job->config, first->name);
     if (job->config->max_batch_size && (ragged || job->count > 1)) {
         joined->rank = ragged ? 1 : first->rank;
         int64_t *shape =
@@ -182,7 +182,9 @@ thal_status thal_gather(const thal_config *config, thal_batch *batch, thal_reque
     const gathering job = {config, batch, requests, count};
     size_t given = requests[0]->body.input_count;
     batch->inputs = THAL_ARENA_NEW(&batch->arena, thal_tensor, given + config->batch_input_count);
-    const char **names = THAL_ARENA_NEW(&batch->arena, const char *, config->output_count);
+    const thal_request_body *first = &requests[0]->body;
+    const char **names =
+        THAL_ARENA_NEW(&batch->arena, const char *, config->output_count + first->output_count);
     if (!batch->inputs || !names)
         return thal_fail_memory();
     batch->input_count = given + config->batch_input_count;
@@ -195,6 +197,11 @@ thal_status thal_gather(const thal_config *config, thal_batch *batch, thal_reque
     for (size_t i = 0; i < config->output_count; i++) {
         if (is_wanted(&job, config->outputs[i].name))
             names[out_run->output_count++] = config->outputs[i].name;
+    }
+    /* A sequence's states, which every request of the batch asks for. */
+    for (size_t i = 0; i < first->output_count; i++) {
+        if (!thal_config_output(config, first->outputs[i].name))
+            names[out_run->output_count++] = first->outputs[i].name;
     }
     return THAL_OK;
 }

@@ -138,6 +138,7 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
                                 "backend '%s' answers each request once; remove `decoupled: true`",
                                 config->backend);
     THAL_TRY(plan_instances(model)); /* The backend may have amended the groups. */
+    THAL_TRY(thal_sequence_inputs_init(&model->sequence, config));
     THAL_TRY(create_instances(model));
     thal_model_warn_unasked(model);
     return THAL_OK;
@@ -181,6 +182,7 @@ void thal_model_destroy(thal_model *model)
         return;
     for (size_t i = 0; i < model->instance_count; i++)
         thal_instance_deinit(&model->instances[i]);
+    thal_sequence_inputs_deinit(&model->sequence);
     thal_pins_deinit(&model->activity);
     pthread_mutex_destroy(&model->settings_lock);
     thal_arena_deinit(&model->arena);

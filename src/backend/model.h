@@ -3,6 +3,7 @@
 #define THAL_MODEL_H
 
 #include "backend/runtime.h"
+#include "backend/sequence_inputs.h"
 #include "base/pins.h"
 #include "config/config.h"
 #include "observe/stats.h"
@@ -18,6 +19,7 @@ struct thal_model {
     void *state;
     bool loaded;
     thal_config_plan plan;
+    thal_sequence_inputs sequence;
     thal_instance *instances;
     size_t instance_count;
     thal_pins activity; /* Held by each batch, and by each call into the backend for one. */

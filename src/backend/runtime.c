@@ -77,6 +77,11 @@ static bool batch_is_series(const thal_batch *batch)
     return batch->is_series;
 }
 
+static void request_reschedule(thal_request *request)
+{
+    request->rescheduled = true;
+}
+
 static thal_status metric_create(const thal_host *host, const thal_metric_spec *spec,
                                  thal_metric **out_metric)
 {
@@ -155,6 +160,7 @@ static const thal_host host_table = {
     .request_times = request_times,
     .instance_run_ahead = instance_run_ahead,
     .batch_is_series = batch_is_series,
+    .request_reschedule = request_reschedule,
 };
 
 thal_status thal_runtime_init(thal_runtime *runtime)

@@ -24,6 +24,7 @@ typedef struct thal_runtime {
     bool auto_complete;
     uint32_t default_max_queue_size;
     thal_gpus gpus;
+    struct thal_limiter *limiter; /* NULL unless rates are limited. */
 
     /* Set by thal_runtime_init, except the entries of `host` that call upward. */
     thal_host host;

@@ -81,25 +81,54 @@ static thal_status fill_input(const thal_config *config, thal_pb spec, thal_tens
     return THAL_OK;
 }
 
-static thal_status build_request(const thal_config *config, thal_pb sample, thal_request *request)
+static thal_status read_input(const thal_config *config, thal_pb spec, thal_arena *arena,
+                              thal_tensor *input)
 {
     size_t lead = config->max_batch_size ? 1 : 0;
+    size_t rank = lead + thal_pb_count(spec, "dims");
+    int64_t *shape = THAL_ARENA_NEW(arena, int64_t, rank);
+    if (!shape)
+        return thal_fail_memory();
+    for (size_t i = 0; i < rank; i++)
+        shape[i] = i < lead ? 1 : thal_pb_int_at(spec, "dims", i - lead);
+    input->datatype = (thal_datatype)thal_pb_int(spec, "data_type");
+    input->rank = (uint32_t)rank;
+    input->shape = shape;
+    return fill_input(config, spec, input);
+}
+
+/* Controls and states that the sample leaves out are those of a sequence of one request. */
+static thal_status add_sequence_inputs(const thal_model *model, thal_pb sample,
+                                       thal_request *request)
+{
+    thal_request_body *body = &request->body;
+    size_t first = body->input_count;
+    body->sequence_flags = THAL_SEQUENCE_START | THAL_SEQUENCE_END;
+    THAL_TRY(thal_sequence_inputs_add(&model->sequence, NULL, request));
+    for (size_t i = first; i < body->input_count; i++) {
+        thal_pb given = thal_pb_find(sample, "inputs", body->inputs[i].name);
+        if (given.message) {
+            THAL_TRY(read_input(model->config, given, &request->arena, &body->inputs[i]));
+            THAL_TRY(thal_tensor_check(&body->inputs[i], "input"));
+        }
+    }
+    return THAL_OK;
+}
+
+static thal_status build_request(const thal_model *model, thal_pb sample, thal_request *request)
+{
+    const thal_config *config = model->config;
     for (thal_pb_entry entry = {0}; thal_pb_next(sample, "inputs", &entry);) {
-        size_t rank = lead + thal_pb_count(entry.child, "dims");
-        int64_t *shape = THAL_ARENA_NEW(&request->arena, int64_t, rank);
-        if (!shape)
-            return thal_fail_memory();
-        for (size_t i = 0; i < rank; i++)
-            shape[i] = i < lead ? 1 : thal_pb_int_at(entry.child, "dims", i - lead);
+        if (thal_sequence_inputs_has(&model->sequence, entry.key) &&
+            !thal_config_input(config, thal_pb_keep(sample, entry.key)))
+            continue;
         thal_tensor *input;
         THAL_TRY(thal_request_add_input(request, entry.key.data, entry.key.size, &input));
-        input->datatype = (thal_datatype)thal_pb_int(entry.child, "data_type");
-        input->rank = (uint32_t)rank;
-        input->shape = shape;
-        THAL_TRY(fill_input(config, entry.child, input));
+        THAL_TRY(read_input(config, entry.child, &request->arena, input));
     }
     request->body.model_name = config->name;
-    return thal_config_admit(config, request);
+    THAL_TRY(thal_config_admit(config, request));
+    return model->sequence.config ? add_sequence_inputs(model, sample, request) : THAL_OK;
 }
 
 static void on_response(void *context, thal_response *response, bool final)
@@ -172,7 +201,8 @@ static thal_status run_sample(thal_instance *instance, thal_pb sample)
     size_t rows = config->max_batch_size ? (size_t)thal_pb_int(sample, "batch_size") : 1;
     int64_t repeats = THAL_MAX(thal_pb_int(sample, "count"), 1);
     thal_request *request = thal_request_create();
-    thal_status status = request ? build_request(config, sample, request) : thal_fail_memory();
+    thal_status status =
+        request ? build_request(instance->model, sample, request) : thal_fail_memory();
     if (!status)
         status = check_batch_size(request, rows);
     for (int64_t i = 0; i < repeats && !status; i++)

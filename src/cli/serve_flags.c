@@ -85,7 +85,6 @@ static thal_status check_capability(const char *text)
 #define ANY_PINGS "clients may ping as often as they like"
 #define NO_TRACES "no traces are written"
 #define NO_CACHE "responses are not cached"
-#define NO_LIMITER "instances run whenever they have work"
 #define NO_GPU "each framework manages its own GPU memory"
 #define NO_SAGEMAKER "there is no SageMaker endpoint"
 #define NO_VERTEX "there is no Vertex AI endpoint"
@@ -145,8 +144,10 @@ static const thal_flag rows[] = {
          "Caps one request's HTTP headers or gRPC metadata"),
     OURS("idle-timeout-secs", INTEGER("SECONDS", 1, INT32_MAX), given.idle_timeout_s, "300",
          "Closes a connection whose peer neither sends nor reads when it should"),
-    PENDING("rate-limit", CHOICE("off|execution_count"), "off", NO_LIMITER),
-    PENDING("rate-limit-resource", LIST("NAME:COUNT[:DEVICE]", NULL), NULL, NO_LIMITER),
+    FLAG("rate-limit", CHOICE("off|execution_count"), service.rate_limit, "off",
+         "Makes instances wait for the resources that their rate_limiter names"),
+    FLAG("rate-limit-resource", LIST("NAME:COUNT[:DEVICE]", NULL), given.resource_limits, NULL,
+         "How much of a resource there is. Without it, as much as any one instance needs"),
 
     HEADING("HTTP"),
     FLAG("allow-http", BOOL, allow_http, "true", "Serves HTTP"),

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/system.h"
 #include "cli/settings.h"
+#include "schedule/limiter.h"
 
 static thal_status complete_paths(thal_serve_options *options, bool as_triton)
 {
@@ -43,6 +44,19 @@ static thal_status complete_settings(thal_serve_options *options)
     return thal_settings_collect(arena, options->given.backend_settings, options->given.python,
                                  &options->service.backend_settings,
                                  &options->service.backend_setting_count);
+}
+
+static thal_status complete_resource_limits(thal_serve_options *options)
+{
+    thal_flag_list given = options->given.resource_limits;
+    thal_resource_limit *limits = THAL_ARENA_NEW(&options->arena, thal_resource_limit, given.count);
+    if (!limits)
+        return thal_fail_memory();
+    for (size_t i = 0; i < given.count; i++)
+        THAL_TRY(thal_resource_limit_parse(&options->arena, given.items[i], &limits[i]));
+    options->service.resource_limits = limits;
+    options->service.resource_limit_count = given.count;
+    return THAL_OK;
 }
 
 static void complete_address(thal_address *address, const char *host, const char *port_flag)
@@ -108,6 +122,7 @@ thal_status thal_serve_options_init(thal_serve_options *options, char *const *ar
         return THAL_OK;
     THAL_TRY(complete_paths(options, as_triton));
     THAL_TRY(complete_settings(options));
+    THAL_TRY(complete_resource_limits(options));
     complete_front_ends(options, as_triton);
     complete_service(options);
     return thal_gpu_parse_capability(options->given.least_gpu_capability,

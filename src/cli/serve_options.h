@@ -38,6 +38,7 @@ typedef struct thal_serve_options {
         thal_flag_list loose_paths;
         thal_flag_list backend_settings;
         thal_flag_list metrics_settings;
+        thal_flag_list resource_limits;
         thal_flag_list cors_origins;
         thal_flag_list http_restrictions;
         thal_flag_list grpc_restrictions;

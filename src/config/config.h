@@ -137,4 +137,11 @@ THAL_MUST_USE thal_status thal_config_fail(const thal_config *config, thal_pb me
 const thal_config_tensor *thal_config_input(const thal_config *config, const char *name);
 const thal_config_tensor *thal_config_output(const thal_config *config, const char *name);
 
+/* False also for an input that the config does not list, such as a sequence's state. */
+static inline bool thal_config_is_ragged(const thal_config *config, const char *name)
+{
+    const thal_config_tensor *input = thal_config_input(config, name);
+    return input && input->ragged;
+}
+
 #endif

@@ -311,6 +311,10 @@ thal_status thal_config_check_signature(thal_config *config, const thal_signatur
             THAL_TRY(check_datatype(config, item, inputs, thal_config_side_find(inputs, name)));
         }
     }
+    THAL_CONFIG_EACH (state, thal_pb_child(config->message, "sequence_batching"), "state") {
+        thal_view name = thal_pb_view(state, "input_name");
+        THAL_TRY(check_datatype(config, state, inputs, thal_config_side_find(inputs, name)));
+    }
     if (!config->output_count)
         return thal_config_fail(config, config->message, "output",
                                 "the model has no output to serve; list one of its tensors under "

@@ -6,14 +6,12 @@ static const struct unused_field {
     bool parent_is_list;
     const char *name;
 } unused_fields[] = {
-    {NULL, false, "sequence_batching"},
     {"model_repository_agents", false, "agents"},
     {"response_cache", false, "enable"},
     {"input", true, "is_shape_tensor"},
     {"input", true, "is_non_linear_format_io"},
     {"output", true, "is_shape_tensor"},
     {"output", true, "is_non_linear_format_io"},
-    {"instance_group", true, "rate_limiter"},
     {"instance_group", true, "secondary_devices"},
     {"instance_group", true, "host_policy"},
     {"optimization", false, "priority"},
@@ -59,6 +57,12 @@ void thal_config_warn_unused(const thal_config *config)
         !thal_config_has_backend(config, "onnxruntime") &&
         !thal_config_has_backend(config, "tensorflow"))
         warn(config, optimization, "optimization", "execution_accelerators");
+    THAL_CONFIG_EACH (state, thal_pb_child(config->message, "sequence_batching"), "state") {
+        if (thal_pb_has(state, "use_same_buffer_for_input_output"))
+            warn(config, state, "state", "use_same_buffer_for_input_output");
+        if (thal_pb_has(state, "use_growable_memory"))
+            warn(config, state, "state", "use_growable_memory");
+    }
     /* Completion sets these two, so only a line number shows that the user did. */
     static const char *const buffers[] = {"input_pinned_memory", "output_pinned_memory"};
     for (size_t i = 0; i < THAL_COUNT(buffers); i++) {

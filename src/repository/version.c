@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "schedule/batcher.h"
 #include "schedule/ensemble.h"
+#include "schedule/sequence.h"
 
 #include <stdlib.h>
 
@@ -15,14 +16,12 @@ static thal_status create_stats(thal_version *version)
 static thal_status load_model(thal_version *version, const char *directory)
 {
     thal_config *config = version->config;
-    if (thal_pb_has(config->message, "sequence_batching"))
-        return thal_config_fail(config, config->message, "sequence_batching",
-                                "this server does not have sequence_batching, and the model would "
-                                "give wrong answers without it");
     THAL_TRY(
         thal_model_create(version->runtime, config, version->number, directory, &version->model));
     THAL_TRY(create_stats(version));
     version->model->stats = version->stats;
+    if (thal_pb_has(config->message, "sequence_batching"))
+        return thal_sequence_batcher_create(version->model, &version->pins, &version->scheduler);
     return thal_batcher_create(version->model, &version->scheduler);
 }
 
@@ -73,6 +72,8 @@ void thal_version_destroy(thal_version *version)
 {
     if (!version)
         return;
+    if (version->scheduler && version->scheduler->end_sequences)
+        version->scheduler->end_sequences(version->scheduler);
     thal_pins_drain(&version->pins, THAL_NEVER);
     if (version->model)
         thal_model_close(version->model);

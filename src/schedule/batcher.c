@@ -6,6 +6,7 @@
 #include "backend/instance.h"
 #include "base/checked.h"
 #include "base/clock.h"
+#include "schedule/limiter.h"
 #include "schedule/ordering.h"
 #include "schedule/rules.h"
 
@@ -23,6 +24,7 @@ typedef struct batcher {
     thal_task kick;
     thal_pins kicks;
     thal_ordering ordering;
+    thal_permits *permits;
 
     pthread_mutex_t lock; /* Guards what follows, and the instances' `busy`. */
     thal_batching_rules rules;
@@ -83,16 +85,17 @@ static void wake_by(batcher *self, uint64_t deadline_ns)
     }
 }
 
-static bool is_free(const thal_instance *instance)
+static bool is_free(const batcher *self, const thal_instance *instance)
 {
     return !instance->busy && !instance->passive &&
-           atomic_load(&instance->health) == THAL_HEALTH_UP;
+           atomic_load(&instance->health) == THAL_HEALTH_UP &&
+           !(self->permits && thal_permits_is_waiting(self->permits, instance));
 }
 
 static thal_instance *find_free(const batcher *self)
 {
     for (size_t i = 0; i < self->model->instance_count; i++) {
-        if (is_free(&self->model->instances[i]))
+        if (is_free(self, &self->model->instances[i]))
             return &self->model->instances[i];
     }
     return NULL;
@@ -114,7 +117,7 @@ static size_t series_length(const batcher *self, thal_instance *instance)
 {
     const thal_queue *queue = &self->queue;
     size_t most = atomic_load_explicit(&instance->run_ahead, memory_order_relaxed);
-    if (most < 2 || !self->rules.is_plain || self->model->instance_count > 1 ||
+    if (most < 2 || !self->rules.is_plain || self->permits || self->model->instance_count > 1 ||
         thal_queue_next_expiry(queue) != THAL_NEVER)
         return 1;
     const thal_request *first = thal_queue_first(queue);
@@ -142,6 +145,8 @@ static bool fill(batcher *self, thal_instance *instance, dropped *out)
     } else {
         strand_if_down(self, out);
     }
+    if (decision.count && !thal_permits_take(self->permits, instance))
+        decision.count = 0;
     if (decision.count) {
         size_t series = series_length(self, instance);
         size_t count = thal_batch_reserve(&instance->batch, THAL_MAX(decision.count, series));
@@ -169,7 +174,8 @@ static void dispatch(batcher *self)
         pthread_mutex_lock(&self->lock);
         thal_instance *instance = find_free(self);
         bool filled = fill(self, instance, &out);
-        more = filled && self->queue.count;
+        /* If the rate limiter has put this instance in line, another may not have to wait. */
+        more = instance && self->queue.count && (filled || !is_free(self, instance));
         pthread_mutex_unlock(&self->lock);
         if (filled)
             thal_instance_start(instance);
@@ -216,8 +222,9 @@ static bool on_finish(thal_feeder *feeder, thal_instance *instance)
     dropped_init(&out);
     pthread_mutex_lock(&self->lock);
     instance->busy = false;
-    bool filled = fill(self, is_free(instance) ? instance : NULL, &out);
-    if (filled || !is_free(instance))
+    thal_permits_return(self->permits, instance, self->queue.count > 0);
+    bool filled = fill(self, is_free(self, instance) ? instance : NULL, &out);
+    if (filled || !is_free(self, instance))
         unlock_and_kick(self);
     else
         pthread_mutex_unlock(&self->lock);
@@ -228,6 +235,11 @@ static bool on_finish(thal_feeder *feeder, thal_instance *instance)
 static void on_health(thal_feeder *feeder)
 {
     dispatch(THAL_CONTAINER(feeder, batcher, feeder));
+}
+
+static void on_permit(void *context)
+{
+    dispatch(context);
 }
 
 /* Runs under the request's lock, which is taken inside ours, so it can only set a timer. The short
@@ -303,6 +315,12 @@ static void destroy(thal_scheduler *scheduler)
     batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
     thal_pins_drain(&self->kicks, THAL_NEVER);
     thal_timer_destroy(self->sweep_timer);
+    /* Until it is gone, the timer may still look at the permits. */
+    pthread_mutex_lock(&self->lock);
+    thal_permits *permits = self->permits;
+    self->permits = NULL;
+    pthread_mutex_unlock(&self->lock);
+    thal_permits_destroy(permits);
     thal_timer_destroy(self->timer);
     thal_ordering_deinit(&self->ordering);
     thal_pins_deinit(&self->kicks);
@@ -335,6 +353,8 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
             ? thal_batching_rules_read(model->config, model->runtime->default_max_queue_size,
                                        &self->arena, &self->rules)
             : thal_fail_memory();
+    if (!status)
+        status = thal_permits_create(model, on_permit, self, &self->permits);
     if (status) {
         destroy(&self->scheduler);
         return status;

@@ -11,7 +11,7 @@ typedef struct scan {
     uint64_t oldest_ns;
 } scan;
 
-static bool can_join(const thal_config *config, const thal_request *a, const thal_request *b)
+bool thal_policy_can_join(const thal_config *config, const thal_request *a, const thal_request *b)
 {
     if (a->body.input_count != b->body.input_count)
         return false;
@@ -21,7 +21,7 @@ static bool can_join(const thal_config *config, const thal_request *a, const tha
         if (strcmp(x->name, y->name) != 0)
             return false;
         if (!thal_shape_equal(x->shape + 1, x->rank - 1, y->shape + 1, y->rank - 1) &&
-            !thal_config_input(config, x->name)->ragged)
+            !thal_config_is_ragged(config, x->name))
             return false;
     }
     return true;
@@ -50,7 +50,7 @@ static scan scan_queue(const thal_batch_policy *policy, const thal_queue *queue)
         if (found.count) {
             if (grown > largest && !found.preferred_count)
                 found.preferred_count = found.count;
-            if (grown > policy->max_rows || !can_join(policy->config, first, request))
+            if (grown > policy->max_rows || !thal_policy_can_join(policy->config, first, request))
                 return found;
         }
         rows = grown;
@@ -75,5 +75,20 @@ thal_decision thal_policy_decide(const thal_batch_policy *policy, const thal_que
         return (thal_decision){found.preferred_count, THAL_NEVER};
     if (overdue || !policy->delay_us || !found.can_grow)
         return (thal_decision){found.count, THAL_NEVER};
+    return (thal_decision){0, due_ns};
+}
+
+thal_decision thal_policy_decide_rows(const thal_batch_policy *policy, uint32_t least_rows,
+                                      const thal_queue *queue, uint64_t now_ns)
+{
+    const thal_request *first = thal_queue_first(queue);
+    if (!first)
+        return (thal_decision){0, THAL_NEVER};
+    size_t count = 1;
+    for (const thal_request *request = first; (request = thal_queue_next(queue, request));)
+        count += thal_policy_can_join(policy->config, first, request);
+    uint64_t due_ns = thal_deadline(first->timing.queued_ns, policy->delay_us, THAL_NS_PER_US);
+    if (count >= least_rows || !policy->delay_us || now_ns >= due_ns)
+        return (thal_decision){count, THAL_NEVER};
     return (thal_decision){0, due_ns};
 }

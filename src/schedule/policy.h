@@ -21,4 +21,12 @@ typedef struct thal_decision {
 thal_decision thal_policy_decide(const thal_batch_policy *policy, const thal_queue *queue,
                                  uint64_t now_ns);
 
+/* For requests that each have a row of their own: counts all that can join the first, wherever they
+ * are in the queue, and waits for `least_rows` of them until the delay is over. */
+thal_decision thal_policy_decide_rows(const thal_batch_policy *policy, uint32_t least_rows,
+                                      const thal_queue *queue, uint64_t now_ns);
+
+/* Whether two requests to a model that batches have inputs that can be joined. */
+bool thal_policy_can_join(const thal_config *config, const thal_request *a, const thal_request *b);
+
 #endif

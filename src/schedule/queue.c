@@ -153,13 +153,18 @@ uint64_t thal_queue_next_expiry(const thal_queue *queue)
 {
     if (thal_list_is_empty(&queue->expiring))
         return THAL_NEVER;
-    return THAL_CONTAINER(queue->expiring.next, thal_request, expiry_link)->expiry_ns;
+    return thal_queue_next_to_expire(queue)->expiry_ns;
+}
+
+thal_request *thal_queue_next_to_expire(const thal_queue *queue)
+{
+    return THAL_CONTAINER(queue->expiring.next, thal_request, expiry_link);
 }
 
 void thal_queue_expire(thal_queue *queue, uint64_t now_ns, thal_link *out_expired)
 {
     while (thal_queue_next_expiry(queue) <= now_ns) {
-        thal_request *request = THAL_CONTAINER(queue->expiring.next, thal_request, expiry_link);
+        thal_request *request = thal_queue_next_to_expire(queue);
         level *its = request->queue_level;
         if (!its->policy->delay_on_timeout) {
             thal_queue_remove(queue, request);

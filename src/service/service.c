@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/log.h"
+#include "schedule/limiter.h"
 
 #include <stdlib.h>
 
@@ -40,6 +41,12 @@ static thal_status init(thal_service *service)
     service->options.metrics.gpus = &runtime->gpus;
     THAL_TRY(thal_metrics_create(&options->metrics, &service->budget, &runtime->metrics));
     THAL_TRY(thal_runtime_init(runtime));
+    if (options->rate_limit)
+        THAL_TRY(thal_limiter_create(options->resource_limits, options->resource_limit_count,
+                                     &runtime->limiter));
+    else if (options->resource_limit_count)
+        thal_log(THAL_LOG_WARNING,
+                 "--rate-limit-resource has no effect; add --rate-limit=execution_count");
     thal_service_fill_host(&runtime->host);
     THAL_TRY(thal_pool_create("compute", runtime->cpu_count, &service->compute_pool));
     THAL_TRY(thal_pool_create("calls", CALL_THREADS, &service->call_pool));
@@ -126,6 +133,7 @@ void thal_service_destroy(thal_service *service)
     thal_pool_destroy(service->call_pool);
     thal_repository_destroy(service->repository);
     thal_runtime_deinit(&service->runtime);
+    thal_limiter_destroy(service->runtime.limiter);
     thal_metrics_destroy(service->runtime.metrics);
     thal_schema_destroy(service->schema);
     thal_pins_deinit(&service->requests);

@@ -30,6 +30,9 @@ typedef struct thal_service_options {
     size_t backend_setting_count;
     size_t byte_budget;
     uint32_t default_max_queue_size; /* For queues whose config sets none; 0 for no limit. */
+    bool rate_limit;
+    const struct thal_resource_limit *resource_limits;
+    size_t resource_limit_count;
     thal_metrics_options metrics;
 } thal_service_options;
 

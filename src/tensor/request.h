@@ -46,7 +46,8 @@ struct thal_request {
     thal_link queue_link;
     thal_link expiry_link;
     uint64_t expiry_ns;
-    bool in_series; /* It went to its instance ahead of its turn. */
+    bool in_series;   /* It went to its instance ahead of its turn. */
+    bool rescheduled; /* Its backend wants it again. */
     void *queue_level;
     void *order_slot;
 

@@ -32,6 +32,7 @@ ACTED_ON = """
     metrics-config=summary_latencies=true backend-directory=/opt/tritonserver/backends
     backend-config=python,shm-default-byte-size=1048576 allow-gpu-metrics=true
     min-supported-compute-capability=6.0
+    rate-limit=execution_count rate-limit-resource=R1:4:0
 """
 NOT_ACTED_ON = """
     allow-client-shm=true model-control-mode=explicit repository-poll-secs=5 load-model=identity
@@ -41,7 +42,7 @@ NOT_ACTED_ON = """
     grpc-http2-min-recv-ping-interval-without-data=300000 grpc-http2-max-ping-strikes=2
     trace-config=triton,file=trace.json trace-config=rate=1
     repoagent-directory=agents cache-directory=caches cache-config=redis,password=hunter2
-    rate-limit=execution_count rate-limit-resource=R1:4:0 model-load-gpu-limit=0:0.8
+    model-load-gpu-limit=0:0.8
     pinned-memory-pool-byte-size=268435456 cuda-memory-pool-byte-size=0:67108864
     cuda-virtual-address-size=0:1073741824
     enable-peer-access=true buffer-manager-thread-count=2 host-policy=gpu_0,numa-node=0

@@ -29,7 +29,7 @@ class Outlet:
 
 
 class Exchange:
-    __slots__ = ("answered", "closed", "decoupled", "outlet", "slot")
+    __slots__ = ("__weakref__", "answered", "closed", "decoupled", "outlet", "slot")
 
     def __init__(self, outlet: Outlet, slot: int) -> None:
         self.outlet = outlet
@@ -63,6 +63,12 @@ class Exchange:
         """Returns the last reply, for the caller to send."""
         self.closed = True
         return self.slot, body, True
+
+    def reopen(self, slot: int) -> None:
+        """Its request was rescheduled, and has come again."""
+        with self.outlet.lock:
+            self.slot = slot
+            self.closed = False
 
     def __del__(self) -> None:
         """Nobody can answer this request any more, so its client must not be left waiting."""

@@ -42,7 +42,8 @@ EVENT_ANSWER = 1  # question number, error, value
 EVENT_PROBE = 2
 
 # To the server.
-REPORT_RESPOND = 0  # ((slot, response or None, is final), ...), execute is done, its start, end
+# ((slot, response or None, is final or None to reschedule), ...), execute is done, its start, end
+REPORT_RESPOND = 0
 REPORT_RELEASE = 1  # block
 REPORT_LOG = 2  # level, message
 # config fields to replace or "", GPU obstacle or None, (input specs, output specs) or None

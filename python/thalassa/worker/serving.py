@@ -10,6 +10,7 @@ from functools import cached_property
 from time import monotonic_ns
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import triton_python_backend_utils as pb_utils
 
@@ -21,7 +22,7 @@ from .loading import describe_failure, format_traceback
 if TYPE_CHECKING:
     from .coroutines import EventLoop
 
-RELEASE_RESCHEDULE = 2
+RELEASE_RESCHEDULE = pb_utils.TRITONSERVER_REQUEST_RELEASE_RESCHEDULE
 
 
 class Instance:
@@ -34,6 +35,9 @@ class Instance:
         self._version = int(args["model_version"])
         self._all_outputs = [output["name"] for output in config["output"]]
         self._decoupled = bool(config.get("model_transaction_policy", {}).get("decoupled"))
+        self._iterative = bool(config.get("sequence_batching", {}).get("iterative_sequence"))
+        # By correlation id, so that a response sender which the model keeps serves every round.
+        self._rescheduled: WeakValueDictionary[int | str, Exchange] = WeakValueDictionary()
         self._concurrent = concurrent
         is_async = inspect.iscoroutinefunction(model.execute)
         if concurrent and not is_async:
@@ -73,9 +77,20 @@ class Instance:
                 self.execute([request])
         os.write(protocol.FD_WORK, b"!")
 
+    def _resume(self, request: Message) -> Exchange:
+        slot, _, _, _, _, sequence, flags, _ = request
+        exchange = self._rescheduled.pop(sequence, None)
+        if exchange is None or flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START:
+            return Exchange(self._outlet, slot)
+        exchange.reopen(slot)
+        return exchange
+
     def execute(self, batch: list[Message]) -> None:
         link, outlet = self._link, self._outlet
-        exchanges = [Exchange(outlet, request[0]) for request in batch]
+        if self._iterative:
+            exchanges = [self._resume(request) for request in batch]
+        else:
+            exchanges = [Exchange(outlet, request[0]) for request in batch]
         start_ns = monotonic_ns()
         try:
             requests = []
@@ -124,7 +139,7 @@ class Instance:
 
     def _check(self, requests: list[pb_utils.InferenceRequest], responses: Any) -> None:
         for request in requests:
-            if request._release_flags == RELEASE_RESCHEDULE:
+            if request._release_flags == RELEASE_RESCHEDULE and not self._iterative:
                 raise TypeError(
                     "rescheduling a request needs sequence_batching { iterative_sequence: true }"
                 )
@@ -142,6 +157,21 @@ class Instance:
                 f"execute returned {len(responses)} responses for {len(requests)} requests; "
                 "return one for each, in order"
             )
+        for request, response in zip(requests, responses) if self._iterative else ():
+            if request._release_flags == RELEASE_RESCHEDULE and response is not None:
+                raise TypeError("execute answered a request that it rescheduled; return None for it")
+
+    def _reschedule(
+        self, exchanges: list[Exchange], requests: list[pb_utils.InferenceRequest]
+    ) -> list[Message]:
+        """With the outlet's lock held. Returns the replies that hand those requests back."""
+        replies: list[Message] = []
+        for exchange, request in zip(exchanges, requests):
+            if request._release_flags == RELEASE_RESCHEDULE and not exchange.closed:
+                exchange.closed = True
+                self._rescheduled[request._correlation_id] = exchange
+                replies.append((exchange.slot, None, None))
+        return replies
 
     def _conclude(
         self,
@@ -165,7 +195,9 @@ class Instance:
             if not exchange.closed:
                 bodies.append((exchange, codec.write_response(response, bulk)))
         with self._outlet.lock:
-            replies = [(exchange.slot, body, True) for exchange, body in bodies]
+            replies: list[Message] = [(exchange.slot, body, True) for exchange, body in bodies]
+            if self._iterative:
+                replies += self._reschedule(exchanges, requests)
             if replies or ends_batch:
                 report = protocol.REPORT_RESPOND, replies, ends_batch, start_ns, end_ns
                 self._link.send(report, bulk)

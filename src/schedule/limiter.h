@@ -1,0 +1,51 @@
+/* The rate limiter: an instance may run a batch only while it holds the resources that its group
+ * names. A scheduler asks before it forms the batch, so requests wait in their own queue, where
+ * they can still be batched, cancelled or timed out.
+ *
+ * Thread-safe. It calls back only from a timer, so any lock may be held. */
+#ifndef THAL_LIMITER_H
+#define THAL_LIMITER_H
+
+#include "backend/instance.h"
+
+#define THAL_EVERY_DEVICE (-1)
+
+/* One --rate-limit-resource. */
+typedef struct thal_resource_limit {
+    const char *name;
+    uint32_t count;
+    int32_t device; /* Or THAL_EVERY_DEVICE. */
+} thal_resource_limit;
+
+typedef struct thal_limiter thal_limiter;
+
+/* One model's part in it. NULL stands for a model that is not limited, and is accepted by all. */
+typedef struct thal_permits thal_permits;
+
+/* Reads NAME:COUNT[:DEVICE]. The name lives in the arena. */
+THAL_MUST_USE thal_status thal_resource_limit_parse(thal_arena *arena, const char *text,
+                                                    thal_resource_limit *out_limit);
+
+/* The limits are borrowed. */
+THAL_MUST_USE thal_status thal_limiter_create(const thal_resource_limit *limits, size_t count,
+                                              thal_limiter **out_limiter);
+
+/* After every model's permits. Accepts NULL. */
+void thal_limiter_destroy(thal_limiter *limiter);
+
+/* For the limiter of the model's runtime, if it has one. `on_grant` runs on the timer thread when
+ * an instance that was refused would now succeed; what it does not take goes to others. */
+THAL_MUST_USE thal_status thal_permits_create(const thal_model *model, thal_callback *on_grant,
+                                              void *context, thal_permits **out_permits);
+
+/* Once no batch runs. Waits for the callback, so hold no lock. */
+void thal_permits_destroy(thal_permits *permits);
+
+/* Whether the instance may run a batch now. If not, it is waiting in line. */
+bool thal_permits_take(thal_permits *permits, const thal_instance *instance);
+bool thal_permits_is_waiting(const thal_permits *permits, const thal_instance *instance);
+
+/* After that batch. With `wants_more`, the instance competes for what it has just given back. */
+void thal_permits_return(thal_permits *permits, const thal_instance *instance, bool wants_more);
+
+#endif

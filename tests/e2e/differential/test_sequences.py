@@ -1,0 +1,112 @@
+"""The sequence batcher: what the model sees, what is refused, and iterative sequences."""
+
+import json
+
+import numpy as np
+import pytest
+
+from harness import sequences
+from harness.sequences import control, flags
+
+from .questions import Failure, field, grpc_request, infer, stream
+
+pytestmark = pytest.mark.full
+
+SEEING = """
+def execute(self, requests):
+    batch = [
+        {
+            "inputs": {
+                each.name(): [str(each.as_numpy().dtype), each.as_numpy().tolist()]
+                for each in request.inputs()
+                if each.name() != "IN" or given(request, "READY")
+            },
+            "flags": request.flags(),
+            "id": request.correlation_id(),
+        }
+        for request in requests
+    ]
+    text = json.dumps(batch, default=bytes.decode, sort_keys=True)
+    return [answer(np.array([[text]], object)) for _ in requests]
+"""
+COUNTDOWN = """
+def execute(self, requests):
+    (request,) = requests
+    if given(request, "START"):
+        self.left = given(request, "IN")
+    self.left -= 1
+    if self.left:
+        request.set_release_flags(pb_utils.TRITONSERVER_REQUEST_RELEASE_RESCHEDULE)
+    seen = [self.left, request.flags(), given(request, "START"), given(request, "END")]
+    request.get_response_sender().send(answer(np.int32([seen])), 0 if self.left else FINAL)
+"""
+FLAGS = (
+    control("START")
+    + control("END", "fp32_false_true: [0, 2.5]")
+    + control("READY", "bool_false_true: [false, true]")
+)
+ONE = {"IN": np.int32([[1]])}
+
+
+def add_models(repository):
+    for name, strategy, id_type in [
+        ("direct", "direct {}", "UINT64"),
+        ("oldest", "oldest { max_candidate_sequences: 4 }", "INT32"),
+        ("named", "direct {}", "STRING"),
+    ]:
+        batching = strategy + FLAGS + control("CORRID", f"data_type: TYPE_{id_type}")
+        sequences.add_python(repository, f"sequence_{name}", SEEING, batching, output="BYTES")
+    sequences.add_python(
+        repository,
+        "sequence_iterative",
+        COUNTDOWN,
+        "iterative_sequence: true" + control("START") + control("END"),
+        extra="model_transaction_policy { decoupled: true }",
+    )
+
+
+def seen(model, sequence, **which):
+    question = infer("http", f"sequence_{model}", ONE, parameters=flags(sequence, **which))
+    return field(question, "outputs", 0, "data", 0, json.loads)
+
+
+@pytest.mark.parametrize(("model", "rows"), [("direct", 2), ("oldest", 1)])
+def test_controls_and_rows(pair, model, rows):
+    assert len(pair.agree(seen(model, 7, start=True))) == 1
+    assert len(pair.agree(seen(model, 8, start=True))) == rows
+    pair.agree(seen(model, 7))
+    pair.agree(seen(model, 7, start=True))
+    assert len(pair.agree(seen(model, 8, end=True))) == rows
+    pair.agree(seen(model, 7, end=True))
+    assert pair.agree(seen(model, 7)) == Failure(400)
+
+
+def test_a_string_id(pair):
+    (row,) = pair.agree(seen("named", "seven", start=True, end=True))
+    assert row["inputs"]["CORRID"][1] == [["seven"]]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "parameters", "saying"),
+    [
+        (ONE, {}, "must specify a non-zero or non-empty correlation ID"),
+        (ONE, flags(9), "must specify the START flag on the first request of the sequence"),
+        ({"IN": np.int32([[1], [2]])}, flags(9, True), "must specify batch-size 1"),
+    ],
+)
+def test_refusals(pair, protocol, arrays, parameters, saying):
+    question = infer(protocol, "sequence_direct", arrays, parameters=parameters, saying=saying)
+    assert pair.agree(question) == Failure({"http": 400, "grpc": "INVALID_ARGUMENT"}[protocol])
+
+
+def test_a_sequence_on_a_stream(pair):
+    requests = [
+        grpc_request("sequence_oldest", ONE, id=str(n), parameters=flags(5, n == 0, n == 2))
+        for n in range(3)
+    ]
+    assert [message["id"] for message in pair.agree(stream(*requests))] == ["0", "1", "2"]
+
+
+def test_an_iterative_sequence(pair):
+    request = grpc_request("sequence_iterative", {"IN": np.int32([[3]])})
+    assert len(pair.agree(stream(request))) == 3
