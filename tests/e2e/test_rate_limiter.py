@@ -100,7 +100,9 @@ def test_a_resource_is_per_device_unless_it_is_global(serve, repository, is_glob
     add_gated(repository, "m", group(is_global=is_global, where="kind: KIND_GPU count: 1"))
     server = serve(repository, ON, env=machine("8.6", "8.6"))
     gates = [send(server, "m", seq.inputs(1)) for _ in range(2)]
-    wait_until(lambda: (server.log.count("turn of"), pending(server, "m")) == (at_once, 2 - at_once))
+    wait_until(
+        lambda: (server.log.count("turn of"), pending(server, "m")) == (at_once, 2 - at_once)
+    )
     assert send(server, "m", seq.inputs(0), timeout=50_000).reply().status == 503
     assert server.log.count("turn of") == at_once
     for gate in gates:

@@ -224,7 +224,10 @@ def test_direct_keeps_rows_and_pads_the_idle_ones(server):
 
 
 def test_state_starts_from_a_file_and_may_grow(server):
-    for value, which, history in [(1, {"start": True}, [7, 7, 1]), (2, {"end": True}, [7, 7, 1, 2])]:
+    for value, which, history in [
+        (1, {"start": True}, [7, 7, 1]),
+        (2, {"end": True}, [7, 7, 1, 2]),
+    ]:
         reply = send(server, "history", inputs(value), **flags(1, **which)).reply()
         assert [output["data"] for output in reply.ok()["outputs"]] == [history]
 
@@ -333,8 +336,10 @@ def test_warm_up_has_controls_and_a_crash_ends_sequences(serve, repository):
 def restarted(server):
     answers = []
     wait_until(
-        lambda: answers.append(add(server, "m", "b", 1, start=True, end=True))
-        or isinstance(answers[-1], str)
+        lambda: (
+            answers.append(add(server, "m", "b", 1, start=True, end=True))
+            or isinstance(answers[-1], str)
+        )
     )
     return answers[-1]
 

@@ -159,7 +159,9 @@ class Instance:
             )
         for request, response in zip(requests, responses) if self._iterative else ():
             if request._release_flags == RELEASE_RESCHEDULE and response is not None:
-                raise TypeError("execute answered a request that it rescheduled; return None for it")
+                raise TypeError(
+                    "execute answered a request that it rescheduled; return None for it"
+                )
 
     def _reschedule(
         self, exchanges: list[Exchange], requests: list[pb_utils.InferenceRequest]
