@@ -1,7 +1,12 @@
-/* The OpenVINO backend. */
+/* The OpenVINO backend.
+ *
+ * Its CPU device gives the thread that opens it a signal stack, and later frees that on whichever
+ * thread closes it. Loading and unloading put the thread's own back, so that none is left with a
+ * stack that is gone. */
 #include "network.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +15,8 @@
 static void unload(void *model_state)
 {
     openvino_network *self = model_state;
+    stack_t own;
+    sigaltstack(NULL, &own);
     openvino_free_signature(self);
     if (self->compiled)
         self->api.ov_compiled_model_free(self->compiled);
@@ -17,6 +24,7 @@ static void unload(void *model_state)
         self->api.ov_model_free(self->graph);
     if (self->core)
         self->api.ov_core_free(self->core);
+    sigaltstack(&own, NULL);
     free(self);
 }
 
@@ -68,7 +76,10 @@ static thal_status load(const thal_host *host, thal_model *model, void **out_mod
         return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
     self->host = host;
     self->model = model;
+    stack_t own;
+    sigaltstack(NULL, &own);
     thal_status status = open_network(self);
+    sigaltstack(&own, NULL);
     if (status)
         unload(self);
     else

@@ -1,12 +1,14 @@
 """The OpenVINO backend, compared with its Python package. See also conformance/."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
 
 from harness import infer, json_input, onnx_models, tensor_config
 from harness.openvino_models import ops, parameter, run, save
+from harness.paths import environment_of
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 BIAS = np.float32([[1, 2, 3]])
@@ -146,3 +148,26 @@ def test_the_mnist_files_need_no_config(serve, shared_models, files, names):
     (expected,) = run(shared_models / "loose/mnist.xml", inputs).values()
     (answer,) = infer(server.http_client(), names[-1], inputs).values()
     np.testing.assert_allclose(answer, expected, rtol=1e-5, atol=1e-5)
+
+
+SAVE_TENSORFLOW = """
+import pathlib, tensorflow as tf
+module = tf.Module()
+module.f = tf.function(lambda x: {"y": x * 2}, input_signature=[tf.TensorSpec([1, 3], name="x")])
+tf.saved_model.save(module, "saved/1/model.saved_model", signatures=module.f)
+lite = tf.lite.TFLiteConverter.from_saved_model("saved/1/model.saved_model").convert()
+pathlib.Path("lite/1/model.tflite").write_bytes(lite)
+"""
+
+
+@pytest.mark.full
+def test_tensorflow_formats(serve, repository):
+    repository.add("saved", 'backend: "openvino" default_model_filename: "model.saved_model"')
+    repository.add("lite")
+    python = environment_of("tensorflow") / "bin/python"
+    subprocess.run([python, "-c", SAVE_TENSORFLOW], cwd=repository.path, check=True)
+    server = serve(repository)
+    for model in ("saved", "lite"):
+        (described,) = server.get(f"/v2/models/{model}").ok()["inputs"]
+        (answer,) = infer(server.http_client(), model, {described["name"]: X[:1]}).values()
+        np.testing.assert_array_equal(answer, X[:1] * 2)

@@ -18,6 +18,7 @@ SANITIZER_REPORT = re.compile(
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "allocator_may_return_null=1",
     "LSAN_OPTIONS": f"suppressions={Path(__file__).with_name('leaks.supp')}:print_suppressions=0",
+    "TBB_ENABLE_SANITIZERS": "1",  # Or OpenVINO opens libraries in a way that they refuse.
     "TSAN_OPTIONS": "allocator_may_return_null=1:second_deadlock_stack=1"
     f":suppressions={Path(__file__).with_name('races.supp')}",
     "UBSAN_OPTIONS": "print_stacktrace=1",
