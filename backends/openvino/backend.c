@@ -28,14 +28,31 @@ static void unload(void *model_state)
     free(self);
 }
 
+static bool has_xml_suffix(const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+    return suffix && strcmp(suffix, ".xml") == 0;
+}
+
+/* Given anything else as an .xml, OpenVINO opens the readers of all its formats to try them. */
+static bool starts_as_graph(const char *path)
+{
+    char head[4096];
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return true; /* OpenVINO will say why. */
+    size_t size = fread(head, 1, sizeof head, file);
+    fclose(file);
+    return memmem(head, size, "<net", strlen("<net")) != NULL;
+}
+
 /* Asked only after a failure, because a graph without constants needs no weights. */
 static bool lacks_weights(const char *path)
 {
-    const char *suffix = strrchr(path, '.');
-    if (!suffix || strcmp(suffix, ".xml") != 0)
+    if (!has_xml_suffix(path))
         return false;
     char weights[PATH_MAX];
-    snprintf(weights, sizeof weights, "%.*s.bin", (int)(suffix - path), path);
+    snprintf(weights, sizeof weights, "%.*s.bin", (int)(strlen(path) - strlen(".xml")), path);
     return access(weights, F_OK) != 0;
 }
 
@@ -47,6 +64,9 @@ static thal_status read_graph(openvino_network *self)
                                 "there is no '%s'; put the model there, or name its file in the "
                                 "config's default_model_filename",
                                 path);
+    if (has_xml_suffix(path) && !starts_as_graph(path))
+        return self->host->fail(
+            THAL_INVALID_ARG, "'%s' has no <net> element; write it with openvino.save_model", path);
     OPENVINO_TRY(openvino_open_library(self));
     OPENVINO_TRY(openvino_add_extension(self));
     ov_status_e result = self->api.ov_core_read_model(self->core, path, NULL, &self->graph);
