@@ -198,6 +198,15 @@ static bool is_ready(void *instance_state)
     return probe_is_ready(instance_state);
 }
 
+static uint64_t memory_used(void *instance_state)
+{
+    python_worker *worker = instance_state;
+    pthread_mutex_lock(&worker->lock);
+    uint64_t bytes = process_resident_bytes(&worker->process);
+    pthread_mutex_unlock(&worker->lock);
+    return bytes;
+}
+
 const thal_backend *thal_backend_entry(void)
 {
     static const thal_backend backend = {
@@ -211,6 +220,7 @@ const thal_backend *thal_backend_entry(void)
         .destroy_instance = destroy_instance,
         .execute = execute,
         .is_ready = is_ready,
+        .memory_used = memory_used,
         .check_gpu = check_gpu,
     };
     return &backend;

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -113,7 +114,19 @@ int process_start(python_process *process, const python_interpreter *interpreter
     return error;
 }
 
-process_ending process_end(python_process *process)
+uint64_t process_resident_bytes(const python_process *process)
+{
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%d/statm", (int)process->pid);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return 0;
+    const char *second = fgets(text, sizeof text, file) ? strchr(text, ' ') : NULL;
+    fclose(file);
+    return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+}
+
+process_ending process_end(const python_process *process)
 {
     process_ending ending = {"ended"};
     if (!process->pid)
@@ -125,7 +138,6 @@ process_ending process_end(python_process *process)
     pid_t reaped;
     while ((reaped = waitpid(process->pid, &status, 0)) < 0 && errno == EINTR)
         continue;
-    process->pid = 0;
     if (reaped > 0 && WIFEXITED(status))
         snprintf(ending.text, sizeof ending.text, "exited with status %d", WEXITSTATUS(status));
     else if (reaped > 0)

@@ -23,12 +23,15 @@ void process_init(python_process *process);
 int process_start(python_process *process, const python_interpreter *interpreter,
                   const char *script, const char *label);
 
+/* 0 if that cannot be told. */
+uint64_t process_resident_bytes(const python_process *process);
+
 typedef struct process_ending {
     char text[128]; /* Such as "exited with status 3". */
 } process_ending;
 
 /* Kills the process and all that it started, if they still run, and waits for it. */
-process_ending process_end(python_process *process);
+process_ending process_end(const python_process *process);
 
 /* After it has ended. Leaves it as process_init does. */
 void process_close(python_process *process);

@@ -258,6 +258,10 @@ typedef struct thal_backend {
 
     /* Optional, for when THAL_BACKEND_REPEATABLE is true of some models only. Must not block. */
     bool (*is_repeatable)(void *model_state);
+
+    /* Optional: the bytes of memory that a new instance holds, for --model-memory-budget. A model
+     * counts as the sum of these or the size of its files, whichever is more. */
+    uint64_t (*memory_used)(void *instance_state);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */

@@ -189,6 +189,14 @@ void thal_model_destroy(thal_model *model)
     free(model);
 }
 
+uint64_t thal_model_memory_used(const thal_model *model)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->instance_count && model->backend.memory_used; i++)
+        bytes += model->backend.memory_used(model->instances[i].state);
+    return bytes;
+}
+
 thal_status thal_model_check_health(thal_model *model)
 {
     thal_instance *down = NULL;

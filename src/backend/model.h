@@ -48,6 +48,9 @@ void thal_model_destroy(thal_model *model);
 const thal_instance_info *thal_model_planned_instance(const thal_model *model, size_t index);
 THAL_MUST_USE thal_status thal_model_decline_gpu(thal_model *model, thal_status reason);
 
+/* What the backend says that the instances hold; 0 if it does not. */
+uint64_t thal_model_memory_used(const thal_model *model);
+
 /* Fails, with the reason, if every instance is down. Does not block. */
 THAL_MUST_USE thal_status thal_model_check_health(thal_model *model);
 

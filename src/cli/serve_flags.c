@@ -79,7 +79,6 @@ static thal_status check_capability(const char *text)
 #define PENDING(...) INERT(THAL_FLAG_PENDING, __VA_ARGS__)
 #define NEEDLESS(...) INERT(THAL_FLAG_NEEDLESS, __VA_ARGS__)
 
-#define ALL_AT_START "every model is loaded at start and stays loaded"
 #define ON_LOOPS "gRPC runs on the event loops, which --loop-count sets"
 #define BY_BUDGET "--byte-budget bounds the memory of requests and responses"
 #define ANY_PINGS "clients may ping as often as they like"
@@ -121,16 +120,24 @@ static const thal_flag rows[] = {
          "Takes nothing that a config lacks from the model file"),
     FLAG("strict-model-config", BOOL, given.strict_model_config, "false",
          "An older name for --disable-auto-complete-config"),
-    FLAG("model-load-thread-count", INTEGER("N", 1, INT32_MAX), service.load_thread_count, "4",
+    FLAG("model-load-thread-count", INTEGER("N", 1, INT32_MAX), service.models.thread_count, "4",
          "Models that load at once"),
     FLAG("model-load-retry-count", COUNT, service.load_retry_count, "0",
          "Further attempts at a model that fails to load"),
     OURS("gpu-fallback", CHOICE("none|cpu"), service.gpu_fallback, "none",
          "With cpu, KIND_GPU instances run on the CPU where no GPU can be used"),
-    PENDING("model-control-mode", CHOICE("none|poll|explicit"), "none", ALL_AT_START),
-    PENDING("load-model", LIST("NAME", NULL), "*", ALL_AT_START),
-    PENDING("repository-poll-secs", INTEGER("SECONDS", INT32_MIN, INT32_MAX), "0",
-            "repositories are read once, at start"),
+    FLAG("model-control-mode", CHOICE("none|poll|explicit"), service.models.mode, "none",
+         "Whether models change while serving: never, when their files do, or on request"),
+    FLAG("load-model", LIST("NAME", NULL), given.first_models, NULL,
+         "In explicit mode, a model to load at start; * for all"),
+    FLAG("repository-poll-secs", INTEGER("SECONDS", INT32_MIN, INT32_MAX),
+         service.models.poll_interval_s, "15", "In poll mode, the time between looks; 0 for never"),
+    OURS("model-drain-timeout-secs", INTEGER("SECONDS", 0, INT32_MAX), service.models.drain_timeout_s,
+         "3600", "How long a replaced or unloaded version may go on with its requests and sequences"),
+    OURS("load-on-demand", BOOL, service.models.on_demand, "false",
+         "Loads each model for its first request instead of at start"),
+    OURS("model-memory-budget", SIZE(1, PTRDIFF_MAX), service.models.memory_budget, NULL,
+         "With --load-on-demand, idle models are unloaded to keep all within this"),
     PENDING("model-namespacing", BOOL, "false",
             "a model's name must be unique across repositories"),
 

@@ -21,9 +21,9 @@ static thal_status complete_paths(thal_serve_options *options, bool as_triton)
         return thal_fail_memory();
     for (size_t i = 0; i < count; i++)
         paths[i] = i < loose.count ? loose.items[i] : repositories.items[i - loose.count];
-    options->service.paths = paths;
-    options->service.path_count = count;
-    options->service.loose_paths = loose.count > 0;
+    options->service.models.paths = paths;
+    options->service.models.path_count = count;
+    options->service.models.loose_paths = loose.count > 0;
     return THAL_OK;
 }
 
@@ -89,6 +89,26 @@ static void complete_front_ends(thal_serve_options *options, bool as_triton)
     options->metrics.forward_pattern = NULL;
 }
 
+static thal_status complete_control(thal_serve_options *options)
+{
+    thal_repository_options *models = &options->service.models;
+    thal_flag_list first = options->given.first_models;
+    models->first_models = first.items;
+    models->first_model_count = first.count;
+    if (first.count && models->mode != THAL_CONTROL_EXPLICIT)
+        return thal_fail(THAL_INVALID_ARG, "--load-model needs --model-control-mode=explicit");
+    for (size_t i = 0; i < first.count && first.count > 1; i++) {
+        if (strcmp(first.items[i], "*") == 0)
+            return thal_fail(THAL_INVALID_ARG,
+                             "--load-model=* means every model; give it alone, or only names");
+    }
+    if (models->memory_budget && !models->on_demand)
+        return thal_fail(THAL_INVALID_ARG,
+                         "--model-memory-budget needs --load-on-demand=true, or a model that was "
+                         "unloaded for room would never come back");
+    return THAL_OK;
+}
+
 static void complete_service(thal_serve_options *options)
 {
     thal_service_options *service = &options->service;
@@ -123,6 +143,7 @@ thal_status thal_serve_options_init(thal_serve_options *options, char *const *ar
     THAL_TRY(complete_paths(options, as_triton));
     THAL_TRY(complete_settings(options));
     THAL_TRY(complete_resource_limits(options));
+    THAL_TRY(complete_control(options));
     complete_front_ends(options, as_triton);
     complete_service(options);
     return thal_gpu_parse_capability(options->given.least_gpu_capability,

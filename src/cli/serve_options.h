@@ -36,6 +36,7 @@ typedef struct thal_serve_options {
     struct {
         thal_flag_list repositories;
         thal_flag_list loose_paths;
+        thal_flag_list first_models;
         thal_flag_list backend_settings;
         thal_flag_list metrics_settings;
         thal_flag_list resource_limits;

@@ -82,6 +82,7 @@ typedef struct thal_config_source {
     const char *directory;
     const char *version_directory; /* Looked into to detect the backend. May be NULL. */
     const char *file_name; /* For a lone file in version_directory: no config file is read. */
+    const char *json;      /* In place of the config file. May be NULL. */
 } thal_config_source;
 
 /* Reads the config file if there is one, checks what can be checked without the model, and fills

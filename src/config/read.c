@@ -49,6 +49,13 @@ static thal_status read_message(thal_config_state *state, const thal_config_sour
                                 const char *config_name)
 {
     thal_config *config = &state->config;
+    if (source->json) {
+        state->origin = "the load request's config";
+        thal_status status = thal_pb_read_json(config->message, source->json, strlen(source->json));
+        if (source->file_name && !thal_pb_has(config->message, "default_model_filename"))
+            thal_pb_set_string(config->message, "default_model_filename", source->file_name);
+        return thal_status_prefix(status, "%s", state->origin);
+    }
     if (source->file_name) {
         const char *folder = source->version_directory ? source->version_directory : ".";
         state->origin = thal_path_join(&config->arena, folder, source->file_name);

@@ -8,6 +8,7 @@
  * As on Triton, an error that comes as a response is 400, whatever its code. */
 #include "http/generate.h"
 
+#include "http/routes.h"
 #include "http/submit.h"
 
 /* One response as text. It lives in the response's arena. */
@@ -266,14 +267,37 @@ static thal_status decode_streaming(thal_http_job *job)
     return decode(job, true);
 }
 
+static void submit(thal_task *task)
+{
+    thal_http_job *job = thal_http_job_of(task);
+    thal_http_submit(job, job->body.size);
+}
+
+static void return_to_loop(thal_task *task)
+{
+    thal_http_job_post(thal_http_job_of(task), submit);
+}
+
+/* The body can only be read against the model's config. */
+static void start(thal_http_job *job, thal_status (*decoder)(thal_http_job *job))
+{
+    job->submission = (thal_http_submission){decoder, on_response, THAL_INFER_STREAMING};
+    job->task.run = return_to_loop;
+    thal_arena arena = {0};
+    const char *name = NULL;
+    thal_status_free(thal_http_decode_segment(job->name, &arena, &name));
+    bool waits = name && thal_service_await_model(job->server->service, name, &job->task);
+    thal_arena_deinit(&arena);
+    if (!waits)
+        submit(&job->task);
+}
+
 void thal_http_start_generate(thal_http_job *job)
 {
-    job->submission = (thal_http_submission){decode_plain, on_response, THAL_INFER_STREAMING};
-    thal_http_submit(job, job->body.size);
+    start(job, decode_plain);
 }
 
 void thal_http_start_generate_stream(thal_http_job *job)
 {
-    job->submission = (thal_http_submission){decode_streaming, on_response, THAL_INFER_STREAMING};
-    thal_http_submit(job, job->body.size);
+    start(job, decode_streaming);
 }

@@ -1,6 +1,7 @@
 #include "http/operation.h"
 
 #include "base/checked.h"
+#include "http/submit.h"
 
 #include <stdlib.h>
 
@@ -55,12 +56,30 @@ static thal_status read_segment(thal_span segment, thal_arena *arena, thal_pb re
     return THAL_OK;
 }
 
+/* A tree takes far more memory than its text, so a large body must be mostly strings. */
+static thal_status check_structure(const char *text, size_t size)
+{
+    enum {
+        MOST_MARKS = 1 << 20
+    };
+    size_t marks = 0;
+    for (size_t i = 0; i < size; i++)
+        marks += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    if (marks > MOST_MARKS)
+        return thal_fail(THAL_INVALID_ARG,
+                         "the body has more than %d JSON values; send each file as "
+                         "one base64 string",
+                         MOST_MARKS);
+    return THAL_OK;
+}
+
 static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb request)
 {
     THAL_TRY(read_segment(job->name, arena, request, job->route->name_field));
     THAL_TRY(read_segment(job->version, arena, request, "version"));
     if (job->route->read && job->body.size) {
         const thal_json *body;
+        THAL_TRY(check_structure(job->body.bytes, job->body.size));
         THAL_TRY(thal_json_parse(arena, job->body.bytes, job->body.size, &body));
         if (body->kind != THAL_JSON_OBJECT)
             return thal_fail(THAL_INVALID_ARG, "the body must be a JSON object or empty, not %s",
@@ -118,13 +137,22 @@ static thal_status prepare_call(thal_http_job *job)
     return status;
 }
 
-void thal_http_start_operation(thal_http_job *job)
+static void start_call(thal_task *task)
 {
+    thal_http_job *job = thal_http_job_of(task);
     thal_status status = prepare_call(job);
     if (status)
-        thal_http_job_fail(job, status);
+        thal_http_job_fail_later(job, status);
     else
         thal_service_call(job->call);
+}
+
+void thal_http_start_operation(thal_http_job *job)
+{
+    if (job->body.size > THAL_HTTP_LARGEST_ON_LOOP)
+        thal_http_job_offload(job, start_call);
+    else
+        start_call(&job->task);
 }
 
 static void answer_metrics(thal_task *task)

@@ -1,6 +1,7 @@
 #include "http/routes.h"
 
 #include "base/checked.h"
+#include "http/control.h"
 #include "http/generate.h"
 #include "http/infer.h"
 #include "http/operation.h"
@@ -32,9 +33,12 @@ static const thal_http_route api_routes[] = {
     {POST, "/v2/repository/index", "RepositoryIndex", .read = thal_http_read_index,
      .write = thal_http_write_index},
 
+    {POST, "/v2/repository/models/*/load", "RepositoryModelLoad", "model_name",
+     .read = thal_http_read_load, .takes_files = true},
+    {POST, "/v2/repository/models/*/unload", "RepositoryModelUnload", "model_name",
+     .read = thal_http_read_unload},
+
     /* The service refuses these whatever they ask, so only their paths are translated. */
-    {POST, "/v2/repository/models/*/load", "RepositoryModelLoad", .name_field = "model_name"},
-    {POST, "/v2/repository/models/*/unload", "RepositoryModelUnload", .name_field = "model_name"},
     {GET | POST, "/v2/trace/setting", .operation = "TraceSetting"},
     {GET | POST, "/v2/models/*/trace/setting", "TraceSetting", .name_field = "model_name"},
     {GET | POST, "/v2/logging", .operation = "LogSettings"},

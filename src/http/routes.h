@@ -24,6 +24,7 @@ struct thal_http_route {
     void (*write)(thal_pb response, thal_text *out_text);
     const char *verdict_field; /* The reply is an empty 200 if this is true, else an empty 400. */
     bool unknown_is_400;
+    bool takes_files; /* Its body may be large. */
 
     /* For any other route. `plan` is optional, and runs before the body comes. */
     thal_api api;

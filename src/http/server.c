@@ -36,7 +36,7 @@ static void on_head(void *state, thal_exchange *exchange, thal_body_plan *out_pl
     if (!thal_http_admit_origin(job) || !thal_http_route_job(job) || !thal_http_admit_client(job))
         return;
 
-    if (job->route->read || job->route->methods == THAL_HTTP_GET)
+    if ((job->route->read && !job->route->takes_files) || job->route->methods == THAL_HTTP_GET)
         *out_plan = (thal_body_plan){.limit = LARGEST_SMALL_BODY,
                                      .limit_advice = "this route takes a small one at most"};
     else

@@ -73,13 +73,18 @@ void thal_stats_publish(thal_stats *stats, uint64_t load_duration_ns)
     pthread_mutex_unlock(&metrics->lock);
 }
 
+void thal_stats_withdraw(thal_stats *stats)
+{
+    pthread_mutex_lock(&stats->metrics->lock);
+    thal_list_remove(&stats->link);
+    pthread_mutex_unlock(&stats->metrics->lock);
+}
+
 void thal_stats_destroy(thal_stats *stats)
 {
     if (!stats)
         return;
-    pthread_mutex_lock(&stats->metrics->lock);
-    thal_list_remove(&stats->link);
-    pthread_mutex_unlock(&stats->metrics->lock);
+    thal_stats_withdraw(stats);
     pthread_mutex_destroy(&stats->lock);
     thal_arena_deinit(&stats->arena);
     free(stats->batches);

@@ -125,10 +125,15 @@ const char *thal_pb_keep(thal_pb pb, thal_view view)
     return view.size ? thal_reflect_string(pb.store, view.data, view.size).str_val.data : "";
 }
 
-static void add_string(thal_pb pb, const upb_FieldDef *field, const char *value)
+static void add_bytes(thal_pb pb, const upb_FieldDef *field, const char *value, size_t size)
 {
     assert(upb_FieldDef_IsString(field));
-    thal_reflect_add(pb, field, thal_reflect_string(pb.store, value, strlen(value)));
+    thal_reflect_add(pb, field, thal_reflect_string(pb.store, value, size));
+}
+
+static void add_string(thal_pb pb, const upb_FieldDef *field, const char *value)
+{
+    add_bytes(pb, field, value, strlen(value));
 }
 
 static thal_pb add_child(thal_pb pb, const upb_FieldDef *field)
@@ -197,6 +202,11 @@ void thal_pb_set_double(thal_pb pb, const char *field, double value)
 void thal_pb_set_string(thal_pb pb, const char *field, const char *value)
 {
     add_string(pb, singular(pb, field), value);
+}
+
+void thal_pb_set_bytes(thal_pb pb, const char *field, const char *bytes, size_t size)
+{
+    add_bytes(pb, singular(pb, field), bytes, size);
 }
 
 thal_pb thal_pb_mutable(thal_pb pb, const char *field)

@@ -1,29 +1,62 @@
-/* The models that the server knows, by name. Thread-safe. */
+/* The models that the server knows, by name, and their loading and unloading. Thread-safe.
+ *
+ * An update is loaded and warmed up beside what is serving, and then swapped in; if it fails, that
+ * goes on serving. A version that has been replaced is unloaded once its requests have ended. */
 #ifndef THAL_REPOSITORY_H
 #define THAL_REPOSITORY_H
 
 #include "repository/loader.h"
+#include "repository/options.h"
 
 typedef struct thal_repository thal_repository;
 
-/* The loader is copied; what it points to must outlive the repository. */
+/* Both are copied; what they point to must outlive the repository. */
 THAL_MUST_USE thal_status thal_repository_create(const thal_loader *loader,
+                                                 const thal_repository_options *options,
                                                  thal_repository **out_repository);
 
-/* Once: finds the models and loads them in parallel, and then each ensemble after its steps.
- * Blocks. Fails only on a bad path. */
-THAL_MUST_USE thal_status thal_repository_load_all(thal_repository *repository,
-                                                   const char *const *paths, size_t path_count,
-                                                   bool loose, uint32_t thread_count);
+/* Once: loads the first models in parallel, and starts polling. Blocks. Fails only on a bad
+ * path. */
+THAL_MUST_USE thal_status thal_repository_start(thal_repository *repository);
 
-/* Blocks until every version is unpinned and unloaded. */
-void thal_repository_unload_all(thal_repository *repository);
+/* Once: blocks until loads have ended, and every version is unpinned and unloaded. */
+void thal_repository_stop(thal_repository *repository);
 
 void thal_repository_destroy(thal_repository *repository); /* Accepts NULL. */
+
+/* Threads for the two calls below, as many as may load at once. */
+thal_pool *thal_repository_pool(thal_repository *repository);
+
+/* What a load request may give in place of what is in the repository. */
+typedef struct thal_override {
+    const char *config_json;  /* May be NULL. */
+    const thal_tensor *files; /* Each name is a path in the model's folder, which they replace. */
+    size_t file_count;
+} thal_override;
+
+/* Loads or updates a model, after an ensemble's steps. Blocks until it serves or has failed. */
+THAL_MUST_USE thal_status thal_repository_load(thal_repository *repository, const char *name,
+                                               const thal_override *override);
+
+/* Takes a model out of service, without waiting for its requests. With `steps`, also those of an
+ * ensemble's steps that were loaded only for it. An unknown name is no error. */
+void thal_repository_unload(thal_repository *repository, const char *name, bool steps);
+
+/* If the model is one to load on demand, does so, runs `waiter` afterwards on another thread
+ * whatever the outcome, and returns true. Never blocks. */
+bool thal_repository_demand(thal_repository *repository, const char *name, thal_task *waiter);
+
+/* Whether a request to this model, which is not loaded, would load it. Blocks. */
+bool thal_repository_can_demand(thal_repository *repository, const char *name);
 
 /* Finds a loaded version, or the highest one, and pins it. Never blocks. */
 THAL_MUST_USE thal_status thal_repository_acquire(thal_repository *repository, const char *name,
                                                   int64_t number, thal_version **out_version);
+
+/* The same, but a request that continues a sequence gets the version where that began. */
+THAL_MUST_USE thal_status thal_repository_route(thal_repository *repository, const char *name,
+                                                int64_t number, const thal_request_body *body,
+                                                thal_version **out_version);
 
 /* Pinned versions, by name and then by number. */
 typedef struct thal_version_list {
@@ -36,10 +69,10 @@ THAL_MUST_USE thal_status thal_repository_acquire_all(thal_repository *repositor
                                                       thal_version_list *out_list);
 void thal_version_list_release(thal_version_list *list);
 
-/* How many models are not loaded. */
+/* How many models should be serving, and have no version that is. */
 size_t thal_repository_failed_count(thal_repository *repository);
 
-/* Fills an inference.RepositoryIndexResponse. */
+/* Fills an inference.RepositoryIndexResponse. Blocks. */
 void thal_repository_index(thal_repository *repository, bool only_ready, thal_pb out_index);
 
 #endif

@@ -14,6 +14,7 @@ typedef struct scanner {
     thal_arena *arena;
     thal_location *locations;
     size_t count;
+    thal_log_level level; /* For what looks like a mistake. */
 } scanner;
 
 static bool parse_version(const char *name, int64_t *out_version)
@@ -92,12 +93,12 @@ static thal_status add_repository(scanner *scan, const char *path)
         if (!directory)
             return thal_fail_memory();
         if (!thal_path_exists(directory))
-            thal_log(THAL_LOG_WARNING, "skipping '%s': it is a link that leads nowhere", directory);
+            thal_log(scan->level, "skipping '%s': it is a link that leads nowhere", directory);
         else if (thal_path_is_directory(directory) && !is_litter(names[i]))
             THAL_TRY(add(scan, (thal_location){.name = names[i], .directory = directory}));
     }
     if (scan->count == before && count)
-        thal_log(THAL_LOG_WARNING,
+        thal_log(scan->level,
                  "'%s' holds no model folders. A repository is laid out as NAME/1/model.onnx; to "
                  "serve single files, name them: thalassa serve FILE...",
                  path);
@@ -148,11 +149,6 @@ static thal_status add_file(scanner *scan, const char *parent, const char *file_
 
 static thal_status add_path(scanner *scan, const char *path, bool loose)
 {
-    if (strstr(path, "://"))
-        return thal_fail(THAL_UNSUPPORTED,
-                         "'%s' is remote storage, which this server cannot read; copy the "
-                         "repository to a local folder",
-                         path);
     const char *absolute = NULL;
     const char *parent;
     THAL_TRY(resolve(scan->arena, path, &absolute));
@@ -171,7 +167,7 @@ static thal_status add_path(scanner *scan, const char *path, bool loose)
     if (!is_model_folder(scan->arena, absolute, found))
         return add_repository(scan, absolute);
     if (!loose) {
-        thal_log(THAL_LOG_WARNING,
+        thal_log(scan->level,
                  "'%s' looks like one model's folder; give --model-repository the folder above it",
                  path);
         return add_repository(scan, absolute);
@@ -212,12 +208,30 @@ static void tell_files_apart(thal_location *sorted, size_t count)
     }
 }
 
-thal_status thal_scan_paths(thal_arena *arena, const char *const *paths, size_t path_count,
-                            bool loose, thal_location **out_locations, size_t *out_count)
+static thal_status add_remote(scanner *scan, const char *url, thal_remote *remote)
 {
-    scanner scan = {.arena = arena};
-    for (size_t i = 0; i < path_count; i++)
-        THAL_TRY(add_path(&scan, paths[i], loose));
+    const char **names = NULL;
+    size_t count = 0;
+    THAL_TRY(thal_remote_list(remote, scan->arena, &names, &count));
+    for (size_t i = 0; i < count; i++) {
+        if (names[i][0] != '.' && !is_litter(names[i]))
+            THAL_TRY(
+                add(scan, (thal_location){.name = names[i],
+                                          .directory = thal_path_join(scan->arena, url, names[i]),
+                                          .remote = remote}));
+    }
+    return THAL_OK;
+}
+
+thal_status thal_scan_paths(thal_arena *arena, const thal_sources *sources, bool quiet,
+                            thal_location **out_locations, size_t *out_count)
+{
+    scanner scan = {.arena = arena, .level = quiet ? THAL_LOG_VERBOSE : THAL_LOG_WARNING};
+    for (size_t i = 0; i < sources->count; i++) {
+        const char *path = sources->paths[i];
+        THAL_TRY(sources->remotes[i] ? add_remote(&scan, path, sources->remotes[i])
+                                     : add_path(&scan, path, sources->loose));
+    }
     if (scan.count) {
         qsort(scan.locations, scan.count, sizeof *scan.locations, compare_locations);
         tell_files_apart(scan.locations, scan.count);

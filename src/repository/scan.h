@@ -2,8 +2,7 @@
 #ifndef THAL_SCAN_H
 #define THAL_SCAN_H
 
-#include "base/arena.h"
-#include "base/status.h"
+#include "repository/remote.h"
 
 typedef struct thal_location {
     const char *name;
@@ -11,13 +10,22 @@ typedef struct thal_location {
     bool flat;             /* The folder itself is version 1. */
     const char *file_name; /* Set if the model is that one file, in a flat folder. */
     const char *twin;      /* Where another model of this name is, if there is one. */
+    thal_remote *remote;   /* If it is not on disk; `directory` is then its URL. */
+    bool is_copy;          /* Of one that is remote. */
 } thal_location;
 
-/* The models in `paths`, sorted by name, each name once. Each path is a repository; with `loose`
- * it may also be one model's folder or a model file. */
-THAL_MUST_USE thal_status thal_scan_paths(thal_arena *arena, const char *const *paths,
-                                          size_t path_count, bool loose,
-                                          thal_location **out_locations, size_t *out_count);
+typedef struct thal_sources {
+    const char *const *paths;
+    thal_remote **remotes; /* For each path; NULL where it is on disk. */
+    size_t count;
+    bool loose; /* Each may also be one model's folder or a model file. */
+} thal_sources;
+
+/* The models of the sources, sorted by name, each name once. Unless `quiet`, it warns of what looks
+ * like a mistake. */
+THAL_MUST_USE thal_status thal_scan_paths(thal_arena *arena, const thal_sources *sources,
+                                          bool quiet, thal_location **out_locations,
+                                          size_t *out_count);
 
 /* The model's version numbers, ascending. Fails if it has none. */
 THAL_MUST_USE thal_status thal_scan_versions(thal_arena *arena, const thal_location *location,

@@ -1,5 +1,6 @@
 #include "repository/version.h"
 
+#include "base/checked.h"
 #include "base/clock.h"
 #include "schedule/batcher.h"
 #include "schedule/ensemble.h"
@@ -43,7 +44,9 @@ static thal_status load(thal_version *version, const thal_step_finder *finder,
     version->output_warned = THAL_ARENA_NEW(&config->arena, atomic_bool, config->output_count);
     if (!version->output_warned)
         return thal_fail_memory();
-    thal_stats_publish(version->stats, thal_now_ns() - start_ns);
+    version->used_ns = version->loaded_ns = thal_now_ns();
+    version->load_duration_ns = version->loaded_ns - start_ns;
+    version->memory_bytes = version->model ? thal_model_memory_used(version->model) : 0;
     return THAL_OK;
 }
 
@@ -58,6 +61,8 @@ thal_status thal_version_create(const thal_runtime *runtime, const thal_step_fin
     version->runtime = runtime;
     version->number = number;
     thal_pins_init(&version->pins);
+    pthread_mutex_init(&version->tracked_lock, NULL);
+    thal_list_init(&version->tracked);
     thal_status status = thal_config_clone(config, &version->config);
     if (!status)
         status = load(version, finder, directory);
@@ -68,18 +73,59 @@ thal_status thal_version_create(const thal_runtime *runtime, const thal_step_fin
     return status;
 }
 
-void thal_version_destroy(thal_version *version)
+void thal_version_track(thal_version *version, thal_tracked *tracked)
 {
-    if (!version)
-        return;
-    if (version->scheduler && version->scheduler->end_sequences)
+    atomic_store_explicit(&version->used_ns, tracked->request->timing.queued_ns,
+                          memory_order_relaxed);
+    pthread_mutex_lock(&version->tracked_lock);
+    thal_list_insert(&version->tracked, &tracked->link);
+    pthread_mutex_unlock(&version->tracked_lock);
+}
+
+void thal_version_untrack(thal_version *version, thal_tracked *tracked)
+{
+    pthread_mutex_lock(&version->tracked_lock);
+    thal_list_remove(&tracked->link);
+    pthread_mutex_unlock(&version->tracked_lock);
+}
+
+bool thal_version_drain(thal_version *version, uint64_t deadline_ns)
+{
+    if (version->is_draining)
+        return thal_latch_wait(&version->pins.drained, deadline_ns);
+    version->is_draining = true;
+    return thal_pins_drain(&version->pins, deadline_ns);
+}
+
+void thal_version_cancel_all(thal_version *version)
+{
+    pthread_mutex_lock(&version->tracked_lock);
+    THAL_LIST_EACH (link, &version->tracked)
+        thal_request_cancel(THAL_CONTAINER(link, thal_tracked, link)->request);
+    pthread_mutex_unlock(&version->tracked_lock);
+    if (version->scheduler->end_sequences)
         version->scheduler->end_sequences(version->scheduler);
-    thal_pins_drain(&version->pins, THAL_NEVER);
+}
+
+void thal_version_unload(thal_version *version)
+{
+    thal_version_drain(version, THAL_NEVER);
     if (version->model)
         thal_model_close(version->model);
     if (version->scheduler)
         version->scheduler->destroy(version->scheduler);
     thal_model_destroy(version->model);
+    version->scheduler = NULL;
+    version->model = NULL;
+}
+
+void thal_version_destroy(thal_version *version)
+{
+    if (!version)
+        return;
+    thal_version_unload(version);
+    thal_workspace_release(version->workspace);
+    pthread_mutex_destroy(&version->tracked_lock);
     thal_stats_destroy(version->stats);
     thal_config_destroy(version->config);
     thal_pins_deinit(&version->pins);

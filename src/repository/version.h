@@ -4,7 +4,14 @@
 
 #include "backend/model.h"
 #include "repository/steps.h"
+#include "repository/workspace.h"
 #include "schedule/scheduler.h"
+
+/* A request that a version may have to cancel. */
+typedef struct thal_tracked {
+    thal_link link;
+    thal_request *request;
+} thal_tracked;
 
 struct thal_version {
     const thal_runtime *runtime;
@@ -19,6 +26,23 @@ struct thal_version {
     /* For an ensemble. It pins no step between requests, so they can be unloaded in any order. */
     thal_dependencies dependencies;
     uint32_t nesting; /* 1 more than its deepest step's; 0 for other models. */
+
+    uint64_t loaded_ns;
+    uint64_t load_duration_ns;
+    uint64_t fingerprint; /* Of all that it was loaded from. */
+    uint64_t file_bytes;
+    uint64_t memory_bytes;     /* What its backend says that it holds, if it does. */
+    thal_workspace *workspace; /* A reference, if its files are in one. */
+    _Atomic(uint64_t) used_ns;
+
+    pthread_mutex_t tracked_lock;
+    thal_link tracked;
+    bool is_draining;
+
+    /* For the repository, once it has been replaced. */
+    struct thal_entry *entry;
+    thal_link retiring_link;
+    thal_task retiring_task;
 };
 
 /* Loads a version from its own copy of `config`. Blocks. */
@@ -27,8 +51,18 @@ THAL_MUST_USE thal_status thal_version_create(const thal_runtime *runtime,
                                               const thal_config *config, int64_t number,
                                               const char *directory, thal_version **out_version);
 
-/* Waits for its pins, to which no more may be added, and unloads it. Accepts NULL. */
-void thal_version_destroy(thal_version *version);
+/* From a request's admission until just before its pin goes. */
+void thal_version_track(thal_version *version, thal_tracked *tracked);
+void thal_version_untrack(thal_version *version, thal_tracked *tracked);
+
+/* The steps of its end, each of which takes those before it as needed. */
+/* Waits for its pins. Returns false if the deadline passed first. */
+bool thal_version_drain(thal_version *version, uint64_t deadline_ns);
+/* Optional: cancels the tracked requests and ends the sequences. */
+void thal_version_cancel_all(thal_version *version);
+/* Frees the model and the scheduler. */
+void thal_version_unload(thal_version *version);
+void thal_version_destroy(thal_version *version); /* Accepts NULL. */
 
 /* Whether it can serve now; for an ensemble, whether each step can. May block briefly. */
 bool thal_version_is_ready(thal_version *version);

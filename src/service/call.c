@@ -5,31 +5,38 @@
 
 #include <stdio.h>
 
+typedef enum pace {
+    QUICK,       /* Fit to run on an event loop. */
+    NEEDS_MODEL, /* The same, once the model that it names has been loaded. */
+    BLOCKING,
+    LOADING, /* May take minutes, so it must not hold a thread that health checks need. */
+} pace;
+
 struct thal_operation {
     const char *method;
     thal_operation_function *run;
-    bool is_quick; /* Fit to run on an event loop. */
+    pace pace;
 };
 
 static const thal_operation operations[] = {
-    {"ServerLive", thal_operation_server_live, true},
-    {"ServerReady", thal_operation_server_ready, false},
-    {"ServerMetadata", thal_operation_server_metadata, true},
-    {"ModelReady", thal_operation_model_ready, false},
-    {"ModelMetadata", thal_operation_model_metadata, true},
-    {"ModelConfig", thal_operation_model_config, true},
-    {"ModelStatistics", thal_operation_model_statistics, false},
-    {"RepositoryIndex", thal_operation_repository_index, false},
-    {"RepositoryModelLoad", thal_operation_model_control, true},
-    {"RepositoryModelUnload", thal_operation_model_control, true},
-    {"SystemSharedMemoryStatus", thal_operation_unsupported, true},
-    {"SystemSharedMemoryRegister", thal_operation_unsupported, true},
-    {"SystemSharedMemoryUnregister", thal_operation_unsupported, true},
-    {"CudaSharedMemoryStatus", thal_operation_unsupported, true},
-    {"CudaSharedMemoryRegister", thal_operation_unsupported, true},
-    {"CudaSharedMemoryUnregister", thal_operation_unsupported, true},
-    {"TraceSetting", thal_operation_unsupported, true},
-    {"LogSettings", thal_operation_unsupported, true},
+    {"ServerLive", thal_operation_server_live, QUICK},
+    {"ServerReady", thal_operation_server_ready, BLOCKING},
+    {"ServerMetadata", thal_operation_server_metadata, QUICK},
+    {"ModelReady", thal_operation_model_ready, BLOCKING},
+    {"ModelMetadata", thal_operation_model_metadata, NEEDS_MODEL},
+    {"ModelConfig", thal_operation_model_config, NEEDS_MODEL},
+    {"ModelStatistics", thal_operation_model_statistics, BLOCKING},
+    {"RepositoryIndex", thal_operation_repository_index, BLOCKING},
+    {"RepositoryModelLoad", thal_operation_model_load, LOADING},
+    {"RepositoryModelUnload", thal_operation_model_unload, LOADING},
+    {"SystemSharedMemoryStatus", thal_operation_unsupported, QUICK},
+    {"SystemSharedMemoryRegister", thal_operation_unsupported, QUICK},
+    {"SystemSharedMemoryUnregister", thal_operation_unsupported, QUICK},
+    {"CudaSharedMemoryStatus", thal_operation_unsupported, QUICK},
+    {"CudaSharedMemoryRegister", thal_operation_unsupported, QUICK},
+    {"CudaSharedMemoryUnregister", thal_operation_unsupported, QUICK},
+    {"TraceSetting", thal_operation_unsupported, QUICK},
+    {"LogSettings", thal_operation_unsupported, QUICK},
 };
 
 const thal_operation *thal_service_operation(const char *method)
@@ -80,8 +87,15 @@ static void run_call(thal_task *task)
 void thal_service_call(thal_call *call)
 {
     call->task.run = run_call;
-    if (call->operation->is_quick)
-        run_call(&call->task);
+    thal_service *service = call->service;
+    pace its = call->operation->pace;
+    if (its == NEEDS_MODEL &&
+        thal_service_await_model(service, thal_pb_string(call->request, "name"), &call->task))
+        return;
+    if (its == LOADING)
+        thal_pool_submit(thal_repository_pool(service->repository), &call->task);
+    else if (its == BLOCKING)
+        thal_pool_submit(service->call_pool, &call->task);
     else
-        thal_pool_submit(call->service->call_pool, &call->task);
+        run_call(&call->task);
 }

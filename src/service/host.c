@@ -32,14 +32,13 @@ static bool model_is_ready(const thal_host *host, const char *name, int64_t vers
 static thal_status model_load(const thal_host *host, const char *name, const char *config_json,
                               const thal_tensor *files, size_t file_count)
 {
-    (void)host, (void)name, (void)config_json, (void)files, (void)file_count;
-    return thal_service_refuse_model_control();
+    return thal_service_load_model(service_of(host), name,
+                                   &(thal_override){config_json, files, file_count});
 }
 
 static thal_status model_unload(const thal_host *host, const char *name, bool dependents)
 {
-    (void)host, (void)name, (void)dependents;
-    return thal_service_refuse_model_control();
+    return thal_service_unload_model(service_of(host), name, dependents);
 }
 
 void thal_service_fill_host(thal_host *host)

@@ -2,6 +2,7 @@
  * and every response leaves through `deliver`. */
 #include "service/state.h"
 
+#include "base/checked.h"
 #include "base/clock.h"
 #include "config/inputs.h"
 #include "service/classify.h"
@@ -18,6 +19,7 @@ typedef struct admission {
     thal_version **steps; /* For an ensemble: one for each of its dependencies. */
     size_t step_count;
     size_t charged;
+    thal_tracked tracked; /* Its request is NULL where no version is ever replaced. */
     uint64_t response_count;
     uint64_t last_response_ns;
     thal_outcome outcome;
@@ -69,34 +71,37 @@ static void record_end(const admission *held, const thal_request *request, uint6
 }
 
 /* An ensemble's request ends on the versions that it began with, whatever is loaded meanwhile. */
-static thal_status pin_steps(admission *held, thal_arena *arena)
+static thal_status pin_steps(admission *held, thal_request *request)
 {
     const thal_dependencies *steps = &held->version->dependencies;
     if (!steps->count)
         return THAL_OK;
-    held->steps = THAL_ARENA_NEW(arena, thal_version *, steps->count);
+    held->steps = THAL_ARENA_NEW(&request->arena, thal_version *, steps->count);
     if (!held->steps)
         return thal_fail_memory();
     for (size_t i = 0; i < steps->count; i++, held->step_count++) {
         thal_status status =
-            thal_repository_acquire(held->service->repository, steps->items[i].name,
-                                    steps->items[i].number, &held->steps[i]);
+            thal_repository_route(held->service->repository, steps->items[i].name,
+                                  steps->items[i].number, &request->body, &held->steps[i]);
         if (status)
             return thal_status_prefix(status, "in ensemble '%s'", held->version->config->name);
     }
     return THAL_OK;
 }
 
-static void unpin_steps(const admission *held)
+/* Undoes an admission, but for the two pins that the caller brought. */
+static void withdraw(admission *held)
 {
     for (size_t i = 0; i < held->step_count; i++)
         thal_pins_remove(&held->steps[i]->pins);
+    if (held->tracked.request)
+        thal_version_untrack(held->version, &held->tracked);
+    thal_budget_refund(&held->service->budget, held->charged);
 }
 
-static void release(const admission *held)
+static void release(admission *held)
 {
-    unpin_steps(held);
-    thal_budget_refund(&held->service->budget, held->charged);
+    withdraw(held);
     thal_pins_remove(&held->version->pins);
     thal_pins_remove(&held->service->requests);
 }
@@ -192,17 +197,20 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     request->deliver = request->decoupled ? deliver : deliver_once;
     request->body.model_version = version->number;
     request->timing.queued_ns = thal_now_ns();
+    if (service->options.models.mode != THAL_CONTROL_NONE || service->options.models.on_demand) {
+        held->tracked.request = request;
+        thal_version_track(version, &held->tracked);
+    }
 
     /* The request can end on another thread while the scheduler is still in use on this one. */
     thal_pins_add(&version->pins);
     thal_request_retain(request);
-    thal_status status = pin_steps(held, &request->arena);
+    thal_status status = pin_steps(held, request);
     if (!status)
         status = version->scheduler->submit(version->scheduler, request);
     thal_pins_remove(&version->pins);
     if (status) {
-        unpin_steps(held);
-        thal_budget_refund(&service->budget, held->charged);
+        withdraw(held);
         thal_request_release(request);
     }
     return status;
@@ -221,14 +229,14 @@ static thal_status acquire(thal_service *service, const thal_request *request,
             return THAL_OK;
         }
     }
-    return thal_repository_acquire(service->repository, body->model_name, body->model_version,
-                                   out_version);
+    return thal_repository_route(service->repository, body->model_name, body->model_version, body,
+                                 out_version);
 }
 
-static thal_status route(thal_service *service, thal_request *request, unsigned flags)
+/* Takes the pin on the version. */
+static thal_status enter(thal_service *service, thal_version *version, thal_request *request,
+                         unsigned flags)
 {
-    thal_version *version;
-    THAL_TRY(acquire(service, request, &version));
     thal_status status = admit(service, version, request, flags);
     if (status) {
         thal_stats_record_request(version->stats, &request->timing, thal_now_ns(), request->rows,
@@ -238,12 +246,78 @@ static thal_status route(thal_service *service, thal_request *request, unsigned 
     return status;
 }
 
+static thal_status route(thal_service *service, thal_request *request, unsigned flags)
+{
+    thal_version *version;
+    THAL_TRY(acquire(service, request, &version));
+    return enter(service, version, request, flags);
+}
+
+/* A request that waits for its model to be loaded. It has been accepted, so it must be answered. */
+typedef struct parked {
+    thal_task task;
+    thal_service *service;
+    thal_request *request;
+    unsigned flags;
+    size_t charged;
+} parked;
+
+static void unpark(thal_task *task)
+{
+    parked self = *THAL_CONTAINER(task, parked, task);
+    thal_request *request = self.request;
+    thal_budget_refund(&self.service->budget, self.charged);
+    thal_status status = route(self.service, request, self.flags);
+    if (status) {
+        thal_response *response = thal_response_create_error(status);
+        if (response) {
+            response->final = true;
+            thal_response_bind(response, request, &self.service->budget);
+        }
+        request->on_response(request->context, response, true);
+        thal_pins_remove(&self.service->requests);
+    }
+    thal_request_release(request);
+}
+
+/* Returns false if the model is not one to wait for. */
+static bool park(thal_service *service, thal_request *request, unsigned flags)
+{
+    parked *self = THAL_ARENA_NEW(&request->arena, parked, 1);
+    if (!self)
+        return false;
+    *self = (parked){{.run = unpark}, service, request, flags, uncounted_bytes(request)};
+    thal_status refusal = thal_budget_charge(&service->budget, self->charged);
+    thal_status_free(refusal);
+    if (refusal)
+        return false;
+    thal_request_retain(request);
+    if (thal_service_await_model(service, request->body.model_name, &self->task))
+        return true;
+    thal_budget_refund(&service->budget, self->charged);
+    thal_request_release(request);
+    return false;
+}
+
+static thal_status route_or_park(thal_service *service, thal_request *request, unsigned flags)
+{
+    thal_version *version;
+    thal_status status = acquire(service, request, &version);
+    if (!status)
+        return enter(service, version, request, flags);
+    if (!service->options.models.on_demand)
+        return status;
+    thal_status_free(status);
+    /* If it is not parked, its model may have been loaded in the moment between. */
+    return park(service, request, flags) ? THAL_OK : route(service, request, flags);
+}
+
 thal_status thal_service_infer(thal_service *service, thal_request *request, unsigned flags)
 {
     bool refused = atomic_load(&service->phase) == THAL_PHASE_STOPPING && !request->body.call_depth;
     if (refused || !thal_pins_try_add(&service->requests))
         return thal_fail(THAL_UNAVAILABLE, "the server is shutting down; retry on another one");
-    thal_status status = route(service, request, flags);
+    thal_status status = route_or_park(service, request, flags);
     if (status)
         thal_pins_remove(&service->requests);
     return status;

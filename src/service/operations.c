@@ -32,8 +32,9 @@ thal_status thal_operation_server_ready(thal_service *service, thal_pb request, 
 thal_status thal_operation_server_metadata(thal_service *service, thal_pb request, thal_pb response)
 {
     static const char *const extensions[] = {
-        "classification",     "model_repository", "schedule_policy", "model_configuration",
-        "binary_tensor_data", "parameters",       "statistics",
+        "classification",  "model_repository",    "model_repository(unload_dependents)",
+        "schedule_policy", "model_configuration", "binary_tensor_data",
+        "parameters",      "statistics",
     };
     (void)request;
     thal_pb_set_string(response, "name", service->options.id);
@@ -62,7 +63,7 @@ bool thal_service_model_is_ready(thal_service *service, const char *name, int64_
     thal_version *version;
     thal_status_free(thal_repository_acquire(service->repository, name, number, &version));
     if (!version)
-        return false;
+        return thal_repository_can_demand(service->repository, name);
     bool ready = thal_version_is_ready(version);
     thal_pins_remove(&version->pins);
     return ready;
@@ -172,19 +173,6 @@ thal_status thal_operation_repository_index(thal_service *service, thal_pb reque
                          "the index covers all repositories; leave repository_name empty");
     thal_repository_index(service->repository, thal_pb_int(request, "ready"), response);
     return THAL_OK;
-}
-
-thal_status thal_service_refuse_model_control(void)
-{
-    return thal_fail(THAL_UNAVAILABLE,
-                     "explicit model load / unload is not allowed if polling is enabled or model "
-                     "control is off; this server loads its models at start, so restart it");
-}
-
-thal_status thal_operation_model_control(thal_service *service, thal_pb request, thal_pb response)
-{
-    (void)service, (void)request, (void)response;
-    return thal_service_refuse_model_control();
 }
 
 thal_status thal_operation_unsupported(thal_service *service, thal_pb request, thal_pb response)

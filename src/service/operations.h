@@ -15,7 +15,8 @@ thal_operation_function thal_operation_model_metadata;
 thal_operation_function thal_operation_model_config;
 thal_operation_function thal_operation_model_statistics;
 thal_operation_function thal_operation_repository_index;
-thal_operation_function thal_operation_model_control;
+thal_operation_function thal_operation_model_load;
+thal_operation_function thal_operation_model_unload;
 thal_operation_function thal_operation_unsupported;
 
 #endif

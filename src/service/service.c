@@ -61,7 +61,7 @@ static thal_status init(thal_service *service)
         .retry_count = options->load_retry_count,
     };
     THAL_TRY(read_default_batch_size(runtime, &loader.config.default_max_batch_size));
-    return thal_repository_create(&loader, &service->repository);
+    return thal_repository_create(&loader, &options->models, &service->repository);
 }
 
 thal_status thal_service_create(const thal_service_options *options, thal_service **out_service)
@@ -84,9 +84,7 @@ thal_status thal_service_create(const thal_service_options *options, thal_servic
 
 thal_status thal_service_start(thal_service *service, size_t *out_failed_count)
 {
-    const thal_service_options *options = &service->options;
-    THAL_TRY(thal_repository_load_all(service->repository, options->paths, options->path_count,
-                                      options->loose_paths, options->load_thread_count));
+    THAL_TRY(thal_repository_start(service->repository));
     *out_failed_count = thal_repository_failed_count(service->repository);
     atomic_store(&service->phase, THAL_PHASE_SERVING);
     return THAL_OK;
@@ -110,7 +108,7 @@ void thal_service_begin_stop(thal_service *service)
 static void unload_all(thal_task *task)
 {
     thal_service *service = THAL_CONTAINER(task, thal_service, unloading);
-    thal_repository_unload_all(service->repository);
+    thal_repository_stop(service->repository);
     thal_latch_count_down(&service->unloaded);
 }
 
@@ -159,6 +157,11 @@ thal_metrics *thal_service_metrics(thal_service *service)
 thal_pool *thal_service_compute_pool(thal_service *service)
 {
     return service->compute_pool;
+}
+
+bool thal_service_await_model(thal_service *service, const char *name, thal_task *waiter)
+{
+    return thal_repository_demand(service->repository, name, waiter);
 }
 
 thal_status thal_service_read_config(thal_service *service, const char *model_name,

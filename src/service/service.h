@@ -7,6 +7,7 @@
 #include "base/pool.h"
 #include "config/config.h"
 #include "observe/metrics.h"
+#include "repository/options.h"
 #include "tensor/response.h"
 
 typedef struct thal_service thal_service;
@@ -14,12 +15,8 @@ typedef struct thal_service thal_service;
 /* All of it is borrowed, and must outlive the service. */
 typedef struct thal_service_options {
     const char *id;
-    /* Repositories. With `loose_paths`, each may also be one model's folder or a model file. */
-    const char *const *paths;
-    size_t path_count;
-    bool loose_paths;
+    thal_repository_options models;
     bool strict_readiness;
-    uint32_t load_thread_count;
     uint32_t load_retry_count;
     bool auto_complete;
     const char *config_name; /* May be NULL. */
@@ -109,6 +106,11 @@ enum {
  * classified where that was asked. The caller keeps its reference either way. */
 THAL_MUST_USE thal_status thal_service_infer(thal_service *service, thal_request *request,
                                              unsigned flags);
+
+/* With --load-on-demand: if the model has to be loaded first, starts that, runs `waiter` on another
+ * thread when it has succeeded or failed, and returns true. Inference and calls do this themselves.
+ */
+bool thal_service_await_model(thal_service *service, const char *name, thal_task *waiter);
 
 /* Calls `read` on this thread with the config of a loaded version, which is valid only meanwhile,
  * and returns its result. Fails as inference does if there is no such version. Never blocks. */

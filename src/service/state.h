@@ -32,7 +32,10 @@ void thal_service_fill_host(thal_host *host);
 /* Whether that version is loaded and can serve. May block briefly. */
 bool thal_service_model_is_ready(thal_service *service, const char *name, int64_t number);
 
-/* Why models cannot be loaded or unloaded on request. */
-THAL_MUST_USE thal_status thal_service_refuse_model_control(void);
+/* These block, and are refused unless the control mode is explicit. */
+THAL_MUST_USE thal_status thal_service_load_model(thal_service *service, const char *name,
+                                                  const thal_override *override);
+THAL_MUST_USE thal_status thal_service_unload_model(thal_service *service, const char *name,
+                                                    bool steps);
 
 #endif

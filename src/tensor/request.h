@@ -39,7 +39,7 @@ struct thal_request {
     void *admission;
     struct thal_budget *budget; /* For responses that wait on their way to `deliver`. */
     uint32_t rows; /* Its share of a batch: the first dimension, or 1 if the model has none. */
-    bool decoupled;
+    atomic_bool decoupled; /* Not known until its model has been loaded. */
     thal_timing timing;
 
     /* For the scheduler that holds the request. */

@@ -33,9 +33,10 @@ ACTED_ON = """
     backend-config=python,shm-default-byte-size=1048576 allow-gpu-metrics=true
     min-supported-compute-capability=6.0
     rate-limit=execution_count rate-limit-resource=R1:4:0
+    model-control-mode=explicit repository-poll-secs=5 load-model=identity
 """
 NOT_ACTED_ON = """
-    allow-client-shm=true model-control-mode=explicit repository-poll-secs=5 load-model=identity
+    allow-client-shm=true
     model-namespacing=true grpc-infer-thread-count=4 grpc-infer-allocation-pool-size=16
     grpc-max-response-pool-size=10
     grpc-keepalive-permit-without-calls=false grpc-http2-max-pings-without-data=2
@@ -99,14 +100,6 @@ def test_asking_for_what_happens_anyway_is_quiet(serve, models):
     flags = """model-control-mode=NONE allow-sagemaker=0 allow-vertex-ai=off grpc-use-ssl=false
         allow-gpu-metrics=false rate-limit=off trace-config=level=OFF model-namespacing=false"""
     assert warnings(serve(models, *dashed(flags))) == []
-
-
-@pytest.mark.parametrize("mode", ["explicit", "poll"])
-def test_other_control_modes_load_everything_and_say_so(serve, models, mode):
-    server = serve(models, "--model-control-mode", mode)
-    (warning,) = warnings(server)
-    assert "--model-control-mode is not acted on yet: every model is loaded at start" in warning
-    assert is_ready(server)
 
 
 def test_unique_prefixes_work(models):

@@ -150,7 +150,12 @@ class Runtime:
     def load_model(self, name: str, config: str, files: Mapping[str, bytes]) -> None:
         bulk = Bulk()
         tensors = [
-            (str(path), codec.UINT8, (len(data),), codec.write_bytes(bytes(data), bulk))
+            (
+                str(path).removeprefix("file:"),
+                codec.UINT8,
+                (len(data),),
+                codec.write_bytes(bytes(data), bulk),
+            )
             for path, data in files.items()
         ]
         self.ask(protocol.REPORT_LOAD, str(name), str(config), tensors, bulk=bulk)

@@ -55,14 +55,14 @@ static void only_the_address_differs_between_the_two_names(void **state)
     assert_string_equal(options.http.address.host, "127.0.0.1");
     assert_string_equal(options.grpc.address.host, "127.0.0.1");
     assert_string_equal(options.metrics.address.host, "127.0.0.1");
-    assert_true(options.service.loose_paths);
+    assert_true(options.service.models.loose_paths);
     thal_serve_options_deinit(&options);
 
     expect_ok(AS_TRITON(&options, "--"));
     assert_string_equal(options.http.address.host, "0.0.0.0");
     assert_string_equal(options.grpc.address.host, "0.0.0.0");
     assert_string_equal(options.metrics.address.host, "0.0.0.0");
-    assert_false(options.service.loose_paths);
+    assert_false(options.service.models.loose_paths);
     assert_int_equal(options.http.address.port, 8000);
     assert_int_equal(options.grpc.address.port, 8001);
     assert_int_equal(options.metrics.address.port, 8002);
@@ -171,8 +171,8 @@ static void two_dashes_end_the_flags(void **state)
     (void)state;
     thal_serve_options options;
     expect_ok(AS_THALASSA(&options, "a", "--model-repository", "b", "--", "--c"));
-    assert_int_equal(options.service.path_count, 3);
-    assert_string_equal(options.service.paths[1], "--c");
+    assert_int_equal(options.service.models.path_count, 3);
+    assert_string_equal(options.service.models.paths[1], "--c");
     thal_serve_options_deinit(&options);
 }
 
@@ -180,10 +180,10 @@ static void the_last_value_decides_a_warning_unless_the_flag_repeats(void **stat
 {
     (void)state;
     thal_serve_options options;
-    expect_ok(AS_TRITON(&options, "--allow-sagemaker=1", "--allow-sagemaker=off", "--load-model=a",
-                        "--load-model=*"));
+    expect_ok(AS_TRITON(&options, "--allow-sagemaker=1", "--allow-sagemaker=off", "--host-policy=a,numa-node=0",
+                        "--host-policy=b,numa-node=0"));
     assert_false(is_unmet(&options, "allow-sagemaker"));
-    assert_true(is_unmet(&options, "load-model"));
+    assert_true(is_unmet(&options, "host-policy"));
     thal_serve_options_deinit(&options);
 }
 

@@ -1,0 +1,129 @@
+/* The repository's insides, for the files of this folder. */
+#ifndef THAL_CATALOG_H
+#define THAL_CATALOG_H
+
+#include "repository/repository.h"
+
+enum {
+    THAL_REMEMBERED_VERSIONS = 16
+};
+
+/* One name. It is never freed, so a pointer to it needs no lock. */
+typedef struct thal_entry {
+    thal_task poll_task;
+    thal_repository *repository;
+
+    /* Held through a load or an unload. Never wait for one while holding another. */
+    pthread_mutex_t operation;
+
+    /* Changed under both `operation` and the repository's lock, and read under either. */
+    thal_load serving;
+    thal_load failed; /* The last attempt, if that failed. */
+    uint64_t failed_ns;
+    bool loading;
+    bool wanted;    /* It has been loaded or tried, and not unloaded since. */
+    bool requested; /* By name, rather than as a step or on demand. */
+    bool excused;   /* Its failure does not make the server unready. */
+    uint64_t epoch; /* Of the last operation that loaded it, or needed it. */
+    uint64_t tried_stamp;
+    int64_t unloaded[THAL_REMEMBERED_VERSIONS]; /* For the index. Oldest first. */
+    size_t unloaded_count;
+
+    thal_link retiring; /* Replaced versions that are draining. Under the repository's lock. */
+
+    /* The watcher's. */
+    uint64_t seen_stamp;
+    bool is_settling;
+    atomic_bool poll_queued;
+
+    char name[];
+} thal_entry;
+
+struct thal_repository {
+    thal_loader loader;
+    thal_repository_options options;
+    thal_sources sources;
+    thal_pool *loaders;
+    thal_pool *retirers;
+    thal_pins operations; /* One for each that is under way. */
+    atomic_bool stopping;
+    _Atomic(uint64_t) epochs;
+
+    pthread_rwlock_t lock;
+    thal_entry **entries; /* Sorted by name. */
+    size_t count;
+    thal_link demands;
+
+    pthread_t watcher;
+    bool has_watcher;
+    thal_latch watcher_stop;
+};
+
+/* One request to load, with what it leads to. It sees the repositories as they were at its start.
+ */
+typedef struct thal_scope {
+    thal_repository *repository;
+    uint64_t epoch;
+    thal_arena arena;
+    thal_location *locations;
+    size_t location_count;
+    bool is_start;
+    bool on_demand;
+    bool is_update; /* Found by polling, so not asked for by name. */
+} thal_scope;
+
+/* The ensembles that led to a model, nearest first. */
+typedef struct thal_trail {
+    const char *name;
+    const struct thal_trail *from;
+} thal_trail;
+
+/* catalog.c. Those that return a pointer into the array, or read it, need the lock. */
+thal_entry *thal_catalog_find(const thal_repository *repository, const char *name);
+const char *thal_catalog_nearest(const thal_repository *repository, const char *name);
+const char *thal_entry_why_not_loaded(const thal_entry *entry);
+/* These take the lock. They return NULL if there is none, or memory is short. */
+thal_entry *thal_catalog_look_up(thal_repository *repository, const char *name);
+thal_entry *thal_catalog_add(thal_repository *repository, const char *name);
+/* The entry after `entry` by name, or the first for NULL. */
+thal_entry *thal_catalog_next(thal_repository *repository, const thal_entry *entry);
+
+/* control.c */
+THAL_MUST_USE thal_status thal_scope_init(thal_scope *scope, thal_repository *repository,
+                                          bool quiet);
+void thal_scope_deinit(thal_scope *scope); /* Only after success. */
+const thal_location *thal_scope_find(const thal_scope *scope, const char *name);
+THAL_MUST_USE thal_status thal_scope_load(const thal_scope *scope, const char *name,
+                                          const thal_override *override, const thal_trail *trail);
+/* In parallel. A null `trail` marks them as requested. Failures are left in the entries. */
+void thal_scope_load_all(const thal_scope *scope, const char *const *names, size_t count,
+                         const thal_trail *trail);
+
+/* swap.c. The caller holds the entry's `operation`. */
+/* Takes the load. Returns whether the versions that serve have changed. */
+bool thal_entry_commit(thal_entry *entry, thal_load *load);
+/* Retires what serves. Unless `keep_failure`, it is then as if never loaded. */
+void thal_entry_withdraw(thal_entry *entry, bool keep_failure);
+/* Needs no lock. */
+void thal_entry_end_sequences(thal_entry *entry);
+
+/* dependents.c */
+bool thal_trail_has(const thal_trail *trail, const char *name);
+/* Loads an ensemble against the steps that serve now. With the entry's `operation` held. */
+void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_trail *trail,
+                     thal_load *out_load);
+/* Plans anew the ensembles that use the model at the head of `trail`, which has changed or gone. */
+void thal_dependents_update(thal_repository *repository, const thal_trail *trail);
+/* With the lock held: whether an ensemble that serves uses this model. */
+bool thal_entry_is_a_step(const thal_entry *entry);
+
+/* demand.c: unloads idle models, least recently used first, until `bytes` more fit the budget. It
+ * spares those of the operation `epoch`. Fails only if `bytes` could never fit. */
+THAL_MUST_USE thal_status thal_demand_make_room(thal_repository *repository, uint64_t epoch,
+                                                uint64_t bytes);
+
+/* watcher.c: the thread that polls, and that keeps to the memory budget. */
+THAL_MUST_USE thal_status thal_watcher_start(thal_repository *repository);
+void thal_watcher_stop(thal_repository *repository);
+
+#endif

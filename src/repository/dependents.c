@@ -1,0 +1,147 @@
+/* Keeps ensembles in step with the models that they use. */
+#include "repository/catalog.h"
+
+#include <inttypes.h>
+
+typedef struct step_search {
+    thal_repository *repository;
+    const thal_trail *trail;
+} step_search;
+
+bool thal_trail_has(const thal_trail *trail, const char *name)
+{
+    while (trail && strcmp(trail->name, name) != 0)
+        trail = trail->from;
+    return trail != NULL;
+}
+
+static thal_status fail_cycle(const thal_trail *trail, const char *start)
+{
+    const char *names[THAL_MAX_CALL_DEPTH + 1];
+    size_t count = 0;
+    for (; count < THAL_MAX_CALL_DEPTH && strcmp(trail->name, start) != 0; trail = trail->from)
+        names[count++] = trail->name;
+    thal_text path = {0};
+    while (count)
+        thal_text_printf(&path, "'%s' -> ", names[--count]);
+    thal_status status =
+        thal_fail(THAL_INVALID_ARG,
+                  "ensembles use each other in a cycle: '%s' -> %s'%s'; remove one of these steps",
+                  start, thal_text_string(&path), start);
+    thal_text_deinit(&path);
+    return status;
+}
+
+static thal_status explain_step(const thal_repository *repository, thal_dependency step)
+{
+    const thal_entry *entry = thal_catalog_find(repository, step.name);
+    const char *nearest = entry ? NULL : thal_catalog_nearest(repository, step.name);
+    if (nearest)
+        return thal_fail(THAL_NOT_FOUND, "there is no such model; did you mean '%s'?", nearest);
+    if (!entry)
+        return thal_fail(THAL_NOT_FOUND,
+                         "there is no such model; add it to a repository that this server serves");
+    if (!entry->serving.count && !entry->failed.error)
+        return thal_fail(THAL_UNAVAILABLE, "the model is not loaded; load it again");
+    if (!entry->serving.count)
+        return thal_fail(THAL_UNAVAILABLE, "the model failed to load, so fix that first: %s",
+                         thal_status_message(entry->failed.error));
+    return thal_fail(THAL_NOT_FOUND,
+                     "the model serves versions %s, and not %" PRId64
+                     "; write one of those, or model_version: -1 for the latest",
+                     thal_shape_text(entry->serving.numbers, entry->serving.count).text,
+                     step.number);
+}
+
+static thal_status acquire_step(void *context, thal_dependency step, thal_version **out_version)
+{
+    const step_search *search = context;
+    thal_repository *repository = search->repository;
+    *out_version = NULL;
+    if (thal_trail_has(search->trail, step.name))
+        return fail_cycle(search->trail, step.name);
+    thal_status_free(thal_repository_acquire(repository, step.name, step.number, out_version));
+    if (*out_version)
+        return THAL_OK;
+    pthread_rwlock_rdlock(&repository->lock);
+    thal_status status = explain_step(repository, step);
+    pthread_rwlock_unlock(&repository->lock);
+    return status;
+}
+
+void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_trail *trail,
+                     thal_load *out_load)
+{
+    step_search search = {entry->repository, &(thal_trail){entry->name, trail}};
+    thal_loader loader = entry->repository->loader;
+    loader.steps = (thal_step_finder){acquire_step, &search};
+    thal_loader_load(&loader, origin, &entry->serving, out_load);
+}
+
+static bool uses(const thal_load *load, const char *name)
+{
+    for (size_t i = 0; i < load->dependencies.count; i++) {
+        if (strcmp(load->dependencies.items[i].name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool thal_entry_is_a_step(const thal_entry *entry)
+{
+    const thal_repository *repository = entry->repository;
+    for (size_t i = 0; i < repository->count; i++) {
+        if (uses(&repository->entries[i]->serving, entry->name))
+            return true;
+    }
+    return false;
+}
+
+/* The ensemble's last load that names the step, if it should follow that step. */
+static const thal_load *load_using(const thal_entry *entry, const char *step)
+{
+    if (!entry->wanted || entry->loading)
+        return NULL;
+    return uses(&entry->failed, step) ? &entry->failed
+                                      : (uses(&entry->serving, step) ? &entry->serving : NULL);
+}
+
+/* An ensemble that no longer fits its steps stops serving, and returns when they let it. */
+static bool plan_again(thal_entry *entry, const char *step, bool step_has_gone)
+{
+    pthread_mutex_lock(&entry->operation);
+    const thal_load *last = load_using(entry, step);
+    bool changed = false;
+    if (last) {
+        thal_load load;
+        thal_entry_plan(entry, &last->origin, NULL, &load);
+        bool is_stranded = load.error && step_has_gone && uses(&entry->serving, step);
+        changed = thal_entry_commit(entry, &load) || is_stranded;
+        if (is_stranded) {
+            pthread_rwlock_wrlock(&entry->repository->lock);
+            entry->excused = true;
+            pthread_rwlock_unlock(&entry->repository->lock);
+            thal_entry_withdraw(entry, true);
+        }
+    }
+    pthread_mutex_unlock(&entry->operation);
+    return changed;
+}
+
+/* No name is in a trail twice, and no trail is longer than the depth that ensembles may have. */
+void thal_dependents_update(thal_repository *repository, /* NOLINT(misc-no-recursion) */
+                            const thal_trail *trail)
+{
+    size_t depth = 0;
+    for (const thal_trail *each = trail; each; each = each->from)
+        depth++;
+    for (thal_entry *entry = NULL;
+         depth <= THAL_MAX_CALL_DEPTH && (entry = thal_catalog_next(repository, entry));) {
+        pthread_rwlock_rdlock(&repository->lock);
+        bool follows = load_using(entry, trail->name) && !thal_trail_has(trail, entry->name);
+        bool has_gone = follows && !thal_catalog_find(repository, trail->name)->serving.count;
+        pthread_rwlock_unlock(&repository->lock);
+        if (follows && plan_again(entry, trail->name, has_gone))
+            thal_dependents_update(repository, &(thal_trail){entry->name, trail});
+    }
+}
