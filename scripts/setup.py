@@ -95,7 +95,9 @@ def install_conda(prefix: Path, specs: list[str]) -> None:
 
 
 def install_pypi(prefix: Path, specs: list[str]) -> None:
-    run(prefix / "bin/uv", "pip", "install", "--python", prefix / "bin/python", *specs)
+    # Where PYTHONDONTWRITEBYTECODE is set, every import would otherwise compile its package anew.
+    install = ("pip", "install", "--compile-bytecode")
+    run(prefix / "bin/uv", *install, "--python", prefix / "bin/python", *specs)
 
 
 INSTALLERS = {"conda": install_conda, "pypi": install_pypi}

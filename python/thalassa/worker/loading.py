@@ -47,7 +47,8 @@ def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    # Not from cached bytecode, which misses an edit of the same size within the same second.
+    exec(loader.source_to_code(loader.get_data(path), path), module.__dict__)
     return module
 
 
