@@ -132,11 +132,10 @@ static void pause_accepting(thal_listener *listener, int error)
                                     listener->port));
 }
 
-static void on_connections(uv_poll_t *handle, int status, int events)
+/* Returns the error that ended the pass, or 0. */
+static int accept_waiting(thal_listener *listener)
 {
-    (void)events;
-    thal_listener *listener = THAL_CONTAINER(handle, thal_listener, poll);
-    int error = -status;
+    int error = 0;
     for (int i = 0; i < ACCEPTS_PER_PASS && !error; i++) {
         int descriptor = accept4(listener->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (descriptor >= 0)
@@ -144,6 +143,14 @@ static void on_connections(uv_poll_t *handle, int status, int events)
         else if (errno != ECONNABORTED && errno != EINTR)
             error = errno;
     }
+    return error;
+}
+
+static void on_connections(uv_poll_t *handle, int status, int events)
+{
+    (void)events;
+    thal_listener *listener = THAL_CONTAINER(handle, thal_listener, poll);
+    int error = status ? -status : accept_waiting(listener);
     if (error && error != EAGAIN)
         pause_accepting(listener, error);
 }
@@ -174,7 +181,7 @@ static void on_poll_closed(uv_handle_t *handle)
 static void stop_accepting(thal_task *task)
 {
     thal_listener *listener = THAL_CONTAINER(task, shard, order)->listener;
-    on_connections(&listener->poll, 0, UV_READABLE); /* Closing would reset those that wait. */
+    accept_waiting(listener); /* Closing would reset those that wait. */
     uv_timer_stop(&listener->retry);
     uv_close((uv_handle_t *)&listener->poll, on_poll_closed);
     close(listener->descriptor);

@@ -423,7 +423,9 @@ void thal_socket_group_stop(thal_socket_group *group)
     THAL_LIST_EACH (link, &group->sockets) {
         thal_socket *socket = THAL_CONTAINER(link, thal_socket, link);
         /* A request that the kernel already holds counts as accepted. */
-        on_ready(&socket->poll, 0, UV_READABLE);
+        if (socket->state == OPEN)
+            read_input(socket);
+        watch(socket);
         if (socket->state == OPEN)
             socket->handlers->on_stop(socket->context);
         else if (socket->state == HANDSHAKING)
