@@ -32,6 +32,7 @@ COMPILE := $(TOOLS) ninja -C $(BUILD) -j $(JOBS)
 WITH_BUILD := $(TOOLS) THALASSA_BUILD="$(CURDIR)/$(BUILD)"
 C_FILES = $(shell find $(wildcard src include backends tests bench) \
 	-name '*.c' -o -name '*.cc' -o -name '*.h')
+PYTEST := pytest --numprocesses $(JOBS) --dist loadfile
 
 # TSan finds nothing in a test that does one thing at a time.
 MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
@@ -72,7 +73,7 @@ test-unit: build-tests
 	@$(TOOLS) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 
 test-e2e: deps-python-oldest build-tests
-	@$(WITH_BUILD) pytest -m "$(MARKERS)" $(ARGS)
+	@$(WITH_BUILD) $(PYTEST) -m "$(MARKERS)" $(ARGS)
 
 test-sanitize:
 	@$(MAKE) test SANITIZE=address
@@ -80,7 +81,7 @@ test-sanitize:
 
 test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
 		deps-trees deps-triton pytorch test test-sanitize
-	@$(WITH_BUILD) pytest -m full $(ARGS)
+	@$(WITH_BUILD) $(PYTEST) -m full $(ARGS)
 
 lint: configure-tests
 	@$(TOOLS) clang-format --dry-run --Werror $(C_FILES)

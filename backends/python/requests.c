@@ -222,7 +222,7 @@ static void pass_on(python_worker *worker, reply *answer, uint64_t start_ns, uin
 
     wire_response *response = &answer->response;
     if (response->code)
-        response->body.error = host->fail(response->code, "%s", response->message);
+        response->body.error = host->fail((thal_code)response->code, "%s", response->message);
     else if (short_of_memory && answer->has_response)
         response->body.error = worker_fail_memory(host);
     if (answer->final && start_ns)

@@ -251,7 +251,7 @@ void wire_read_response(wire_reader *reader, wire_response *out_response)
     if (!marshal_skip_none(in)) {
         marshal_expect(in, 2);
         uint64_t code = marshal_read_uint(in);
-        out_response->code = code && code <= THAL_CANCELLED ? (thal_code)code : THAL_INTERNAL;
+        out_response->code = code && code <= THAL_CANCELLED ? (int)code : THAL_INTERNAL;
         out_response->message = marshal_read_string(in);
     }
     thal_response_body *body = &out_response->body;

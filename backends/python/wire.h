@@ -28,7 +28,7 @@ typedef struct wire_reader {
 /* A response whose error is still a code and a message, so that it owns nothing. */
 typedef struct wire_response {
     thal_response_body body;
-    thal_code code; /* 0 if there is no error. */
+    int code; /* A thal_code, or 0 if there is no error. */
     const char *message;
 } wire_response;
 

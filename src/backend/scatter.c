@@ -140,7 +140,7 @@ thal_response *thal_scatter_next(const thal_config *config, thal_batch *batch,
     thal_response *response = thal_response_create(batch->output_count);
     for (size_t i = 0; i < batch->output_count; i++) {
         /* Cut even what this request does not get, so that the next one starts in its place. */
-        share part;
+        share part = {.rank = 0};
         find_share(config, &batch->outputs[i].tensor, request, alone, &part);
         thal_tensor slice = cut(&batch->outputs[i], &part);
         if (!response || response->body.error || !thal_request_wants(request, slice.name))

@@ -11,11 +11,13 @@
 #define LEVEL_BIT(level) (1U << (level))
 
 /* There is one standard error, so this is the server's one piece of process-wide state. */
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
 static struct {
     atomic_uint levels;
     bool iso_time;
     int fd;
 } sink = {LEVEL_BIT(THAL_LOG_VERBOSE) - 1, false, STDERR_FILENO};
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 thal_status thal_log_configure(const thal_log_options *options)
 {

@@ -3,7 +3,7 @@
 static _Thread_local struct {
     unsigned depth;
     thal_task_queue deferred;
-} turn;
+} turn; // NOLINT(cppcoreguidelines-avoid-non-const-global-variables): each thread has its own.
 
 void thal_turn_begin(void)
 {

@@ -137,9 +137,8 @@ static thal_status prepare_call(thal_http_job *job)
     return status;
 }
 
-static void start_call(thal_task *task)
+static void start_call(thal_http_job *job)
 {
-    thal_http_job *job = thal_http_job_of(task);
     thal_status status = prepare_call(job);
     if (status)
         thal_http_job_fail_later(job, status);
@@ -147,12 +146,17 @@ static void start_call(thal_task *task)
         thal_service_call(job->call);
 }
 
+static void start_in_pool(thal_task *task)
+{
+    start_call(thal_http_job_of(task));
+}
+
 void thal_http_start_operation(thal_http_job *job)
 {
     if (job->body.size > THAL_HTTP_LARGEST_ON_LOOP)
-        thal_http_job_offload(job, start_call);
+        thal_http_job_offload(job, start_in_pool);
     else
-        start_call(&job->task);
+        start_call(job);
 }
 
 static void answer_metrics(thal_task *task)

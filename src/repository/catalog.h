@@ -108,6 +108,7 @@ void thal_entry_withdraw(thal_entry *entry, bool keep_failure);
 void thal_entry_end_sequences(thal_entry *entry);
 
 /* dependents.c */
+size_t thal_trail_length(const thal_trail *trail); /* Not of NULL. */
 bool thal_trail_has(const thal_trail *trail, const char *name);
 /* Loads an ensemble against the steps that serve now. With the entry's `operation` held. */
 void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_trail *trail,

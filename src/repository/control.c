@@ -97,9 +97,7 @@ static thal_status stage(const thal_entry *entry, const thal_location *location,
 static void load_steps(const thal_scope *scope, const thal_dependencies *steps,
                        const thal_trail *trail)
 {
-    size_t depth = 0;
-    for (const thal_trail *each = trail; each; each = each->from)
-        depth++;
+    size_t depth = thal_trail_length(trail);
     const char **names = depth <= THAL_MAX_CALL_DEPTH ? calloc(steps->count, sizeof *names) : NULL;
     size_t count = 0;
     for (size_t i = 0; names && i < steps->count; i++) {

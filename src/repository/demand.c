@@ -44,10 +44,11 @@ static void satisfy(thal_task *task)
 
     /* The demand stays listed, which keeps the model loaded, until its last waiter has run. */
     thal_turn_begin();
-    for (thal_task *waiter = task; waiter;) {
+    for (bool more = true; more;) {
         pthread_rwlock_wrlock(&repository->lock);
-        waiter = thal_task_pop(&self->waiters);
-        if (!waiter)
+        thal_task *waiter = thal_task_pop(&self->waiters);
+        more = waiter != NULL;
+        if (!more)
             thal_list_remove(&self->link);
         pthread_rwlock_unlock(&repository->lock);
         if (waiter)

@@ -15,6 +15,14 @@ bool thal_trail_has(const thal_trail *trail, const char *name)
     return trail != NULL;
 }
 
+size_t thal_trail_length(const thal_trail *trail)
+{
+    size_t length = 1;
+    for (const thal_trail *each = trail->from; each; each = each->from)
+        length++;
+    return length;
+}
+
 static thal_status fail_cycle(const thal_trail *trail, const char *start)
 {
     const char *names[THAL_MAX_CALL_DEPTH + 1];
@@ -132,9 +140,7 @@ static bool plan_again(thal_entry *entry, const char *step, bool step_has_gone)
 void thal_dependents_update(thal_repository *repository, /* NOLINT(misc-no-recursion) */
                             const thal_trail *trail)
 {
-    size_t depth = 0;
-    for (const thal_trail *each = trail; each; each = each->from)
-        depth++;
+    size_t depth = thal_trail_length(trail);
     for (thal_entry *entry = NULL;
          depth <= THAL_MAX_CALL_DEPTH && (entry = thal_catalog_next(repository, entry));) {
         pthread_rwlock_rdlock(&repository->lock);

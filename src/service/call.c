@@ -77,11 +77,15 @@ void thal_service_call_blocking(thal_call *call)
         call->status = thal_fail_memory();
 }
 
-static void run_call(thal_task *task)
+static void complete_call(thal_call *call)
 {
-    thal_call *call = THAL_CONTAINER(task, thal_call, task);
     thal_service_call_blocking(call);
     call->done(call);
+}
+
+static void run_call(thal_task *task)
+{
+    complete_call(THAL_CONTAINER(task, thal_call, task));
 }
 
 void thal_service_call(thal_call *call)
@@ -97,5 +101,5 @@ void thal_service_call(thal_call *call)
     else if (its == BLOCKING)
         thal_pool_submit(service->call_pool, &call->task);
     else
-        run_call(&call->task);
+        complete_call(call);
 }

@@ -359,7 +359,7 @@ def test_100_cycles_leave_memory_threads_and_descriptors_level(serve, repository
         seen.append(usage(server))
     early, late = np.median(seen[10:30], axis=0), np.median(seen[80:], axis=0)
     print("KiB, threads, descriptors:", early, late)
-    assert (late <= early + [2048, 2, 1]).all()
+    assert (late - early <= [2048, 2, 1]).all()
 
 
 @pytest.mark.full

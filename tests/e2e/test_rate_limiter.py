@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import serve_and_fail, tensor_config, wait_until
 from harness import sequences as seq
+from harness import serve_and_fail, tensor_config, wait_until
 from harness.gpus import machine
 from harness.traffic import enqueue, occupy, pending, send
 

@@ -180,8 +180,8 @@ static void the_last_value_decides_a_warning_unless_the_flag_repeats(void **stat
 {
     (void)state;
     thal_serve_options options;
-    expect_ok(AS_TRITON(&options, "--allow-sagemaker=1", "--allow-sagemaker=off", "--host-policy=a,numa-node=0",
-                        "--host-policy=b,numa-node=0"));
+    expect_ok(AS_TRITON(&options, "--allow-sagemaker=1", "--allow-sagemaker=off",
+                        "--host-policy=a,numa-node=0", "--host-policy=b,numa-node=0"));
     assert_false(is_unmet(&options, "allow-sagemaker"));
     assert_true(is_unmet(&options, "host-policy"));
     thal_serve_options_deinit(&options);
