@@ -50,7 +50,8 @@ def step(self, request):
     if given(request, "IN") == -1:
         return pb_utils.InferenceResponse(error=pb_utils.TritonError("no"))
     kept = total.astype(np.int64) if given(request, "IN") == -2 else total
-    return pb_utils.InferenceResponse([pb_utils.Tensor("OUT", total), pb_utils.Tensor("NEXT", kept)])
+    outputs = [pb_utils.Tensor("OUT", total), pb_utils.Tensor("NEXT", kept)]
+    return pb_utils.InferenceResponse(outputs)
 """
 HISTORY = """
 def execute(self, requests):
@@ -69,12 +70,13 @@ def execute(self, requests):
 COUNTDOWN = """
 def execute(self, requests):
     for request in requests:
+        key = request.correlation_id()
         if request.flags() & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START:
-            self.left[request.correlation_id()] = given(request, "IN"), request.get_response_sender()
-        left, sender = self.left.pop(request.correlation_id())
+            self.left[key] = given(request, "IN"), request.get_response_sender()
+        left, sender = self.left.pop(key)
         sender.send(answer(np.int32([[left, len(requests)]])), 0 if left else FINAL)
         if left:
-            self.left[request.correlation_id()] = left - 1, sender
+            self.left[key] = left - 1, sender
             request.set_release_flags(pb_utils.TRITONSERVER_REQUEST_RELEASE_RESCHEDULE)
 left = {}
 """
@@ -99,6 +101,13 @@ def execute(self, requests):
 """
 
 
+def ensemble(steps):
+    config = 'platform: "ensemble" max_batch_size: 4\n'
+    config += tensor_config("input", "IN", "INT32", [-1])
+    config += tensor_config("output", "OUT", "INT32", [-1])
+    return f"{config} ensemble_scheduling {{ {steps} }}"
+
+
 @pytest.fixture(scope="module")
 def server(module_serve, module_repository):
     models = module_repository
@@ -118,13 +127,9 @@ def server(module_serve, module_repository):
     seq.add_python(models, "countdown", COUNTDOWN, iterative, extra=DECOUPLED)
     seq.add_python(models, "third_time", THIRD_TIME, iterative)
     seq.add_python(models, "one_stream", ONE_STREAM, CONTROLS, extra=DECOUPLED)
-    tensors = tensor_config("input", "IN", "INT32", [-1]) + tensor_config(
-        "output", "OUT", "INT32", [-1]
-    )
     steps = step("onnx_direct", {"IN": "IN"}, {"OUT": "sum"})
     steps += step("onnx_oldest", {"IN": "sum"}, {"OUT": "OUT"})
-    head = 'platform: "ensemble" max_batch_size: 4'
-    models.add("sum_of_sums", f"{head} {tensors} ensemble_scheduling {{ {steps} }}")
+    models.add("sum_of_sums", ensemble(steps))
     return module_serve(models)
 
 
@@ -194,6 +199,35 @@ def test_sequences_are_steps_of_an_ensemble(server):
 def test_start_restarts_and_an_id_can_be_reused_at_once(server):
     requests = [(1, 1, True, False), (1, 2, True, False), (1, 3, False, True), (1, 4, True, True)]
     assert list(stream(server, "single", requests)) == [1, 2, 5, 4]
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize("model", ["m", "wrapper"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_swap_does_not_break_a_sequence(serve, repository, model, version):
+    seq.add_onnx(repository, "m")
+    repository.add("wrapper", ensemble(step("m", {"IN": "IN"}, {"OUT": "OUT"})))
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=*")
+    assert add(server, model, 1, 1, start=True) == 1
+    repository.write(f"m/{version}/model.onnx", seq.summing_graph(scale=100))
+    server.post("/v2/repository/models/m/load", {}).ok()
+    assert add(server, model, 2, 5, start=True) == 500
+    assert add(server, model, 1, 2) == 3
+    assert add(server, model, 2, 1, end=True) == 600
+    assert add(server, model, 1, 3, end=True) == 6
+    assert add(server, model, 1, 4, start=True, end=True) == 400
+
+
+def test_shapes_that_differ_run_apart(server):
+    widths = [1, 3, 1, 2]
+    for model in ("onnx_direct", "onnx_oldest"):
+        for turn in (1, 2):
+            sent = [
+                send(server, model, inputs(*[n] * width), **flags(n, turn == 1, turn == 2))
+                for n, width in enumerate(widths, 1)
+            ]
+            for n, each in enumerate(sent, 1):
+                assert each.reply().ok()["outputs"][0]["data"] == [n * turn] * widths[n - 1]
 
 
 def test_what_is_refused(server):
@@ -308,6 +342,11 @@ def test_iterative_requests_join_a_running_batch_and_can_be_cancelled(server):
 def test_a_model_that_is_not_decoupled_can_reschedule(server):
     for rounds in (3, 6):
         assert add(server, "third_time", 0, 1) == rounds
+
+
+def test_rescheduling_needs_an_iterative_sequence(serve, repository):
+    seq.add_python(repository, "m", THIRD_TIME, "")
+    assert "iterative_sequence: true" in add(serve(repository), "m", 1, 1, start=True).error
 
 
 def test_a_stream_may_stay_open_across_its_sequence(server):

@@ -24,6 +24,7 @@ JSON_FLOATS = OnPurpose("No FP16 or BF16 in JSON or in classification")
 NOT_BUILT = OnPurpose("Shared memory, the trace and logging APIs")
 NUMPY_ALIASES = OnPurpose("`np.float` and")
 OWN_METRICS = OnPurpose("Only `nv_` metrics")
+SEQUENCE_ID_WRAPS = OnPurpose("A `sequence_id` that does not fit")
 WORDING = OnPurpose("Error messages")
 
 LOAD_DURATION = NewerTriton("Reports nv_model_load_duration_secs")

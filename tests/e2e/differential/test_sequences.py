@@ -8,6 +8,7 @@ import pytest
 from harness import sequences
 from harness.sequences import control, flags
 
+from . import differences
 from .questions import Failure, field, grpc_request, infer, stream
 
 pytestmark = pytest.mark.full
@@ -52,15 +53,15 @@ def add_models(repository):
     for name, strategy, id_type in [
         ("direct", "direct {}", "UINT64"),
         ("oldest", "oldest { max_candidate_sequences: 4 }", "INT32"),
-        ("named", "direct {}", "STRING"),
     ]:
         batching = strategy + FLAGS + control("CORRID", f"data_type: TYPE_{id_type}")
         sequences.add_python(repository, f"sequence_{name}", SEEING, batching, output="BYTES")
+    sequences.add_python(repository, "sequence_named", SEEING, FLAGS, output="BYTES")
     sequences.add_python(
         repository,
         "sequence_iterative",
         COUNTDOWN,
-        "iterative_sequence: true" + control("START") + control("END"),
+        "iterative_sequence: true " + control("START") + control("END"),
         extra="model_transaction_policy { decoupled: true }",
     )
 
@@ -83,7 +84,12 @@ def test_controls_and_rows(pair, model, rows):
 
 def test_a_string_id(pair):
     (row,) = pair.agree(seen("named", "seven", start=True, end=True))
-    assert row["inputs"]["CORRID"][1] == [["seven"]]
+    assert row["id"] == "seven"
+
+
+def test_an_id_that_does_not_fit_its_control(pair):
+    question = field(seen("oldest", 2**33 + 1, start=True, end=True), 0, "inputs", "CORRID", 1)
+    pair.differ(differences.SEQUENCE_ID_WRAPS, question, triton=[[1]], thalassa=Failure(400))
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def summing_graph(scale: int = 1) -> onnx.ModelProto:
 
 
 def add_onnx(repository: Repository, name: str, batching: str = "", **options: Any) -> None:
-    repository.add_onnx(name, summing_graph(), config(batching + state(), **options))
+    repository.add_onnx(name, summing_graph(), config(batching + state(dims="[-1]"), **options))
 
 
 def add_python(repository: Repository, name: str, body: str, batching: str, **options: Any) -> None:

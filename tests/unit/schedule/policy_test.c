@@ -81,6 +81,25 @@ static void decides_as_triton_documents(void **state)
     }
 }
 
+static void rows_wait_to_be_used_until_the_delay_is_over(void **state)
+{
+    (void)state;
+    bench self = {0};
+    thal_queue_init(&self.queue, &(thal_queue_rules){0});
+    thal_batch_policy policy = {.max_rows = 4, .delay_us = 7};
+    assert_int_equal(thal_policy_decide_rows(&policy, 3, &self.queue, 0).wait_ns, THAL_NEVER);
+    push(&self, 1, 10, 0, 0);
+    push(&self, 1, 12, 0, 0);
+    thal_decision early = thal_policy_decide_rows(&policy, 3, &self.queue, 17 * US - 1);
+    assert_int_equal(early.count, 0);
+    assert_int_equal(early.wait_ns, 17 * US);
+    assert_int_equal(thal_policy_decide_rows(&policy, 3, &self.queue, 17 * US).count, 2);
+    assert_int_equal(thal_policy_decide_rows(&policy, 2, &self.queue, 12 * US).count, 2);
+    policy.delay_us = 0;
+    assert_int_equal(thal_policy_decide_rows(&policy, 3, &self.queue, 0).count, 2);
+    finish(&self);
+}
+
 static void timeouts_are_due_in_their_own_order(void **state)
 {
     (void)state;
@@ -134,6 +153,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decides_as_triton_documents),
+        cmocka_unit_test(rows_wait_to_be_used_until_the_delay_is_over),
         cmocka_unit_test(timeouts_are_due_in_their_own_order),
         cmocka_unit_test(delayed_requests_stay_ahead_of_lower_priorities),
     };
