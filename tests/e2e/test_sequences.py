@@ -210,7 +210,7 @@ def test_a_swap_does_not_break_a_sequence(serve, repository, model, version):
     server = serve(repository, "--model-control-mode=explicit", "--load-model=*")
     assert add(server, model, 1, 1, start=True) == 1
     repository.write(f"m/{version}/model.onnx", seq.summing_graph(scale=100))
-    server.post("/v2/repository/models/m/load", {}).ok()
+    assert server.post("/v2/repository/models/m/load", {}).status == 200
     assert add(server, model, 2, 5, start=True) == 500
     assert add(server, model, 1, 2) == 3
     assert add(server, model, 2, 1, end=True) == 600
