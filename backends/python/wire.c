@@ -62,10 +62,21 @@ static void write_parameters(thal_text *out, const thal_parameter *parameters, s
     }
 }
 
+static void write_trace(thal_text *out, const thal_request_body *body)
+{
+    if (!body->trace_id) {
+        marshal_none(out);
+        return;
+    }
+    marshal_tuple(out, 2);
+    marshal_uint(out, body->trace_id);
+    marshal_string(out, body->trace_context);
+}
+
 void wire_write_request(thal_text *out, python_memory *memory, uint32_t slot,
                         const thal_request_body *body)
 {
-    marshal_tuple(out, 8);
+    marshal_tuple(out, 9);
     marshal_uint(out, slot);
     marshal_string(out, body->id);
     write_tensors(out, memory, body->inputs, body->input_count);
@@ -79,6 +90,7 @@ void wire_write_request(thal_text *out, python_memory *memory, uint32_t slot,
         marshal_uint(out, body->sequence_id);
     marshal_uint(out, body->sequence_flags);
     marshal_uint(out, body->timeout_us);
+    write_trace(out, body);
 }
 
 void wire_write_error(thal_text *out, const thal_host *host, thal_status error)
@@ -226,7 +238,7 @@ void wire_read_request(wire_reader *reader, thal_request_body *out_body)
 {
     marshal_reader *in = &reader->in;
     *out_body = (thal_request_body){0};
-    marshal_expect(in, 9);
+    marshal_expect(in, 10);
     out_body->model_name = marshal_read_string(in);
     out_body->model_version = marshal_read_int(in);
     out_body->id = marshal_read_string(in);
@@ -241,6 +253,7 @@ void wire_read_request(wire_reader *reader, thal_request_body *out_body)
         out_body->sequence_id = marshal_read_uint(in);
     out_body->sequence_flags = (uint32_t)marshal_read_uint(in);
     out_body->timeout_us = marshal_read_uint(in);
+    out_body->trace_id = marshal_read_uint(in);
 }
 
 void wire_read_response(wire_reader *reader, wire_response *out_response)

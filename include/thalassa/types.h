@@ -148,6 +148,10 @@ typedef struct thal_request_body {
     uint32_t sequence_flags;
     uint32_t call_depth;   /* 0 from a client, else one more than the request that led to it. */
     bool refuse_decoupled; /* The caller can take only one response. */
+    /* The number of this request's trace, or 0. A call that is given it becomes part of that. */
+    uint64_t trace_id;
+    /* Under OpenTelemetry, a JSON object with the W3C headers of its span. Otherwise NULL. */
+    const char *trace_context;
 } thal_request_body;
 
 /* One answer to a request: an error, or outputs. */

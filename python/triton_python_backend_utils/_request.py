@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ._runtime import Exchange
     from ._tensor import Tensor
 
+    _Trace = tuple[int, str | None]  # The server's id for it, and the context.
+
 TRITONSERVER_REQUEST_FLAG_SEQUENCE_START = 1
 TRITONSERVER_REQUEST_FLAG_SEQUENCE_END = 2
 TRITONSERVER_REQUEST_RELEASE_ALL = 1
@@ -46,11 +48,14 @@ class PreferredMemory:
 class InferenceTrace:
     """The trace of a request, to pass on to the calls made for it."""
 
-    __slots__ = ()
+    __slots__ = ("_trace",)
+
+    def __init__(self, _trace: _Trace | None = None) -> None:
+        self._trace = _trace
 
     def get_context(self) -> str | None:
-        """None: the server hands no trace context to Python models."""
-        return None
+        """A JSON object with `traceparent`, if OpenTelemetry is tracing the request."""
+        return self._trace[1] if self._trace else None
 
 
 class InferenceRequest:
@@ -69,6 +74,7 @@ class InferenceRequest:
         "_release_flags",
         "_request_id",
         "_timeout",
+        "_trace",
     )
 
     _exchange: Exchange | None
@@ -108,6 +114,9 @@ class InferenceRequest:
             self._correlation_id = _checked_int(correlation_id, "correlation_id", 0, 2**64)
         self._flags = _checked_int(flags, "flags", 0, 2**32)
         self._timeout = _checked_int(timeout, "timeout", 0, 2**64)
+        if trace is not None and not isinstance(trace, InferenceTrace):
+            raise TypeError(f"trace must be a request's trace(), not {type(trace).__name__}")
+        self._trace = trace._trace if trace else None
         self._release_flags = TRITONSERVER_REQUEST_RELEASE_ALL
 
     @classmethod
@@ -123,6 +132,7 @@ class InferenceRequest:
         correlation_id: int | str,
         flags: int,
         timeout: int,
+        trace: _Trace | None = None,
     ) -> InferenceRequest:
         request = object.__new__(cls)
         request._exchange = exchange
@@ -135,6 +145,7 @@ class InferenceRequest:
         request._correlation_id = correlation_id
         request._flags = flags
         request._timeout = timeout
+        request._trace = trace
         request._release_flags = TRITONSERVER_REQUEST_RELEASE_ALL
         return request
 
@@ -162,7 +173,7 @@ class InferenceRequest:
         return parameters_json(self._parameters)
 
     def trace(self) -> InferenceTrace:
-        return InferenceTrace()
+        return InferenceTrace(self._trace)
 
     def requested_output_names(self) -> set[str]:
         """Every output of the model, if the client named none."""

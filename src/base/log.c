@@ -1,6 +1,6 @@
 #include "base/log.h"
 
-#include "base/text.h"
+#include "base/utf8.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,15 +8,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#define LEVEL_BIT(level) (1U << (level))
-
-/* There is one standard error, so this is the server's one piece of process-wide state. */
+/* There is one standard error, so this is process-wide state. */
 // NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
 static struct {
-    atomic_uint levels;
-    bool iso_time;
+    _Atomic(uint32_t) levels[THAL_LOG_VERBOSE + 1];
+    _Atomic(thal_log_format) format;
+    const char *path;
     int fd;
-} sink = {LEVEL_BIT(THAL_LOG_VERBOSE) - 1, false, STDERR_FILENO};
+} sink = {.levels = {1, 1, 1, 0}, .fd = STDERR_FILENO};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 thal_status thal_log_configure(const thal_log_options *options)
@@ -30,51 +29,134 @@ thal_status thal_log_configure(const thal_log_options *options)
                                    options->path);
         sink.fd = fd;
     }
-    sink.iso_time = options->iso_time;
-    sink.levels = (options->errors ? LEVEL_BIT(THAL_LOG_ERROR) : 0) |
-                  (options->warnings ? LEVEL_BIT(THAL_LOG_WARNING) : 0) |
-                  (options->info ? LEVEL_BIT(THAL_LOG_INFO) : 0) |
-                  (options->verbosity ? LEVEL_BIT(THAL_LOG_VERBOSE) : 0);
+    sink.path = options->path;
+    sink.format = options->format;
+    sink.levels[THAL_LOG_ERROR] = options->errors;
+    sink.levels[THAL_LOG_WARNING] = options->warnings;
+    sink.levels[THAL_LOG_INFO] = options->info;
+    sink.levels[THAL_LOG_VERBOSE] = options->verbosity;
     return THAL_OK;
+}
+
+void thal_log_set_level(thal_log_level level, uint32_t value)
+{
+    sink.levels[level] = value;
+}
+
+void thal_log_set_format(thal_log_format format)
+{
+    sink.format = format;
+}
+
+thal_log_options thal_log_current_options(void)
+{
+    return (thal_log_options){.errors = sink.levels[THAL_LOG_ERROR],
+                              .warnings = sink.levels[THAL_LOG_WARNING],
+                              .info = sink.levels[THAL_LOG_INFO],
+                              .verbosity = sink.levels[THAL_LOG_VERBOSE],
+                              .format = sink.format,
+                              .path = sink.path};
 }
 
 bool thal_log_is_enabled(thal_log_level level)
 {
     return level <= THAL_LOG_VERBOSE &&
-           (atomic_load_explicit(&sink.levels, memory_order_relaxed) & LEVEL_BIT(level));
+           atomic_load_explicit(&sink.levels[level], memory_order_relaxed);
 }
 
-static void add_prefix(thal_text *line, thal_log_level level)
+static long read_clock(struct tm *out_time)
 {
     struct timespec now;
-    struct tm time;
     clock_gettime(CLOCK_REALTIME, &now);
-    gmtime_r(&now.tv_sec, &time);
+    gmtime_r(&now.tv_sec, out_time);
+    return now.tv_nsec / 1000;
+}
+
+static void add_iso_seconds(thal_text *text, const struct tm *time)
+{
+    thal_text_printf(text, "%04d-%02d-%02dT%02d:%02d:%02d", time->tm_year + 1900, time->tm_mon + 1,
+                     time->tm_mday, time->tm_hour, time->tm_min, time->tm_sec);
+}
+
+void thal_log_add_time(thal_text *text)
+{
+    struct tm time;
+    long microseconds = read_clock(&time);
+    add_iso_seconds(text, &time);
+    thal_text_printf(text, ".%06ldZ", microseconds);
+}
+
+static void add_prefix(thal_text *line, thal_log_level level, thal_log_format format)
+{
+    struct tm time;
+    long microseconds = read_clock(&time);
     char letter = "EWII"[level];
-    if (sink.iso_time)
-        thal_text_printf(line, "%04d-%02d-%02dT%02d:%02d:%02dZ %c", time.tm_year + 1900,
-                         time.tm_mon + 1, time.tm_mday, time.tm_hour, time.tm_min, time.tm_sec,
-                         letter);
-    else
+    if (format == THAL_LOG_ISO8601) {
+        add_iso_seconds(line, &time);
+        thal_text_printf(line, "Z %c", letter);
+    } else {
         thal_text_printf(line, "%c%02d%02d %02d:%02d:%02d.%06ld", letter, time.tm_mon + 1,
-                         time.tm_mday, time.tm_hour, time.tm_min, time.tm_sec, now.tv_nsec / 1000);
+                         time.tm_mday, time.tm_hour, time.tm_min, time.tm_sec, microseconds);
+    }
     thal_text_printf(line, " %d] ", (int)getpid());
+}
+
+/* Terminals also act on U+0080 to U+009F, which UTF-8 writes as C2 80 to C2 9F. */
+static void add_valid_text(thal_text *line, const unsigned char *text, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] == '\n')
+            thal_text_add(line, "\n  ");
+        else if ((text[i] < ' ' && text[i] != '\t') || text[i] == 0x7f)
+            thal_text_printf(line, "\\x%02x", text[i]);
+        else if (text[i] == 0xc2 && i + 1 < size && text[i + 1] < 0xa0)
+            thal_text_printf(line, "\\u%04x", text[++i]);
+        else
+            thal_text_append(line, &text[i], 1);
+    }
 }
 
 static void add_message(thal_text *line, const char *message, size_t size)
 {
+    for (size_t at = 0; at < size; at++) {
+        size_t valid = thal_utf8_valid_prefix(message + at, size - at);
+        add_valid_text(line, (const unsigned char *)message + at, valid);
+        at += valid;
+        if (at < size)
+            thal_text_printf(line, "\\x%02x", (unsigned char)message[at]);
+    }
+}
+
+static void add_entry(thal_text *line, thal_log_level level, const char *message, size_t size)
+{
+    static const char *const names[] = {"error", "warning", "info", "verbose"};
     while (size && message[size - 1] == '\n')
         size--;
-    for (size_t i = 0; i < size; i++) {
-        unsigned char byte = (unsigned char)message[i];
-        if (byte == '\n')
-            thal_text_add(line, "\n  ");
-        else if ((byte < ' ' && byte != '\t') || byte == 0x7f)
-            thal_text_printf(line, "\\x%02x", byte);
-        else
-            thal_text_append(line, &byte, 1);
+    thal_log_format format = sink.format;
+    if (format == THAL_LOG_JSON) {
+        thal_text_add(line, "{\"time\":\"");
+        thal_log_add_time(line);
+        thal_text_printf(line, "\",\"level\":\"%s\",\"pid\":%d,\"message\":", names[level],
+                         (int)getpid());
+        thal_text_add_json_string(line, message, size);
+        thal_text_add(line, "}");
+    } else {
+        add_prefix(line, level, format);
+        add_message(line, message, size);
     }
     thal_text_add(line, "\n");
+}
+
+int thal_log_write_all(int fd, const char *bytes, size_t size)
+{
+    for (size_t sent = 0; sent < size;) {
+        ssize_t count = write(fd, bytes + sent, size - sent);
+        if (count > 0)
+            sent += (size_t)count;
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
 }
 
 void thal_log(thal_log_level level, const char *format, ...)
@@ -88,15 +170,8 @@ void thal_log(thal_log_level level, const char *format, ...)
     va_end(arguments);
 
     thal_text line = {0};
-    add_prefix(&line, level);
-    add_message(&line, message.data, message.size);
-    for (size_t sent = 0; sent < line.size;) {
-        ssize_t count = write(sink.fd, line.data + sent, line.size - sent);
-        if (count > 0)
-            sent += (size_t)count;
-        else if (errno != EINTR)
-            break;
-    }
+    add_entry(&line, level, message.data, message.size);
+    thal_log_write_all(sink.fd, line.data, line.size);
     thal_text_deinit(&line);
     thal_text_deinit(&message);
 }

@@ -3,26 +3,43 @@
 #define THAL_LOG_H
 
 #include "base/status.h"
+#include "base/text.h"
+
+typedef enum thal_log_format {
+    THAL_LOG_DEFAULT,
+    THAL_LOG_ISO8601,
+    THAL_LOG_JSON,
+} thal_log_format;
 
 typedef struct thal_log_options {
     bool errors;
     bool warnings;
     bool info;
     uint32_t verbosity;
-    bool iso_time;    /* ISO 8601 timestamps instead of Triton's default ones. */
-    const char *path; /* Appended to instead of standard error. May be NULL. */
+    thal_log_format format;
+    const char *path; /* Appended to instead of standard error. Borrowed. May be NULL. */
 } thal_log_options;
 
 /* Call before starting threads. Until then, all but verbose messages go to standard error. */
 THAL_MUST_USE thal_status thal_log_configure(const thal_log_options *options);
 
+/* These may be called at any time. A level's `value` is 0 for off, or else its verbosity. */
+void thal_log_set_level(thal_log_level level, uint32_t value);
+void thal_log_set_format(thal_log_format format);
+thal_log_options thal_log_current_options(void);
+
 bool thal_log_is_enabled(thal_log_level level);
 
-/* Later lines of a message are indented and control characters are escaped, so text from a
- * client can never pass for an entry of its own. */
+/* Later lines of a message are indented and control characters and invalid UTF-8 are escaped,
+ * so text from a client can never pass for an entry of its own. */
 void thal_log(thal_log_level level, const char *format, ...) THAL_PRINTF(2, 3);
 
 /* Logs a failure and frees it. Does nothing for THAL_OK. */
 void thal_log_status(thal_log_level level, thal_status status);
+
+/* For other logs. Appends the present time, as in 2026-01-31T23:59:59.000001Z. */
+void thal_log_add_time(thal_text *text);
+/* Blocks. Returns 0, or the errno of the write that failed. */
+int thal_log_write_all(int fd, const char *bytes, size_t size);
 
 #endif

@@ -82,7 +82,6 @@ static thal_status check_capability(const char *text)
 #define ON_LOOPS "gRPC runs on the event loops, which --loop-count sets"
 #define BY_BUDGET "--byte-budget bounds the memory of requests and responses"
 #define ANY_PINGS "clients may ping as often as they like"
-#define NO_TRACES "no traces are written"
 #define NO_CACHE "responses are not cached"
 #define NO_GPU "each framework manages its own GPU memory"
 #define NO_SAGEMAKER "there is no SageMaker endpoint"
@@ -229,10 +228,12 @@ static const thal_flag rows[] = {
     FLAG("log-info", BOOL, log.info, "true", "Logs progress"),
     FLAG("log-verbose", NUMBER(THAL_FLAG_LEVEL, "LEVEL", 0, INT32_MAX), log.verbosity, "0",
          "Above 0, logs details"),
-    FLAG("log-format", CHOICE("default|ISO8601"), log.iso_time, "default",
-         "The form of timestamps"),
+    FLAG("log-format", CHOICE("default|ISO8601|json"), log.format, "default",
+         "Triton's two forms of timestamp, or one JSON object a line"),
     FLAG("log-file", TEXT("FILE", NULL), log.path, NULL,
          "Appends to this file instead of standard error"),
+    OURS("access-log", TEXT("FILE", NULL), service.access_log_path, NULL,
+         "Appends a line of JSON for each request to this file; - for standard output"),
 
     HEADING("Metrics"),
     FLAG("allow-metrics", BOOL, allow_metrics, "true", "Serves /metrics"),
@@ -250,12 +251,18 @@ static const thal_flag rows[] = {
          "Reports each GPU's load, memory and power"),
 
     HEADING("Traces"),
-    PENDING("trace-config", LIST("[MODE,]KEY=VALUE", thal_setting_check), "level=OFF", NO_TRACES),
-    PENDING("trace-level", LIST("LEVEL", NULL), "OFF", NO_TRACES),
-    PENDING("trace-file", TEXT("FILE", NULL), NULL, NO_TRACES),
-    PENDING("trace-rate", COUNT, NULL, NO_TRACES),
-    PENDING("trace-count", INTEGER("N", -1, INT32_MAX), NULL, NO_TRACES),
-    PENDING("trace-log-frequency", COUNT, NULL, NO_TRACES),
+    FLAG("trace-config", LIST("[MODE,]KEY=VALUE", thal_setting_check), given.trace.config, NULL,
+         "Sets what is traced, and the file or OpenTelemetry collector that gets it"),
+    FLAG("trace-level", LIST("LEVEL", NULL), given.trace.levels, NULL,
+         "An older name for --trace-config=level"),
+    FLAG("trace-file", TEXT("FILE", NULL), given.trace.file, NULL,
+         "An older name for --trace-config=triton,file"),
+    FLAG("trace-rate", TEXT("N", NULL), given.trace.rate, NULL,
+         "An older name for --trace-config=rate"),
+    FLAG("trace-count", TEXT("N", NULL), given.trace.count, NULL,
+         "An older name for --trace-config=count"),
+    FLAG("trace-log-frequency", TEXT("N", NULL), given.trace.log_frequency, NULL,
+         "An older name for --trace-config=triton,log-frequency"),
 
     HEADING("Plug-ins"),
     FLAG("backend-directory", TEXT("PATH", check_path), service.backend_directory, NULL,

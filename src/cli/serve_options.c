@@ -41,6 +41,9 @@ static thal_status complete_settings(thal_serve_options *options)
     }
     options->service.metrics.settings = pairs;
     options->service.metrics.setting_count = metrics.count;
+    THAL_TRY(thal_trace_flags_collect(&options->given.trace, arena,
+                                      &options->service.trace_settings,
+                                      &options->service.trace_setting_count));
     return thal_settings_collect(arena, options->given.backend_settings, options->given.python,
                                  &options->service.backend_settings,
                                  &options->service.backend_setting_count);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cli/flags.h"
+#include "cli/trace_flags.h"
 #include "grpc/server.h"
 #include "http/server.h"
 
@@ -40,6 +41,7 @@ typedef struct thal_serve_options {
         thal_flag_list backend_settings;
         thal_flag_list metrics_settings;
         thal_flag_list resource_limits;
+        thal_trace_flags trace;
         thal_flag_list cors_origins;
         thal_flag_list http_restrictions;
         thal_flag_list grpc_restrictions;

@@ -39,8 +39,34 @@ static void on_deadline_closed(uv_handle_t *timer)
     thal_grpc_call_release(timer->data);
 }
 
-static void make_over(thal_grpc_call *call)
+static thal_view keep_view(thal_grpc_call *call, thal_view view)
 {
+    const char *copy = thal_arena_copy(&call->arena, view.data, view.size);
+    return copy ? (thal_view){copy, view.size} : (thal_view){"", 0};
+}
+
+static void begin_access(thal_grpc_call *call)
+{
+    call->access = THAL_ARENA_NEW(&call->arena, thal_access, 1);
+    if (call->access)
+        *call->access = (thal_access){
+            .protocol = "grpc", .client = call->peer->name.text, .start_ns = thal_now_ns()};
+}
+
+void thal_grpc_call_note_request(thal_grpc_call *call, const thal_request_body *body)
+{
+    if (call->access->model)
+        return;
+    call->access->model = thal_arena_printf(&call->arena, "%.1024s", body->model_name);
+    call->access->request_id = thal_arena_printf(&call->arena, "%.1024s", body->id);
+}
+
+static void make_over(thal_grpc_call *call, thal_grpc_code code)
+{
+    if (call->access) {
+        call->access->status = (int)code;
+        thal_access_log_add(call->server->access_log, call->access);
+    }
     call->over = true;
     call->stream.expecting = false;
     thal_grpc_deframer_deinit(&call->deframer);
@@ -53,7 +79,7 @@ static void make_over(thal_grpc_call *call)
 void thal_grpc_call_finish_as(thal_grpc_call *call, thal_grpc_code code, thal_status status)
 {
     if (!call->over) {
-        make_over(call);
+        make_over(call, code);
         thal_grpc_outbound_finish(call, code, status ? thal_status_message(status) : NULL);
     }
     thal_status_free(status);
@@ -84,6 +110,8 @@ static thal_http2_stream *on_open(void *context)
     thal_list_init(&call->exchanges);
     thal_list_init(&call->outbox);
     peer->references++;
+    if (peer->server->access_log)
+        begin_access(call);
     return &call->stream;
 }
 
@@ -154,6 +182,17 @@ static bool is_grpc_type(const char *type)
     return strncasecmp(type, "application/grpc", size) == 0 && strchr("+;", type[size]);
 }
 
+/* These stay open to forwarding too. */
+static void observe_header(thal_grpc_call *call, thal_view name, thal_view value)
+{
+    if (thal_view_is(name, "traceparent"))
+        call->traceparent = keep_view(call, value);
+    else if (thal_view_is(name, "tracestate"))
+        call->tracestate = keep_view(call, value);
+    else if (call->access && thal_view_is(name, ":path"))
+        call->access->path = keep_view(call, value);
+}
+
 static void on_header(thal_http2_stream *stream, thal_view name, thal_view value)
 {
     thal_grpc_call *call = call_of(stream);
@@ -165,6 +204,7 @@ static void on_header(thal_http2_stream *stream, thal_view name, thal_view value
     if (call->refusal)
         return;
 
+    observe_header(call, name, value);
     call->metadata_size += name.size + value.size + FIELD_OVERHEAD;
     if (call->metadata_size > limit)
         refuse(call, THAL_GRPC_RESOURCE_EXHAUSTED,
@@ -220,7 +260,7 @@ static void refuse_plain_http(thal_grpc_call *call)
         {"grpc-message", "this port serves gRPC, which needs POST and content-type "
                          "application/grpc; send HTTP requests to the port of --http-port"},
     };
-    make_over(call);
+    make_over(call, THAL_GRPC_INVALID_ARGUMENT);
     thal_http2_respond(&call->stream, fields, THAL_COUNT(fields), true);
 }
 
@@ -302,7 +342,7 @@ static void on_closed(thal_http2_stream *stream)
     thal_grpc_call *call = call_of(stream);
     call->closed = true;
     if (!call->over)
-        make_over(call);
+        make_over(call, THAL_GRPC_CANCELLED);
     thal_grpc_call_release(call);
 }
 

@@ -15,6 +15,8 @@
 struct thal_grpc_server {
     thal_service *service;
     thal_budget *budget;
+    const thal_tracer *tracer;
+    thal_access_log *access_log; /* May be NULL. */
     thal_grpc_options options;
     thal_http2_options http2;
     thal_forward *forward;
@@ -30,6 +32,7 @@ typedef struct thal_grpc_peer {
     thal_grpc_server *server;
     thal_loop *loop;
     size_t references;
+    thal_peer_name name; /* Only for an access log. */
 } thal_grpc_peer;
 
 void thal_grpc_peer_release(thal_grpc_peer *peer);
@@ -66,6 +69,8 @@ struct thal_grpc_call {
     thal_pair *forwarded;
     size_t forwarded_count;
     bool errors_end_stream;
+    thal_view traceparent;
+    thal_view tracestate;
 
     /* For the method. */
     thal_link exchanges;
@@ -87,6 +92,7 @@ struct thal_grpc_call {
     thal_grpc_code refusal_code;
     uint64_t timeout_ms;
     uv_timer_t *deadline;
+    thal_access *access; /* NULL without an access log. */
 
     /* Private: inbound.c. */
     thal_coding coding_in;
@@ -127,6 +133,9 @@ bool thal_grpc_route(thal_grpc_call *call, const char *path);
 
 void thal_grpc_call_retain(thal_grpc_call *call);
 void thal_grpc_call_release(thal_grpc_call *call);
+
+/* Names the model and id of the call's first request in its `access`. */
+void thal_grpc_call_note_request(thal_grpc_call *call, const thal_request_body *body);
 
 /* Ends the call after the replies that it has been given, unless it is over. Takes `status`. */
 void thal_grpc_call_finish(thal_grpc_call *call, thal_status status);

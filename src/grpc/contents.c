@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "grpc/fields.h"
-#include "grpc/wire.h"
+#include "proto/wire.h"
 
 #include <inttypes.h>
 

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/utf8.h"
 #include "grpc/fields.h"
-#include "grpc/wire.h"
+#include "proto/wire.h"
 #include "service/service.h"
 
 #include <inttypes.h>

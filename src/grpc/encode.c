@@ -4,7 +4,7 @@
 
 #include "base/utf8.h"
 #include "grpc/fields.h"
-#include "grpc/wire.h"
+#include "proto/wire.h"
 
 /* Clients refuse a whole message for one string that is not UTF-8, and models can produce such. */
 static void add_text(thal_text *text, uint32_t number, const char *string)

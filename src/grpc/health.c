@@ -1,7 +1,7 @@
 /* grpc.health.v1.Health. As on Triton, every service name stands for the server's readiness. */
 #include "grpc/methods.h"
 
-#include "grpc/wire.h"
+#include "proto/wire.h"
 
 #include <stdlib.h>
 

@@ -196,6 +196,8 @@ static thal_status read_request(exchange *self)
     const thal_grpc_call *call = self->call;
     THAL_TRY(thal_grpc_decode_infer(&self->message, call->server->budget, self->request,
                                     &self->wants_empty_final));
+    if (thal_tracer_is_on(call->server->tracer))
+        thal_trace_set_origin(self->request, THAL_TRACE_GRPC, call->traceparent, call->tracestate);
     for (size_t i = 0; i < call->forwarded_count; i++) {
         const thal_pair *pair = &call->forwarded[i];
         THAL_TRY(thal_forward_header(call->server->forward, pair->key, strlen(pair->key),
@@ -224,8 +226,9 @@ static void submit(thal_grpc_call *call, void *context)
 
 static void settle(thal_grpc_call *call, void *context)
 {
-    (void)call;
     exchange *self = context;
+    if (call->access)
+        thal_grpc_call_note_request(call, &self->request->body);
     self->settled = true;
     if (self->refusal)
         self->complete = true;

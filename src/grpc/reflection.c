@@ -2,7 +2,7 @@
  * protoc wrote at build time, byte for byte. */
 #include "grpc/methods.h"
 
-#include "grpc/wire.h"
+#include "proto/wire.h"
 
 #include <upb/reflection/def.h>
 

@@ -67,7 +67,9 @@ static void on_accept(void *context, thal_socket *socket)
         thal_socket_abort(socket);
         return;
     }
-    *peer = (thal_grpc_peer){server, thal_socket_loop(socket), 1};
+    *peer = (thal_grpc_peer){.server = server, .loop = thal_socket_loop(socket), .references = 1};
+    if (server->access_log)
+        peer->name = thal_socket_peer_name(socket);
     pthread_mutex_lock(&server->lock);
     server->peer_count++;
     pthread_mutex_unlock(&server->lock);
@@ -86,6 +88,8 @@ thal_status thal_grpc_server_create(thal_service *service, thal_loops *loops,
         return thal_fail_memory();
     server->service = service;
     server->budget = thal_service_budget(service);
+    server->tracer = thal_service_tracer(service);
+    server->access_log = thal_service_access_log(service);
     server->options = *options;
     server->http2 = (thal_http2_options){
         .handlers = thal_grpc_stream_handlers,

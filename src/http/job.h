@@ -15,6 +15,7 @@
 struct thal_http_server {
     thal_http_options options;
     thal_service *service;
+    const thal_tracer *tracer;
     thal_forward *forward;
     thal_http1_server *http1;
 };

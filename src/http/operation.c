@@ -77,7 +77,8 @@ static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb r
 {
     THAL_TRY(read_segment(job->name, arena, request, job->route->name_field));
     THAL_TRY(read_segment(job->version, arena, request, "version"));
-    if (job->route->read && job->body.size) {
+    bool is_post = thal_span_equals(thal_exchange_head(job->exchange)->method, "POST");
+    if (job->route->read && job->body.size && is_post) {
         const thal_json *body;
         THAL_TRY(check_structure(job->body.bytes, job->body.size));
         THAL_TRY(thal_json_parse(arena, job->body.bytes, job->body.size, &body));

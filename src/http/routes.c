@@ -5,6 +5,7 @@
 #include "http/generate.h"
 #include "http/infer.h"
 #include "http/operation.h"
+#include "http/settings_json.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -30,6 +31,12 @@ static const thal_http_route api_routes[] = {
     {GET, "/v2/models/*#/config", "ModelConfig", "name", .write = thal_http_write_config},
     {GET, "/v2/models/*#/stats", "ModelStatistics", "name", .write = thal_pb_write_json,
      .unknown_is_400 = true},
+    {GET | POST, "/v2/trace/setting", "TraceSetting", .read = thal_http_read_trace_settings,
+     .write = thal_http_write_trace_settings},
+    {GET | POST, "/v2/models/*/trace/setting", "TraceSetting", "model_name",
+     .read = thal_http_read_trace_settings, .write = thal_http_write_trace_settings},
+    {GET | POST, "/v2/logging", "LogSettings", .read = thal_http_read_log_settings,
+     .write = thal_http_write_log_settings},
     {POST, "/v2/repository/index", "RepositoryIndex", .read = thal_http_read_index,
      .write = thal_http_write_index},
 
@@ -39,9 +46,6 @@ static const thal_http_route api_routes[] = {
      .read = thal_http_read_unload},
 
     /* The service refuses these whatever they ask, so only their paths are translated. */
-    {GET | POST, "/v2/trace/setting", .operation = "TraceSetting"},
-    {GET | POST, "/v2/models/*/trace/setting", "TraceSetting", .name_field = "model_name"},
-    {GET | POST, "/v2/logging", .operation = "LogSettings"},
     {GET, "/v2/systemsharedmemory/status", .operation = "SystemSharedMemoryStatus"},
     {GET, "/v2/systemsharedmemory/region/*/status", "SystemSharedMemoryStatus",
      .name_field = "name"},

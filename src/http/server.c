@@ -69,6 +69,26 @@ static void on_finished(void *state)
     thal_http_job_finish(state);
 }
 
+static void log_access(void *context, const thal_http1_answer *answer)
+{
+    const thal_http_server *server = context;
+    const thal_http1_head *head = answer->head;
+    const thal_http_job *job = answer->state;
+    thal_access access = {.protocol = "http",
+                          .client = answer->client,
+                          .status = answer->status,
+                          .start_ns = answer->start_ns};
+    if (head) {
+        access.method = (thal_view){head->method.data, head->method.size};
+        access.path = (thal_view){head->path.data, head->path.size};
+    }
+    if (job && job->request) {
+        access.model = job->request->body.model_name;
+        access.request_id = job->request->body.id;
+    }
+    thal_access_log_add(thal_service_access_log(server->service), &access);
+}
+
 static thal_status start(thal_http_server *server, thal_loops *loops)
 {
     static const thal_http1_handlers handlers = {sizeof(thal_http_job), on_head, on_request,
@@ -83,6 +103,9 @@ static thal_status start(thal_http_server *server, thal_loops *loops)
                                 .budget = thal_service_budget(server->service),
                                 .max_head_size = options->max_header_size,
                                 .idle_timeout_ms = options->idle_timeout_ms};
+    server->tracer = thal_service_tracer(server->service);
+    if (thal_service_access_log(server->service) && !options->metrics_only)
+        http1.on_answer = log_access;
     return thal_http1_server_create(loops, &address, &http1, &server->http1);
 }
 

@@ -15,6 +15,20 @@ static thal_status forward_headers(thal_http_job *job)
     return THAL_OK;
 }
 
+static void set_trace_origin(thal_http_job *job)
+{
+    thal_view parent = {"", 0};
+    thal_view state = {"", 0};
+    thal_span headers = thal_exchange_head(job->exchange)->headers;
+    for (thal_span name, value; thal_http1_next_header(&headers, &name, &value);) {
+        if (thal_span_is(name, "traceparent"))
+            parent = (thal_view){value.data, value.size};
+        else if (thal_span_is(name, "tracestate"))
+            state = (thal_view){value.data, value.size};
+    }
+    thal_trace_set_origin(job->request, THAL_TRACE_HTTP, parent, state);
+}
+
 static thal_status decode(thal_http_job *job)
 {
     thal_request *request = job->request;
@@ -23,6 +37,8 @@ static thal_status decode(thal_http_job *job)
                                         &request->body.model_version));
     THAL_TRY(job->submission.decode(job));
     thal_http_job_drop_body(job);
+    if (thal_tracer_is_on(job->server->tracer))
+        set_trace_origin(job);
     return forward_headers(job);
 }
 

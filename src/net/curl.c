@@ -8,11 +8,13 @@
 #define LIBRARY "libcurl.so.4"
 
 /* libcurl is set up once for the whole process. Written only under `once`. */
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
 static struct {
     pthread_once_t once;
     thal_curl calls;
     char problem[256];
 } loaded = {.once = PTHREAD_ONCE_INIT};
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 static const char *bind_calls(void *library, thal_curl *curl)
 {

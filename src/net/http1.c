@@ -122,6 +122,8 @@ static void begin_body(thal_exchange *exchange, bool has_input)
     const thal_http1_head *head = &exchange->parser.head;
     thal_body_plan plan = {0};
     exchange->request = THAL_REQUEST_BODY;
+    if (exchange->options->on_answer)
+        exchange->head_ns = thal_now_ns();
     exchange->options->handlers->on_head(exchange->state, exchange, &plan);
     if (exchange->request != THAL_REQUEST_BODY)
         return;
@@ -373,6 +375,8 @@ static void on_accept(void *context, thal_socket *socket)
     exchange->options = &server->options;
     exchange->loop = thal_socket_loop(socket);
     exchange->socket = socket;
+    if (server->options.on_answer)
+        exchange->client = thal_socket_peer_name(socket);
     exchange->parser.max_head_size = server->options.max_head_size;
     thal_socket_start(socket, &handlers, exchange);
     restart_timeout(exchange);

@@ -40,8 +40,18 @@ typedef struct thal_http1_handlers {
     void (*on_finished)(void *state);
 } thal_http1_handlers;
 
+typedef struct thal_http1_answer {
+    const thal_http1_head *head; /* NULL if it could not be read. So is `state` then. */
+    void *state;
+    const char *client;
+    int status;
+    uint64_t start_ns;
+} thal_http1_answer;
+
 typedef struct thal_http1_options {
     const thal_http1_handlers *handlers;
+    /* Optional. Hears of each answer as it ends, even of those that no handler gave. */
+    void (*on_answer)(void *context, const thal_http1_answer *answer);
     void *context;
     thal_budget *budget;
     size_t max_head_size;

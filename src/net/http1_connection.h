@@ -31,6 +31,11 @@ struct thal_exchange {
     bool dispatched; /* Between on_request and on_finished. */
     bool cancelled;
 
+    /* For `on_answer`. */
+    thal_peer_name client;
+    uint64_t head_ns; /* 0 until a request's head has been read. */
+    int status;
+
     bool answered;
     thal_text headers;
     thal_text output; /* The reply's head, and the body of an error. */

@@ -2,6 +2,7 @@
 #include "net/http1_connection.h"
 
 #include "base/checked.h"
+#include "base/clock.h"
 
 #include <stdio.h>
 
@@ -69,6 +70,7 @@ void thal_exchange_add_header_number(thal_exchange *exchange, const char *name, 
 static void compose_head(thal_exchange *exchange, int status)
 {
     thal_text *output = &exchange->output;
+    exchange->status = status;
     thal_exchange_stop_receiving(exchange);
     if (exchange->last)
         thal_exchange_add_header(exchange, "Connection", "close");
@@ -141,8 +143,22 @@ static bool send_output(thal_exchange *exchange, uv_buf_t *pieces, size_t count)
     return send_pieces(exchange, pieces, count, &exchange->head_sent);
 }
 
+static void report_answer(thal_exchange *exchange)
+{
+    bool has_head = exchange->head_ns;
+    thal_http1_answer answer = {.head = has_head ? &exchange->parser.head : NULL,
+                                .state = has_head ? exchange->state : NULL,
+                                .client = exchange->client.text,
+                                .status = exchange->status,
+                                .start_ns = has_head ? exchange->head_ns : thal_now_ns()};
+    exchange->options->on_answer(exchange->options->context, &answer);
+    exchange->head_ns = 0;
+}
+
 static void end_answer(thal_exchange *exchange)
 {
+    if (exchange->options->on_answer)
+        report_answer(exchange);
     exchange->answered = true;
     thal_exchange_advance(exchange);
 }

@@ -13,6 +13,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -369,6 +370,19 @@ void thal_socket_start(thal_socket *socket, const thal_socket_handlers *handlers
 thal_loop *thal_socket_loop(const thal_socket *socket)
 {
     return socket->group->loop;
+}
+
+thal_peer_name thal_socket_peer_name(const thal_socket *socket)
+{
+    thal_peer_name name = {""};
+    struct sockaddr_in6 address = {0}; /* The port is at the same place in both families. */
+    socklen_t size = sizeof address;
+    char host[INET6_ADDRSTRLEN];
+    if (getpeername(socket->descriptor, (struct sockaddr *)&address, &size) == 0 &&
+        uv_ip_name((struct sockaddr *)&address, host, sizeof host) == 0)
+        snprintf(name.text, sizeof name.text, address.sin6_family == AF_INET6 ? "[%s]:%u" : "%s:%u",
+                 host, ntohs(address.sin6_port));
+    return name;
 }
 
 static void adopt(thal_task *task)

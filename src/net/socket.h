@@ -31,6 +31,12 @@ void thal_socket_start(thal_socket *socket, const thal_socket_handlers *handlers
 
 thal_loop *thal_socket_loop(const thal_socket *socket);
 
+/* The peer's address and port, or "" if it has gone. Costs a system call. */
+typedef struct thal_peer_name {
+    char text[56];
+} thal_peer_name;
+thal_peer_name thal_socket_peer_name(const thal_socket *socket);
+
 void thal_socket_pause_reading(thal_socket *socket, bool paused);
 
 /* Sends the pieces in order, as far as the kernel has room. Returns true if it took

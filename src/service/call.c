@@ -35,8 +35,8 @@ static const thal_operation operations[] = {
     {"CudaSharedMemoryStatus", thal_operation_unsupported, QUICK},
     {"CudaSharedMemoryRegister", thal_operation_unsupported, QUICK},
     {"CudaSharedMemoryUnregister", thal_operation_unsupported, QUICK},
-    {"TraceSetting", thal_operation_unsupported, QUICK},
-    {"LogSettings", thal_operation_unsupported, QUICK},
+    {"TraceSetting", thal_operation_trace_setting, QUICK},
+    {"LogSettings", thal_operation_log_settings, QUICK},
 };
 
 const thal_operation *thal_service_operation(const char *method)

@@ -119,6 +119,8 @@ static void deliver(thal_request *request, thal_response *response, bool final)
     record_response(held, request, response, now_ns);
     if (final)
         record_end(held, request, now_ns);
+    if (request->trace)
+        thal_trace_response(request, response, final);
     request->on_response(request->context, response, final);
     if (final)
         release(held);
@@ -197,6 +199,7 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     request->deliver = request->decoupled ? deliver : deliver_once;
     request->body.model_version = version->number;
     request->timing.queued_ns = thal_now_ns();
+    thal_trace_begin(&service->tracer, request, version->dependencies.count > 0);
     if (service->options.models.mode != THAL_CONTROL_NONE || service->options.models.on_demand) {
         held->tracked.request = request;
         thal_version_track(version, &held->tracked);
@@ -210,6 +213,8 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
         status = version->scheduler->submit(version->scheduler, request);
     thal_pins_remove(&version->pins);
     if (status) {
+        if (request->trace)
+            thal_trace_refusal(request, status);
         withdraw(held);
         thal_request_release(request);
     }

@@ -34,7 +34,8 @@ thal_status thal_operation_server_metadata(thal_service *service, thal_pb reques
     static const char *const extensions[] = {
         "classification",  "model_repository",    "model_repository(unload_dependents)",
         "schedule_policy", "model_configuration", "binary_tensor_data",
-        "parameters",      "statistics",
+        "parameters",      "statistics",          "trace",
+        "logging",
     };
     (void)request;
     thal_pb_set_string(response, "name", service->options.id);

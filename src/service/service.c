@@ -47,6 +47,10 @@ static thal_status init(thal_service *service)
     else if (options->resource_limit_count)
         thal_log(THAL_LOG_WARNING,
                  "--rate-limit-resource has no effect; add --rate-limit=execution_count");
+    THAL_TRY(
+        thal_tracer_init(&service->tracer, options->trace_settings, options->trace_setting_count));
+    if (options->access_log_path && options->access_log_path[0])
+        THAL_TRY(thal_access_log_create(options->access_log_path, &service->access_log));
     thal_service_fill_host(&runtime->host);
     THAL_TRY(thal_pool_create("compute", runtime->cpu_count, &service->compute_pool));
     THAL_TRY(thal_pool_create("calls", CALL_THREADS, &service->call_pool));
@@ -130,6 +134,8 @@ void thal_service_destroy(thal_service *service)
     thal_pool_destroy(service->compute_pool);
     thal_pool_destroy(service->call_pool);
     thal_repository_destroy(service->repository);
+    thal_tracer_deinit(&service->tracer);
+    thal_access_log_destroy(service->access_log);
     thal_runtime_deinit(&service->runtime);
     thal_limiter_destroy(service->runtime.limiter);
     thal_metrics_destroy(service->runtime.metrics);
@@ -152,6 +158,16 @@ thal_budget *thal_service_budget(thal_service *service)
 thal_metrics *thal_service_metrics(thal_service *service)
 {
     return service->runtime.metrics;
+}
+
+thal_tracer *thal_service_tracer(thal_service *service)
+{
+    return &service->tracer;
+}
+
+thal_access_log *thal_service_access_log(thal_service *service)
+{
+    return service->access_log;
 }
 
 thal_pool *thal_service_compute_pool(thal_service *service)

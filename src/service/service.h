@@ -6,7 +6,9 @@
 #include "backend/runtime.h"
 #include "base/pool.h"
 #include "config/config.h"
+#include "observe/access_log.h"
 #include "observe/metrics.h"
+#include "observe/tracer.h"
 #include "repository/options.h"
 #include "tensor/response.h"
 
@@ -31,6 +33,9 @@ typedef struct thal_service_options {
     const struct thal_resource_limit *resource_limits;
     size_t resource_limit_count;
     thal_metrics_options metrics;
+    const thal_trace_setting *trace_settings;
+    size_t trace_setting_count;
+    const char *access_log_path; /* May be NULL. */
 } thal_service_options;
 
 THAL_MUST_USE thal_status thal_service_create(const thal_service_options *options,
@@ -57,6 +62,8 @@ void thal_service_destroy(thal_service *service);
 const thal_schema *thal_service_schema(const thal_service *service);
 thal_budget *thal_service_budget(thal_service *service);
 thal_metrics *thal_service_metrics(thal_service *service);
+thal_tracer *thal_service_tracer(thal_service *service);
+thal_access_log *thal_service_access_log(thal_service *service); /* NULL if there is none. */
 /* A thread a core, for work too long for an event loop: big bodies and compression. */
 thal_pool *thal_service_compute_pool(thal_service *service);
 

@@ -17,6 +17,8 @@ struct thal_service {
     thal_schema *schema;
     thal_budget budget;
     thal_runtime runtime;
+    thal_tracer tracer;
+    thal_access_log *access_log;
     thal_repository *repository;
     thal_pool *compute_pool;
     thal_pool *call_pool;

@@ -46,6 +46,7 @@ static thal_status copy_body(thal_request *request, const thal_request_body *fro
         .sequence_flags = from->sequence_flags,
         .call_depth = from->call_depth,
         .refuse_decoupled = from->refuse_decoupled,
+        .trace_id = from->trace_id,
     };
     if (!body->model_name || !body->id || !body->sequence_name != !from->sequence_name)
         return thal_fail_memory();
@@ -101,6 +102,8 @@ void thal_request_release(thal_request *request)
 {
     while (request &&
            atomic_fetch_sub_explicit(&request->references, 1, memory_order_acq_rel) == 1) {
+        if (request->on_free)
+            request->on_free(request);
         thal_request *parent = request->parent;
         if (parent) {
             pthread_mutex_lock(&parent->lock);

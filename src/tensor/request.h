@@ -33,6 +33,7 @@ struct thal_request {
     /* Set by the sender. */
     thal_response_callback *on_response;
     void *context;
+    const struct thal_trace_origin *origin; /* Only while tracing is on. */
 
     /* Set by the service when it admits the request. */
     void (*deliver)(thal_request *request, thal_response *response, bool final);
@@ -41,6 +42,8 @@ struct thal_request {
     uint32_t rows; /* Its share of a batch: the first dimension, or 1 if the model has none. */
     atomic_bool decoupled; /* Not known until its model has been loaded. */
     thal_timing timing;
+    struct thal_trace_record *trace;        /* NULL unless it is being traced. */
+    void (*on_free)(thal_request *request); /* Optional. */
 
     /* For the scheduler that holds the request. */
     thal_link queue_link;

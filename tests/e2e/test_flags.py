@@ -28,6 +28,8 @@ ACTED_ON = """
     grpc-keepalive-time=60000 grpc-keepalive-timeout=10000 grpc-max-connection-age=600000
     grpc-max-connection-age-grace=1000 log-verbose=0 log-info=true log-warning=true log-error=true
     log-format=default log-file= allow-metrics=true allow-cpu-metrics=true
+    trace-config=triton,file=trace.json trace-config=rate=1 trace-file=trace.json trace-level=OFF
+    trace-rate=100 trace-count=-1 trace-log-frequency=10
     metrics-address=127.0.0.1 metrics-port=0 metrics-interval-ms=100
     metrics-config=summary_latencies=true backend-directory=/opt/tritonserver/backends
     backend-config=python,shm-default-byte-size=1048576 allow-gpu-metrics=true
@@ -41,7 +43,7 @@ NOT_ACTED_ON = """
     grpc-max-response-pool-size=10
     grpc-keepalive-permit-without-calls=false grpc-http2-max-pings-without-data=2
     grpc-http2-min-recv-ping-interval-without-data=300000 grpc-http2-max-ping-strikes=2
-    trace-config=triton,file=trace.json trace-config=rate=1
+   
     repoagent-directory=agents cache-directory=caches cache-config=redis,password=hunter2
     model-load-gpu-limit=0:0.8
     pinned-memory-pool-byte-size=268435456 cuda-memory-pool-byte-size=0:67108864
@@ -49,8 +51,7 @@ NOT_ACTED_ON = """
     enable-peer-access=true buffer-manager-thread-count=2 host-policy=gpu_0,numa-node=0
     allow-sagemaker=true sagemaker-port=8080 sagemaker-safe-port-range=8000-9000
     sagemaker-thread-count=8 allow-vertex-ai=true vertex-ai-port=8080 vertex-ai-thread-count=8
-    vertex-ai-default-model=identity response-cache-byte-size=1048576 trace-file=trace.json
-    trace-level=TIMESTAMPS trace-rate=100 trace-count=-1 trace-log-frequency=10
+    vertex-ai-default-model=identity response-cache-byte-size=1048576
 """
 
 

@@ -134,9 +134,6 @@ def test_head_is_refused_without_a_body(server):
     [
         ("load_model", ["echo"]),
         ("unload_model", ["echo"]),
-        ("get_trace_settings", []),
-        ("get_trace_settings", ["echo"]),
-        ("get_log_settings", []),
         ("get_system_shared_memory_status", []),
         ("register_system_shared_memory", ["region", "/key", 8]),
         ("unregister_system_shared_memory", []),

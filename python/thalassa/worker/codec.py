@@ -103,4 +103,5 @@ def write_call(request: pb_utils.InferenceRequest, bulk: Bulk) -> Message:
         _checked(request._correlation_id, "correlation_id"),
         _checked(int(request._flags), "flags"),
         _checked(request._timeout, "timeout"),
+        request._trace[0] if request._trace else 0,
     )

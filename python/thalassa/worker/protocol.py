@@ -10,9 +10,10 @@ items named beside that kind below. Their parts are:
     place       three items: (kind, device), model file, backend settings as ((key, value), ...)
     error       None or (code, message)
     response    (error, tensors, parameters)
-    request     (slot, id, tensors, output names, parameters, correlation id, flags, timeout)
+    trace       None or (trace id, context or None)
+    request     (slot, id, tensors, output names, parameters, correlation id, flags, timeout, trace)
     call        (model, version, id, tensors, output names, parameters, correlation id, flags,
-                 timeout)
+                 timeout, trace id or 0)
 """
 
 MARSHAL_VERSION = 2

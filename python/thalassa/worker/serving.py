@@ -94,7 +94,7 @@ class Instance:
         start_ns = monotonic_ns()
         try:
             requests = []
-            for exchange, (_, name, inputs, outputs, given, sequence, flags, timeout) in zip(
+            for exchange, (_, name, inputs, outputs, given, sequence, flags, timeout, trace) in zip(
                 exchanges, batch
             ):
                 requests.append(
@@ -109,6 +109,7 @@ class Instance:
                         sequence,
                         flags,
                         timeout,
+                        trace,
                     )
                 )
             start_ns = monotonic_ns()

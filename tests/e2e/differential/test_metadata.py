@@ -38,8 +38,6 @@ EXTENSIONS_NOT_BUILT = {
     "model_repository(unload_dependents)",
     "system_shared_memory",
     "cuda_shared_memory",
-    "trace",
-    "logging",
 }
 ROW = {"INPUT0": np.ones(2, np.float32)}
 

@@ -15,5 +15,7 @@ CACHE = DEPS / "cache"
 def environment_of(group: str) -> Path:
     """The prefix of a dependency group that has an environment of its own."""
     prefix = DEPS / "envs" / group
-    assert (prefix / "installed-pypi.txt").exists(), f"{prefix} is missing; run `make deps-{group}`"
+    source = "pypi" if (ROOT / f"deps/pypi/{group}.txt").exists() else "conda"
+    record = prefix / f"installed-{source}.txt"
+    assert record.exists(), f"{prefix} is missing; run `make deps-{group}`"
     return prefix

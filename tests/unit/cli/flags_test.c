@@ -139,7 +139,7 @@ static void values_are_read_as_triton_reads_them(void **state)
                         "--strict-model-config=on", "--loop=8", "--http-thread-count=3",
                         "--byte=3GiB"));
     assert_false(options.allow_http || options.allow_grpc || options.service.auto_complete);
-    assert_true(options.http.address.reuse_port && options.log.iso_time);
+    assert_true(options.http.address.reuse_port && options.log.format == THAL_LOG_ISO8601);
     assert_false(options.metrics.address.reuse_port);
     assert_int_equal(options.log.verbosity, 1);
     assert_string_equal(options.service.id, "--odd");

@@ -1,4 +1,4 @@
-#include "grpc/wire.h"
+#include "proto/wire.h"
 
 enum {
     LONGEST_VARINT = 10,

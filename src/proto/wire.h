@@ -1,7 +1,7 @@
 /* Protobuf's wire format, read in place and written straight into a text. Inference messages go
  * this way and not through reflection, so that they cost no tree of messages and no copy. */
-#ifndef THAL_GRPC_WIRE_H
-#define THAL_GRPC_WIRE_H
+#ifndef THAL_WIRE_H
+#define THAL_WIRE_H
 
 #include "proto/message.h"
 
