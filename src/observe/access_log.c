@@ -76,6 +76,13 @@ static thal_status start(thal_access_log *log, const char *path)
     return thal_spool_create(&options, &log->spool);
 }
 
+static void free_log(thal_access_log *log)
+{
+    if (log->fd >= 0)
+        close(log->fd);
+    free(log);
+}
+
 thal_status thal_access_log_create(const char *path, thal_access_log **out_log)
 {
     *out_log = NULL;
@@ -84,7 +91,7 @@ thal_status thal_access_log_create(const char *path, thal_access_log **out_log)
         return thal_fail_memory();
     thal_status status = start(log, path);
     if (status)
-        thal_access_log_destroy(log);
+        free_log(log);
     else
         *out_log = log;
     return status;
@@ -136,9 +143,6 @@ void thal_access_log_add(thal_access_log *log, const thal_access *access)
 
 void thal_access_log_destroy(thal_access_log *log)
 {
-    if (!log || !thal_spool_destroy(log->spool))
-        return;
-    if (log->fd >= 0)
-        close(log->fd);
-    free(log);
+    if (log && thal_spool_destroy(log->spool))
+        free_log(log);
 }

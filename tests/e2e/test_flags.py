@@ -43,7 +43,6 @@ NOT_ACTED_ON = """
     grpc-max-response-pool-size=10
     grpc-keepalive-permit-without-calls=false grpc-http2-max-pings-without-data=2
     grpc-http2-min-recv-ping-interval-without-data=300000 grpc-http2-max-ping-strikes=2
-   
     repoagent-directory=agents cache-directory=caches cache-config=redis,password=hunter2
     model-load-gpu-limit=0:0.8
     pinned-memory-pool-byte-size=268435456 cuda-memory-pool-byte-size=0:67108864

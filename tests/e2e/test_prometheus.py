@@ -58,9 +58,7 @@ def promtool():
 def test_promtool_objects_only_to_tritons_names(server, promtool):
     page = server.metrics().text
     assert "parsing error" in promtool(page + 'broken{a="\n')[0]
-    naming = (
-        r'nv_\w+ .*(should have "_total" suffix|abbreviated units|should not have "_\w+" suffix)'
-    )
+    naming = r"""nv_\w+ .*("_(total|count)" suffix|abbreviated units|include type)"""
     assert [line for line in promtool(page) if not re.match(naming, line)] == []
 
 
