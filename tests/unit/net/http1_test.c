@@ -96,7 +96,8 @@ static int set_up(void **state)
     test->big = calloc(1, BIG_CHUNK);
     thal_latch_init(&test->finished, 1);
     assert_null(thal_loops_create(LOOPS, &test->loops));
-    thal_http1_options options = {&handlers, test, &test->budget, .max_head_size = 1000};
+    thal_http1_options options = {
+        .handlers = &handlers, .context = test, .budget = &test->budget, .max_head_size = 1000};
     thal_address address = {.host = "127.0.0.1"};
     assert_null(thal_http1_server_create(test->loops, &address, &options, &test->server));
     return 0;
