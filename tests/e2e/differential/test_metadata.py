@@ -35,7 +35,6 @@ RICH = (
 MODELS = ["versioned", "rich", "completing"]
 EXTENSIONS_NOT_BUILT = {
     "sequence",
-    "model_repository(unload_dependents)",
     "system_shared_memory",
     "cuda_shared_memory",
 }
