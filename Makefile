@@ -80,7 +80,7 @@ test-sanitize:
 	@$(MAKE) test SANITIZE=thread
 
 test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
-		deps-prometheus deps-trees deps-triton pytorch test test-sanitize
+		deps-prometheus deps-s3 deps-trees deps-triton pytorch test test-sanitize
 	@$(WITH_BUILD) $(PYTEST) -m full $(ARGS)
 
 lint: configure-tests
