@@ -6,7 +6,6 @@
 #include "repository/s3.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 struct thal_remote {
@@ -16,6 +15,7 @@ struct thal_remote {
     unsigned max_attempts;
     unsigned timeout_s;
     atomic_bool has_existed;
+    atomic_bool is_stopped;
 
     pthread_mutex_t lock; /* Guards what follows. */
     thal_s3_region region;
@@ -86,6 +86,12 @@ thal_status thal_remote_open(const char *url, thal_remote **out_remote)
     return status;
 }
 
+void thal_remote_stop(thal_remote *remote)
+{
+    if (remote)
+        atomic_store(&remote->is_stopped, true);
+}
+
 void thal_remote_close(thal_remote *remote)
 {
     if (!remote)
@@ -101,6 +107,7 @@ void thal_remote_close(thal_remote *remote)
 static thal_status begin_session(thal_remote *remote, thal_s3_session *session)
 {
     *session = (thal_s3_session){.address = &remote->address,
+                                 .is_stopped = &remote->is_stopped,
                                  .curl = remote->curl,
                                  .max_attempts = remote->max_attempts,
                                  .timeout_s = remote->timeout_s};

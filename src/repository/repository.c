@@ -100,6 +100,8 @@ thal_status thal_repository_start(thal_repository *repository)
 void thal_repository_stop(thal_repository *repository)
 {
     atomic_store(&repository->stopping, true);
+    for (size_t i = 0; i < repository->sources.count; i++)
+        thal_remote_stop(repository->sources.remotes[i]);
     thal_watcher_stop(repository);
     thal_pins_drain(&repository->operations, THAL_NEVER);
     for (thal_entry *entry = NULL; (entry = thal_catalog_next(repository, entry));) {

@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "net/curl.h"
 
+#include <stdatomic.h>
+
 enum {
     THAL_S3_MAX_KEY = 1024
 };
@@ -65,6 +67,7 @@ const char *thal_s3_variable(const char *name);
 typedef struct thal_s3_session {
     thal_arena arena;
     const thal_s3_address *address;
+    const atomic_bool *is_stopped; /* Set by another thread, to end requests. */
     const thal_curl *curl;
     CURL *handle;
     thal_s3_credentials credentials;

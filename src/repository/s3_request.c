@@ -119,6 +119,15 @@ static size_t on_body(const char *bytes, size_t one, size_t size, void *context)
     return self->fault ? 0 : size;
 }
 
+/* libcurl calls this at least once a second. */
+static int on_progress(void *context, curl_off_t expected, curl_off_t received, curl_off_t to_send,
+                       curl_off_t sent)
+{
+    (void)expected, (void)received, (void)to_send, (void)sent;
+    const request *self = context;
+    return atomic_load(self->session->is_stopped);
+}
+
 /* A NULL line is one for which memory was short. */
 static bool add_header(const thal_curl *curl, struct curl_slist **headers, const char *line)
 {
@@ -161,7 +170,9 @@ static bool set_options(request *self, const char *url, const struct curl_slist 
     return SET(CURLOPT_URL, url) && SET(CURLOPT_HTTPHEADER, headers) &&
            SET(CURLOPT_HEADERFUNCTION, on_header) && SET(CURLOPT_HEADERDATA, self) &&
            SET(CURLOPT_WRITEFUNCTION, on_body) && SET(CURLOPT_WRITEDATA, self) &&
-           SET(CURLOPT_ERRORBUFFER, self->detail) && SET(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
+           SET(CURLOPT_XFERINFOFUNCTION, on_progress) && SET(CURLOPT_XFERINFODATA, self) &&
+           SET(CURLOPT_NOPROGRESS, 0L) && SET(CURLOPT_ERRORBUFFER, self->detail) &&
+           SET(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
            SET(CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES) &&
            SET(CURLOPT_CONNECTTIMEOUT, (long)session->timeout_s) &&
            SET(CURLOPT_LOW_SPEED_TIME, (long)session->timeout_s) &&
@@ -193,6 +204,7 @@ static CURLcode attempt(request *self)
     if (!url.failed && add_headers(self, &arena, &headers) &&
         set_options(self, url_string, headers))
         code = curl->easy_perform(session->handle);
+    curl->easy_setopt(session->handle, CURLOPT_NOPROGRESS, 1L);
     curl->easy_setopt(session->handle, CURLOPT_ERRORBUFFER, NULL);
     curl->easy_setopt(session->handle, CURLOPT_HTTPHEADER, NULL);
     curl->slist_free_all(headers);
@@ -240,13 +252,13 @@ static bool may_pass(request *self, CURLcode code)
 }
 
 /* The clock's low digits keep servers that failed together from returning together. */
-static void pause_after(unsigned attempts)
+static void pause_after(const thal_s3_session *session, unsigned attempts)
 {
     uint64_t most_ns = THAL_MIN(FIRST_PAUSE_NS << THAL_MIN(attempts - 1, 16), LONGEST_PAUSE_NS);
     uint64_t ns = most_ns - thal_now_ns() % 1000 * (most_ns / 2000);
-    struct timespec left = {(time_t)(ns / THAL_NS_PER_S), (long)(ns % THAL_NS_PER_S)};
-    while (nanosleep(&left, &left) != 0 && errno == EINTR)
-        continue;
+    uint64_t end_ns = thal_now_ns() + ns;
+    while (thal_now_ns() < end_ns && !atomic_load(session->is_stopped))
+        nanosleep(&(struct timespec){.tv_nsec = 50 * THAL_NS_PER_MS}, NULL);
 }
 
 static thal_status check_library(const thal_s3_session *session)
@@ -263,10 +275,12 @@ static thal_status perform(request *self)
     thal_s3_session *session = self->session;
     THAL_TRY(check_library(session));
     bool has_moved = false;
-    for (unsigned attempts = 1;;) {
+    for (unsigned attempts = 1; !atomic_load(session->is_stopped);) {
         CURLcode code = attempt(self);
         if (self->fault || (!code && is_success(self)))
             return self->fault;
+        if (code == CURLE_ABORTED_BY_CALLBACK)
+            break;
         if (!code && !has_moved && follow_region(self)) {
             has_moved = true;
             continue;
@@ -279,8 +293,9 @@ static thal_status perform(request *self)
                                 : status;
         thal_log_status(THAL_LOG_VERBOSE,
                         thal_status_prefix(status, "trying '%s' again", session->address->url));
-        pause_after(attempts++);
+        pause_after(session, attempts++);
     }
+    return thal_fail(THAL_CANCELLED, "the server is stopping");
 }
 
 thal_status thal_s3_query(thal_s3_session *session, const char *query, thal_text *body)

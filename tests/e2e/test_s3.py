@@ -133,6 +133,7 @@ def test_an_upload_during_the_download_is_noticed(store, env, changed):
     assert all(request.headers["If-Match"] for request in store.requests if request.key)
 
 
+@pytest.mark.full
 def test_polling_outlasts_an_outage_and_a_broken_update(serve, store, env):
     def served():
         rows = {"INPUT0": np.ones((1, 4), np.float32)}
@@ -154,6 +155,17 @@ def test_polling_outlasts_an_outage_and_a_broken_update(serve, store, env):
     wait_until(lambda: served() == 3)
     store.objects.clear()
     wait_until(lambda: server.get("/v2/models/scale/ready").status != 200)
+
+
+def test_stopping_does_not_wait_for_a_download(serve, store, env, tmp_path):
+    patient = env | {"THALASSA_S3_TIMEOUT_SECS": "3600"}
+    server = serve(URL, "--model-control-mode=poll", "--repository-poll-secs=1", env=patient)
+    store.meddle = lambda request, answer: request.key and replace(answer, cut_at=1, stall=True)
+    store.objects["models/late/1/model.onnx"] = CONTENT
+    wait_until(lambda: any("late" in request.key for request in store.requests))
+    server.process.popen.terminate()
+    assert server.process.wait(timeout=15) == 0
+    assert not downloads(tmp_path)
 
 
 @pytest.mark.parametrize("path", ["../../../out", "1/../../../../out", "{tmp}/out", "./out"])
