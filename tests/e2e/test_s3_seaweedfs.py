@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
@@ -68,6 +69,8 @@ def store(tmp_path_factory):
         yield store
     finally:
         weed.kill()
+        for part in parts:  # No flag moves these.
+            Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(True)
 
 
 @pytest.fixture
