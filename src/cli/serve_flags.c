@@ -82,7 +82,6 @@ static thal_status check_capability(const char *text)
 #define ON_LOOPS "gRPC runs on the event loops, which --loop-count sets"
 #define BY_BUDGET "--byte-budget bounds the memory of requests and responses"
 #define ANY_PINGS "clients may ping as often as they like"
-#define NO_CACHE "responses are not cached"
 #define NO_GPU "each framework manages its own GPU memory"
 #define NO_SAGEMAKER "there is no SageMaker endpoint"
 #define NO_VERTEX "there is no Vertex AI endpoint"
@@ -106,7 +105,8 @@ static const thal_flag rows[] = {
          "The server is ready only while every model is"),
     OURS("loop-count", INTEGER("N", 1, 1024), loop_count, NULL,
          "Event loops. Without it, one for each core that the process may use"),
-    PENDING("allow-client-shm", BOOL, "false", "clients cannot register shared memory"),
+    FLAG("allow-client-shm", BOOL, service.allow_client_shm, "false",
+         "Lets clients pass tensors in system and CUDA shared memory"),
 
     HEADING("Models"),
     FLAG("model-repository", LIST("PATH", check_path), given.repositories, NULL,
@@ -272,9 +272,11 @@ static const thal_flag rows[] = {
     OURS("python", TEXT("PATH", check_path), given.python, NULL,
          "The interpreter or environment that has the runtimes' wheels and runs Python models"),
     PENDING("repoagent-directory", TEXT("PATH", NULL), NULL, "no repository agents run"),
-    PENDING("cache-config", LIST("CACHE,KEY=VALUE", thal_setting_check), NULL, NO_CACHE),
-    PENDING("cache-directory", TEXT("PATH", NULL), NULL, NO_CACHE),
-    PENDING("response-cache-byte-size", SIZE(0, INT64_MAX), "0", NO_CACHE),
+    FLAG("cache-config", LIST("CACHE,KEY=VALUE", thal_setting_check), given.cache_settings, NULL,
+         "local,size=SIZE gives the server a response cache of that size"),
+    NEEDLESS("cache-directory", TEXT("PATH", NULL), NULL, "the local cache is built in"),
+    FLAG("response-cache-byte-size", SIZE(0, INT64_MAX), service.cache_size, "0",
+         "An older way to write --cache-config=local,size=SIZE"),
 
     HEADING("Devices"),
     PENDING("pinned-memory-pool-byte-size", SIZE(0, INT64_MAX), "0", "no memory is pinned"),

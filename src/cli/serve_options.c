@@ -62,6 +62,38 @@ static thal_status complete_resource_limits(thal_serve_options *options)
     return THAL_OK;
 }
 
+static thal_status read_cache_setting(thal_arena *arena, const char *text, size_t *out_size)
+{
+    static const thal_flag_type type = {.kind = THAL_FLAG_SIZE, .min = 0, .max = INT64_MAX};
+    thal_backend_setting setting = {0};
+    THAL_TRY(thal_setting_split(arena, text, &setting));
+    if (strcmp(setting.backend, "local") != 0)
+        return thal_fail(THAL_UNSUPPORTED,
+                         "this server has no '%s' cache; write local,size=SIZE for one in its own "
+                         "memory",
+                         setting.backend);
+    if (strcmp(setting.key, "size") != 0)
+        return thal_fail(THAL_INVALID_ARG,
+                         "the local cache has no setting '%s'; write local,size=SIZE", setting.key);
+    int64_t size;
+    THAL_TRY(thal_flag_read(&type, setting.value, &size));
+    *out_size = (size_t)size;
+    return THAL_OK;
+}
+
+static thal_status complete_cache(thal_serve_options *options)
+{
+    thal_flag_list given = options->given.cache_settings;
+    size_t *size = &options->service.cache_size;
+    if (given.count && *size)
+        return thal_fail(THAL_INVALID_ARG, "--response-cache-byte-size is an older form of "
+                                           "--cache-config; give only one of them");
+    for (size_t i = 0; i < given.count; i++)
+        THAL_TRY(thal_status_prefix(read_cache_setting(&options->arena, given.items[i], size),
+                                    "--cache-config"));
+    return THAL_OK;
+}
+
 static void complete_address(thal_address *address, const char *host, const char *port_flag)
 {
     if (!address->host)
@@ -145,6 +177,7 @@ thal_status thal_serve_options_init(thal_serve_options *options, char *const *ar
         return THAL_OK;
     THAL_TRY(complete_paths(options, as_triton));
     THAL_TRY(complete_settings(options));
+    THAL_TRY(complete_cache(options));
     THAL_TRY(complete_resource_limits(options));
     THAL_TRY(complete_control(options));
     complete_front_ends(options, as_triton);

@@ -40,6 +40,7 @@ typedef struct thal_serve_options {
         thal_flag_list first_models;
         thal_flag_list backend_settings;
         thal_flag_list metrics_settings;
+        thal_flag_list cache_settings;
         thal_flag_list resource_limits;
         thal_trace_flags trace;
         thal_flag_list cors_origins;

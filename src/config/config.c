@@ -110,6 +110,8 @@ static thal_status complete(thal_config *config, const thal_signature *signature
             THAL_TRY(thal_config_autocomplete(config, signature));
     }
     config->max_batch_size = (uint32_t)thal_pb_int(message, "max_batch_size");
+    config->cached = thal_config_state_of(config)->options.has_cache &&
+                     thal_pb_int(thal_pb_child(config->message, "response_cache"), "enable");
     config->decoupled =
         thal_pb_int(thal_pb_child(message, "model_transaction_policy"), "decoupled");
     THAL_TRY(thal_config_build_tensors(config));

@@ -58,6 +58,7 @@ typedef struct thal_config {
     /* Set once it is complete. */
     uint32_t max_batch_size;
     bool decoupled;
+    bool cached; /* It asks for the response cache, and the server has one. */
     const thal_config_tensor *inputs;
     size_t input_count;
     const thal_config_tensor *outputs;
@@ -73,7 +74,8 @@ typedef struct thal_config_options {
     const char *config_name;         /* Prefer configs/NAME.pbtxt. May be NULL. */
     uint32_t default_max_batch_size; /* For a model that can batch and does not say how far. */
     bool gpu_fallback;               /* KIND_GPU becomes KIND_CPU where no GPU can be used. */
-    const thal_gpus *gpus;           /* Borrowed. May be NULL. */
+    bool has_cache;
+    const thal_gpus *gpus; /* Borrowed. May be NULL. */
 } thal_config_options;
 
 /* Where one model lies. */

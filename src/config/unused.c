@@ -7,7 +7,6 @@ static const struct unused_field {
     const char *name;
 } unused_fields[] = {
     {"model_repository_agents", false, "agents"},
-    {"response_cache", false, "enable"},
     {"input", true, "is_shape_tensor"},
     {"input", true, "is_non_linear_format_io"},
     {"output", true, "is_shape_tensor"},
@@ -52,6 +51,11 @@ void thal_config_warn_unused(const thal_config *config)
         if (thal_pb_has(step, "model_namespace"))
             warn(config, step, "step", "model_namespace");
     }
+    thal_pb cache = thal_pb_child(config->message, "response_cache");
+    if (thal_pb_int(cache, "enable") && !thal_config_state_of(config)->options.has_cache)
+        thal_config_warn(config, cache, "enable",
+                         "response_cache.enable has no effect on this server, which has no cache; "
+                         "start it with --cache-config=local,size=BYTES");
     thal_pb optimization = thal_pb_child(config->message, "optimization");
     if (thal_pb_has(optimization, "execution_accelerators") &&
         !thal_config_has_backend(config, "onnxruntime") &&

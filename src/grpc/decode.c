@@ -7,6 +7,7 @@
 #include "grpc/fields.h"
 #include "proto/wire.h"
 #include "service/service.h"
+#include "tensor/placement.h"
 
 #include <inttypes.h>
 
@@ -21,6 +22,7 @@ typedef struct decoder {
     thal_request *request;
     size_t input_count;
     size_t raw_count;
+    size_t shared_count;  /* The inputs so far that are in shared memory, and have no raw entry. */
     thal_wire_reader raw; /* Walks the raw contents in step with the inputs. */
     bool wants_empty_final;
 } decoder;
@@ -169,18 +171,40 @@ static thal_status read_request_parameter(decoder *self, thal_view message)
     return THAL_OK;
 }
 
-static thal_status read_tensor_parameter(thal_view message, const char *role, const char *name,
-                                         entry *out_entry)
+static thal_status read_byte_count(const entry *self, const char *role, const char *name,
+                                   uint64_t *out_count)
 {
-    static const char shared[] = "shared_memory_";
-    THAL_TRY(read_entry(message, out_entry));
-    if (out_entry->name.size >= strlen(shared) &&
-        memcmp(out_entry->name.data, shared, strlen(shared)) == 0)
-        return thal_fail(THAL_UNSUPPORTED,
-                         "%s '%s' has the parameter '%.*s', but shared memory is not supported; "
-                         "carry the tensor in the message",
-                         role, name, THAL_VIEW(out_entry->name));
+    const thal_parameter *value = &self->parameter;
+    if (!self->has_value || !(value->kind == THAL_PARAMETER_UINT ||
+                              (value->kind == THAL_PARAMETER_INT && value->as.integer >= 0)))
+        return thal_fail(THAL_INVALID_ARG,
+                         "%s '%s': the parameter '%.*s' must be an int64_param, 0 or more", role,
+                         name, THAL_VIEW(self->name));
+    *out_count = value->as.unsigned_integer;
     return THAL_OK;
+}
+
+static thal_status read_tensor_parameter(thal_view message, const char *role, const char *name,
+                                         thal_placement_fields *place, entry *out_entry)
+{
+    THAL_TRY(read_entry(message, out_entry));
+    if (is_named(out_entry, "shared_memory_byte_size")) {
+        place->has_size = true;
+        return read_byte_count(out_entry, role, name, &place->size);
+    }
+    if (is_named(out_entry, "shared_memory_offset")) {
+        place->has_offset = true;
+        return read_byte_count(out_entry, role, name, &place->offset);
+    }
+    if (!is_named(out_entry, "shared_memory_region"))
+        return THAL_OK;
+    if (out_entry->parameter.kind != THAL_PARAMETER_STRING)
+        return thal_fail(THAL_INVALID_ARG,
+                         "%s '%s': the parameter 'shared_memory_region' must be a string_param",
+                         role, name);
+    place->region = out_entry->text.data;
+    place->region_size = out_entry->text.size;
+    return check_name(out_entry->text, "a region's name");
 }
 
 static thal_status read_class_count(const entry *self, thal_wanted_output *output)
@@ -205,16 +229,19 @@ static thal_status read_output(decoder *self, thal_view message)
     THAL_TRY(check_name(name, "an output's name"));
     thal_wanted_output *output;
     THAL_TRY(thal_request_add_output(self->request, name.data, name.size, &output));
+    thal_placement_fields place = {0};
     thal_wire_reader reader = {.rest = message};
     while (thal_wire_next(&reader)) {
         if (reader.tag != THAL_WIRE_BYTES(THAL_FIELD_WANTED_PARAMETERS))
             continue;
         entry each;
-        THAL_TRY(read_tensor_parameter(reader.bytes, "output", output->name, &each));
+        THAL_TRY(read_tensor_parameter(reader.bytes, "output", output->name, &place, &each));
         if (is_named(&each, "classification"))
             THAL_TRY(read_class_count(&each, output));
     }
-    return check_form(&reader);
+    THAL_TRY(check_form(&reader));
+    return thal_placement_is_given(&place) ? thal_request_place(self->request, true, &place)
+                                           : THAL_OK;
 }
 
 static thal_status read_dimensions(thal_view varints, int64_t *shape, thal_tensor *input)
@@ -269,6 +296,7 @@ static thal_status read_input(decoder *self, thal_view message)
     thal_view datatype = {"", 0};
     bool typed = false;
     entry ignored;
+    thal_placement_fields place = {0};
     thal_wire_reader reader = {.rest = message};
     while (thal_wire_next(&reader)) {
         if (reader.tag == THAL_WIRE_BYTES(THAL_FIELD_TENSOR_DATATYPE))
@@ -277,7 +305,7 @@ static thal_status read_input(decoder *self, thal_view message)
                  reader.tag == THAL_WIRE_VARINT(THAL_FIELD_TENSOR_SHAPE))
             THAL_TRY(read_dimensions(reader.bytes, shape, input));
         else if (reader.tag == THAL_WIRE_BYTES(THAL_FIELD_TENSOR_PARAMETERS))
-            THAL_TRY(read_tensor_parameter(reader.bytes, "input", input->name, &ignored));
+            THAL_TRY(read_tensor_parameter(reader.bytes, "input", input->name, &place, &ignored));
         else if (reader.tag == THAL_WIRE_BYTES(THAL_FIELD_TENSOR_CONTENTS))
             typed |= reader.bytes.size > 0;
     }
@@ -287,6 +315,14 @@ static thal_status read_input(decoder *self, thal_view message)
     if (!input->shape)
         return thal_fail_memory();
 
+    if (thal_placement_is_given(&place)) {
+        self->shared_count++;
+        if (typed)
+            return thal_fail(THAL_INVALID_ARG,
+                             "input '%s' has contents, and is also in shared memory; remove one",
+                             input->name);
+        return thal_request_place(self->request, false, &place);
+    }
     if (!self->raw_count)
         return thal_grpc_decode_contents(message, self->budget, input);
     if (typed)
@@ -337,11 +373,11 @@ thal_status thal_grpc_decode_infer(const thal_grpc_message *message, thal_budget
         else if (reader.tag == THAL_WIRE_BYTES(THAL_FIELD_REQUEST_OUTPUTS))
             THAL_TRY(read_output(&self, reader.bytes));
     }
-    if (self.raw_count > self.input_count)
+    if (self.raw_count > self.input_count - self.shared_count)
         return thal_fail(THAL_INVALID_ARG,
                          "raw_input_contents has %zu entries, but needs one for each of the %zu "
                          "inputs, in their order",
-                         self.raw_count, self.input_count);
+                         self.raw_count, self.input_count - self.shared_count);
     *out_wants_empty_final = self.wants_empty_final;
     return THAL_OK;
 }

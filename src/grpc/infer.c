@@ -265,7 +265,8 @@ static void on_message(thal_grpc_call *call, thal_grpc_message message)
     bool slow = thal_grpc_is_slow_to_decode(message.bytes);
     if (!slow)
         decode(self);
-    if (slow || is_slow_to_check(&request->body)) {
+    if (slow || is_slow_to_check(&request->body) ||
+        thal_service_is_slow_to_copy(call->server->service, request)) {
         thal_grpc_call_offload(call, submit, settle, self);
     } else {
         submit(call, self);

@@ -59,7 +59,9 @@ typedef struct thal_tensor_parameters {
     thal_json binary_data_size;
     thal_json binary_data;
     thal_json classification;
-    bool shared_memory;
+    thal_json region;
+    thal_json region_size;
+    thal_json region_offset;
 } thal_tensor_parameters;
 
 /* Reads or skips the contents of parameters->whole, which has just been read. */
@@ -68,5 +70,15 @@ void thal_decode_tensor_parameters(thal_json_cursor *cursor, thal_tensor_paramet
 /* The checks that inputs and outputs have in common. `role` is "input" or "output". */
 THAL_MUST_USE thal_status thal_decode_check_parameters(const thal_tensor_parameters *parameters,
                                                        const char *role, const char *name);
+
+static inline bool thal_decode_is_shared(const thal_tensor_parameters *parameters)
+{
+    return parameters->region.key || parameters->region_size.key || parameters->region_offset.key;
+}
+
+/* For the input or output that was added last, if it is in shared memory. */
+THAL_MUST_USE thal_status thal_decode_placement(thal_request *request, bool is_output,
+                                                const char *name,
+                                                const thal_tensor_parameters *parameters);
 
 #endif

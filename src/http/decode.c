@@ -44,7 +44,14 @@ static thal_status decode_output(thal_decoder *decoder, size_t index)
                          "classes wanted, such as 3",
                          output->name, thal_json_describe(classes).text);
     output->class_count = (uint32_t)THAL_MIN(class_count, UINT32_MAX);
-    return THAL_OK;
+    if (!thal_decode_is_shared(&parameters))
+        return THAL_OK;
+    if (output->tag == THAL_OUTPUT_BINARY)
+        return thal_fail(THAL_INVALID_ARG,
+                         "output '%s' can't set both 'shared_memory_region' and 'binary_data'; "
+                         "remove one",
+                         output->name);
+    return thal_decode_placement(decoder->request, true, output->name, &parameters);
 }
 
 /* Reads "inputs" or "outputs". */

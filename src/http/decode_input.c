@@ -182,11 +182,16 @@ static thal_status finish(thal_decoder *decoder, input_fields *fields)
     THAL_TRY(thal_decode_check_parameters(&fields->parameters, "input", name));
 
     const thal_json *binary_size = &fields->parameters.binary_data_size;
-    if (!fields->data.key == !binary_size->key)
-        return thal_fail(THAL_INVALID_ARG,
-                         "input '%s' must set only one of the following fields: \"data\", or "
-                         "\"binary_data_size\" in \"parameters\"; it has %s",
-                         name, binary_size->key ? "both" : "neither");
+    bool is_shared = thal_decode_is_shared(&fields->parameters);
+    int sources = (fields->data.key != NULL) + (binary_size->key != NULL) + is_shared;
+    if (sources != 1)
+        return thal_fail(
+            THAL_INVALID_ARG,
+            "input '%s' must set only one of the following fields: \"data\", or "
+            "\"binary_data_size\" or \"shared_memory_region\" in \"parameters\"; it has %s",
+            name, sources ? "more than one" : "none");
+    if (is_shared)
+        return thal_decode_placement(decoder->request, false, name, &fields->parameters);
     if (binary_size->key)
         return slice_binary_data(decoder, binary_size, fields->tensor);
     if (fields->data.kind != THAL_JSON_ARRAY)

@@ -127,7 +127,7 @@ thal_status thal_http_encode_infer(thal_response *response, thal_http_reply_form
         add_description(json, output);
         if (is_binary(response, i, form)) {
             THAL_TRY(add_binary(response, output, out_reply));
-        } else {
+        } else if (output->memory != THAL_MEMORY_SHARED) {
             thal_text_add(json, ",\"data\":[");
             THAL_TRY(thal_tensor_write_json(output, json));
             thal_text_add(json, "]");

@@ -5,6 +5,7 @@
 #include "http/generate.h"
 #include "http/infer.h"
 #include "http/operation.h"
+#include "http/regions.h"
 #include "http/settings_json.h"
 
 #include <ctype.h>
@@ -46,18 +47,22 @@ static const thal_http_route api_routes[] = {
      .read = thal_http_read_unload},
 
     /* The service refuses these whatever they ask, so only their paths are translated. */
-    {GET, "/v2/systemsharedmemory/status", .operation = "SystemSharedMemoryStatus"},
+
+    {GET, "/v2/systemsharedmemory/status", .operation = "SystemSharedMemoryStatus",
+     .write = thal_http_write_regions},
     {GET, "/v2/systemsharedmemory/region/*/status", "SystemSharedMemoryStatus",
-     .name_field = "name"},
+     .name_field = "name", .write = thal_http_write_regions},
     {POST, "/v2/systemsharedmemory/region/*/register", "SystemSharedMemoryRegister",
-     .name_field = "name"},
+     .name_field = "name", .read = thal_http_read_system_region},
     {POST, "/v2/systemsharedmemory/unregister", .operation = "SystemSharedMemoryUnregister"},
     {POST, "/v2/systemsharedmemory/region/*/unregister", "SystemSharedMemoryUnregister",
      .name_field = "name"},
-    {GET, "/v2/cudasharedmemory/status", .operation = "CudaSharedMemoryStatus"},
-    {GET, "/v2/cudasharedmemory/region/*/status", "CudaSharedMemoryStatus", .name_field = "name"},
+    {GET, "/v2/cudasharedmemory/status", .operation = "CudaSharedMemoryStatus",
+     .write = thal_http_write_regions},
+    {GET, "/v2/cudasharedmemory/region/*/status", "CudaSharedMemoryStatus", .name_field = "name",
+     .write = thal_http_write_regions},
     {POST, "/v2/cudasharedmemory/region/*/register", "CudaSharedMemoryRegister",
-     .name_field = "name"},
+     .name_field = "name", .read = thal_http_read_cuda_region},
     {POST, "/v2/cudasharedmemory/unregister", .operation = "CudaSharedMemoryUnregister"},
     {POST, "/v2/cudasharedmemory/region/*/unregister", "CudaSharedMemoryUnregister",
      .name_field = "name"},

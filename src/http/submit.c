@@ -99,7 +99,8 @@ void thal_http_submit(thal_http_job *job, size_t decoding_work)
     thal_status status = decode(job);
     if (status)
         thal_http_job_fail(job, status);
-    else if (checking_work(job) > THAL_HTTP_LARGEST_ON_LOOP)
+    else if (checking_work(job) > THAL_HTTP_LARGEST_ON_LOOP ||
+             thal_service_is_slow_to_copy(job->server->service, job->request))
         thal_http_job_offload(job, submit_in_pool);
     else
         submit(job);

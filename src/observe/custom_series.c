@@ -34,7 +34,7 @@ static const char *const kind_names[] = {"counter", "gauge", "histogram"};
 static bool is_reserved(const char *name)
 {
     static const char *const prefixes[] = {"thalassa_", "nv_inference_", "nv_model_load_",
-                                           "nv_cpu_", "nv_pinned_memory_"};
+                                           "nv_cpu_",   "nv_cache_",     "nv_pinned_memory_"};
     for (size_t i = 0; i < THAL_COUNT(prefixes); i++) {
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
             return true;

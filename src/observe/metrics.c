@@ -97,6 +97,7 @@ thal_status thal_metrics_create(const thal_metrics_options *options, const thal_
     if (!metrics)
         return thal_fail_memory();
     metrics->budget = budget;
+    metrics->cache = options->cache;
     metrics->cpu_metrics = options->cpu_metrics;
     metrics->interval_ms = options->interval_ms;
     metrics->counter_latencies = true;
@@ -136,6 +137,7 @@ void thal_metrics_write(thal_metrics *metrics, thal_text *out_text)
     thal_model_series_write(metrics, out_text);
     thal_machine_series_write(metrics, out_text);
     pthread_mutex_unlock(&metrics->lock);
+    thal_cache_series_write(metrics->cache, out_text);
     thal_gpu_series_write(metrics->gpu_meter, out_text);
     thal_custom_series_write(metrics, out_text);
 }

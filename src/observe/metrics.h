@@ -10,12 +10,25 @@
 
 typedef struct thal_metrics thal_metrics;
 
+/* The response cache writes these, and a scrape reads them. */
+typedef struct thal_cache_totals {
+    size_t capacity;
+    atomic_size_t size;
+    atomic_size_t entries;
+    _Atomic(uint64_t) hits;
+    _Atomic(uint64_t) misses;
+    _Atomic(uint64_t) evictions;
+    _Atomic(uint64_t) lookup_ns;
+    _Atomic(uint64_t) insertion_ns;
+} thal_cache_totals;
+
 typedef struct thal_metrics_options {
     bool cpu_metrics;
     bool gpu_metrics;
-    const thal_gpus *gpus;     /* Must outlive the registry. May be NULL. */
-    uint64_t interval_ms;      /* The shortest span that CPU utilisation is averaged over. */
-    const thal_pair *settings; /* Each --metrics-config. */
+    const thal_gpus *gpus;          /* Must outlive the registry. May be NULL. */
+    const thal_cache_totals *cache; /* The same. */
+    uint64_t interval_ms;           /* The shortest span that CPU utilisation is averaged over. */
+    const thal_pair *settings;      /* Each --metrics-config. */
     size_t setting_count;
 } thal_metrics_options;
 

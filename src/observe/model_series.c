@@ -118,6 +118,7 @@ thal_status thal_model_series_init(thal_stats *stats, thal_pb config)
     stats->name = thal_arena_copy(&stats->arena, name.data, name.size);
     if (!stats->name)
         return thal_fail_memory();
+    stats->cached = thal_pb_int(thal_pb_child(config, "response_cache"), "enable");
     THAL_TRY(render_labels(stats, config, NULL, &stats->labels));
     for (size_t i = THAL_OUTCOME_REJECTED; i < THAL_COUNT(reasons); i++)
         THAL_TRY(render_labels(stats, config, reasons[i], &stats->failure_labels[i]));
@@ -189,6 +190,11 @@ static void write_duration(thal_series series, const snapshot *model, thal_phase
     thal_series_count(series, "", model->totals.phase_ns[phase] / THAL_NS_PER_US);
 }
 
+static void write_phase_count(thal_series series, const snapshot *model, thal_phase phase)
+{
+    thal_series_count(series, "", model->totals.phase_counts[phase]);
+}
+
 static void write_summary(thal_series series, const snapshot *model, thal_phase phase)
 {
     thal_stats *stats = model->stats;
@@ -199,7 +205,7 @@ static void write_summary(thal_series series, const snapshot *model, thal_phase 
         sketch = stats->summaries_us[phase];
     pthread_mutex_unlock(&stats->lock);
 
-    thal_series_count(series, "_count", model->totals.requests[THAL_OUTCOME_SUCCESS]);
+    thal_series_count(series, "_count", model->totals.phase_counts[phase]);
     thal_series_count(series, "_sum", model->totals.phase_ns[phase] / THAL_NS_PER_US);
     uint64_t now_ns = thal_now_ns();
     for (size_t i = 0; i < metrics->quantile_count; i++)
@@ -250,6 +256,9 @@ static void write_batch_sizes(thal_series series, const snapshot *model, thal_ph
      SUMMARY_LATENCIES,                                                                            \
      phase}
 
+#define CACHE(name, type, write, help, shown, phase)                                               \
+    {"nv_cache_" name "_per_model", type, write, help, shown, THAL_PHASE_CACHE_##phase}
+
 static const family families[] = {
     PLAIN("nv_inference_request_success", "counter", write_successes, "Requests that succeeded"),
     PLAIN("nv_inference_request_failure", "counter", write_failures, "Requests that failed"),
@@ -265,6 +274,18 @@ static const family families[] = {
     SUMMARY("compute_input", THAL_PHASE_INPUT, "having inputs prepared"),
     SUMMARY("compute_infer", THAL_PHASE_INFER, "in the model"),
     SUMMARY("compute_output", THAL_PHASE_OUTPUT, "having outputs prepared"),
+    CACHE("num_hits", "counter", write_phase_count, "Requests that the cache answered",
+          COUNTER_LATENCIES, HIT),
+    CACHE("num_misses", "counter", write_phase_count,
+          "Successful requests that the cache could not answer", COUNTER_LATENCIES, MISS),
+    CACHE("hit_duration", "counter", write_duration, "Microseconds that hits spent in the cache",
+          COUNTER_LATENCIES, HIT),
+    CACHE("miss_duration", "counter", write_duration, "Microseconds that misses spent in the cache",
+          COUNTER_LATENCIES, MISS),
+    CACHE("hit_summary", "summary", write_summary, "Microseconds that a hit spent in the cache",
+          SUMMARY_LATENCIES, HIT),
+    CACHE("miss_summary", "summary", write_summary, "Microseconds that a miss spent in the cache",
+          SUMMARY_LATENCIES, MISS),
     PLAIN("nv_inference_pending_request_count", "gauge", write_pending,
           "Requests that were accepted and have not started to run"),
     PLAIN("nv_model_load_duration_secs", "gauge", write_load_duration,
@@ -295,6 +316,21 @@ static size_t take_snapshots(thal_metrics *metrics, snapshot *out_models, size_t
     return count;
 }
 
+/* The cache's families have only the models that ask for it, and are absent without any. */
+static void write_family(const family *self, const snapshot *models, size_t count, thal_text *text)
+{
+    bool begun = false;
+    for (size_t i = 0; i < count; i++) {
+        if (self->phase >= THAL_PHASE_CACHE_HIT && !models[i].stats->cached)
+            continue;
+        if (!begun)
+            thal_exposition_family(text, self->name, self->type, self->help);
+        begun = true;
+        self->write((thal_series){text, self->name, models[i].stats->labels}, &models[i],
+                    self->phase);
+    }
+}
+
 void thal_model_series_write(thal_metrics *metrics, thal_text *text)
 {
     size_t count = 0;
@@ -315,12 +351,8 @@ void thal_model_series_write(thal_metrics *metrics, thal_text *text)
         [SUMMARY_LATENCIES] = metrics->summary_latencies,
     };
     for (const family *each = families; each < families + THAL_COUNT(families); each++) {
-        if (!shown[each->shown])
-            continue;
-        thal_exposition_family(text, each->name, each->type, each->help);
-        for (size_t i = 0; i < count; i++)
-            each->write((thal_series){text, each->name, models[i].stats->labels}, &models[i],
-                        each->phase);
+        if (shown[each->shown])
+            write_family(each, models, count, text);
     }
     free(models);
 }

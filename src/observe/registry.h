@@ -25,6 +25,7 @@ typedef struct thal_gpu_meter thal_gpu_meter;
 struct thal_metrics {
     /* These never change. */
     const thal_budget *budget;
+    const thal_cache_totals *cache; /* NULL if there is none. */
     bool cpu_metrics;
     const thal_gpus *gpus; /* NULL with GPU metrics off. */
     thal_gpu_meter *gpu_meter;
@@ -49,6 +50,8 @@ typedef enum thal_phase {
     THAL_PHASE_INPUT,
     THAL_PHASE_INFER,
     THAL_PHASE_OUTPUT,
+    THAL_PHASE_CACHE_HIT,
+    THAL_PHASE_CACHE_MISS,
     THAL_PHASE_COUNT,
 } thal_phase;
 
@@ -58,7 +61,8 @@ extern const double thal_batch_bounds[THAL_BATCH_BOUND_COUNT];
 /* A model's running totals, as a value, so that a scrape can copy them at one instant. */
 typedef struct thal_totals {
     uint64_t requests[THAL_OUTCOME_OTHER + 1];
-    uint64_t phase_ns[THAL_PHASE_COUNT]; /* Of successful requests, as are the next three. */
+    uint64_t phase_ns[THAL_PHASE_COUNT]; /* Of successful requests, as are the next four. */
+    uint64_t phase_counts[THAL_PHASE_COUNT];
     uint64_t rows;
     uint64_t request_buckets[THAL_LATENCY_BOUND_COUNT + 1];
     uint64_t queue_buckets[THAL_LATENCY_BOUND_COUNT + 1];
@@ -74,6 +78,7 @@ struct thal_stats {
     thal_arena arena;
     const char *name;
     int64_t version;
+    bool cached;
     const char *labels;
     const char *failure_labels[THAL_OUTCOME_OTHER + 1];
     const double *first_response_bounds_ms;
@@ -104,6 +109,8 @@ THAL_MUST_USE thal_status thal_model_series_init(thal_stats *stats, thal_pb conf
 void thal_model_series_write(thal_metrics *metrics, thal_text *text);
 void thal_machine_series_write(thal_metrics *metrics, thal_text *text);
 void thal_custom_series_write(thal_metrics *metrics, thal_text *text);
+
+void thal_cache_series_write(const thal_cache_totals *totals, thal_text *text); /* Accepts NULL. */
 
 /* NULL if there is no GPU, or with a warning if NVML does not start. The other two accept NULL. */
 thal_gpu_meter *thal_gpu_meter_create(const thal_gpus *gpus);

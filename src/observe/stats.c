@@ -109,12 +109,23 @@ static size_t latency_bucket(uint64_t ns)
                                  (double)ns / THAL_NS_PER_S);
 }
 
-static void add_to_summaries(thal_stats *stats, const uint64_t *phase_ns, uint64_t now_ns)
+static bool went_through(thal_phase phase, thal_cache_result cache)
 {
+    if (phase == THAL_PHASE_CACHE_HIT || phase == THAL_PHASE_CACHE_MISS)
+        return cache == (phase == THAL_PHASE_CACHE_HIT ? THAL_CACHE_HIT : THAL_CACHE_MISS);
+    return phase <= THAL_PHASE_QUEUE || cache != THAL_CACHE_HIT;
+}
+
+static void add_phase(thal_stats *stats, thal_phase phase, uint64_t ns, uint64_t now_ns)
+{
+    stats->totals.phase_counts[phase]++;
+    stats->totals.phase_ns[phase] += ns;
+    if (!stats->metrics->summary_latencies)
+        return;
     if (!stats->summaries_us)
         stats->summaries_us = THAL_ARENA_NEW(&stats->arena, thal_quantiles, THAL_PHASE_COUNT);
-    for (size_t i = 0; stats->summaries_us && i < THAL_PHASE_COUNT; i++)
-        thal_quantiles_add(&stats->summaries_us[i], phase_ns[i] / THAL_NS_PER_US, now_ns);
+    if (stats->summaries_us)
+        thal_quantiles_add(&stats->summaries_us[phase], ns / THAL_NS_PER_US, now_ns);
 }
 
 static void add_success(thal_stats *stats, const thal_timing *timing, uint64_t end_ns,
@@ -126,15 +137,17 @@ static void add_success(thal_stats *stats, const thal_timing *timing, uint64_t e
         [THAL_PHASE_INPUT] = span(timing->compute_start_ns, timing->input_end_ns),
         [THAL_PHASE_INFER] = span(timing->input_end_ns, timing->output_start_ns),
         [THAL_PHASE_OUTPUT] = span(timing->output_start_ns, timing->compute_end_ns),
+        [THAL_PHASE_CACHE_HIT] = timing->cache_ns,
+        [THAL_PHASE_CACHE_MISS] = timing->cache_ns,
     };
     thal_totals *totals = &stats->totals;
-    totals->rows += rows;
-    for (size_t i = 0; i < THAL_PHASE_COUNT; i++)
-        totals->phase_ns[i] += phase_ns[i];
+    totals->rows += timing->cache_result == THAL_CACHE_HIT ? 0 : rows;
+    for (thal_phase each = 0; each < THAL_PHASE_COUNT; each++) {
+        if (went_through(each, timing->cache_result))
+            add_phase(stats, each, phase_ns[each], end_ns);
+    }
     totals->request_buckets[latency_bucket(phase_ns[THAL_PHASE_REQUEST])]++;
     totals->queue_buckets[latency_bucket(phase_ns[THAL_PHASE_QUEUE])]++;
-    if (stats->metrics->summary_latencies)
-        add_to_summaries(stats, phase_ns, end_ns);
 }
 
 void thal_stats_record_request(thal_stats *stats, const thal_timing *timing, uint64_t end_ns,
@@ -246,17 +259,15 @@ static void put_duration(thal_pb parent, const char *field, uint64_t count, uint
 
 static void describe_requests(const thal_totals *totals, thal_pb out)
 {
-    static const char *const fields[THAL_PHASE_COUNT] = {"success", "queue", "compute_input",
-                                                         "compute_infer", "compute_output"};
+    static const char *const fields[THAL_PHASE_COUNT] = {
+        "success",        "queue",     "compute_input", "compute_infer",
+        "compute_output", "cache_hit", "cache_miss"};
     for (size_t i = 0; i < THAL_PHASE_COUNT; i++)
-        put_duration(out, fields[i], totals->requests[THAL_OUTCOME_SUCCESS], totals->phase_ns[i]);
+        put_duration(out, fields[i], totals->phase_counts[i], totals->phase_ns[i]);
     uint64_t failures = 0;
     for (size_t i = THAL_OUTCOME_REJECTED; i <= THAL_OUTCOME_OTHER; i++)
         failures += totals->requests[i];
     put_duration(out, "fail", failures, totals->failure_ns);
-    /* perf_analyzer requires these of every model, cached or not. */
-    put_duration(out, "cache_hit", 0, 0);
-    put_duration(out, "cache_miss", 0, 0);
 }
 
 static void describe_batch(const batch_totals *totals, thal_pb out)

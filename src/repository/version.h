@@ -34,6 +34,7 @@ struct thal_version {
     uint64_t memory_bytes;     /* What its backend says that it holds, if it does. */
     thal_workspace *workspace; /* A reference, if its files are in one. */
     _Atomic(uint64_t) used_ns;
+    _Atomic(uint64_t) cache_id; /* Stands for it in cache keys. 0 until it is needed. */
 
     pthread_mutex_t tracked_lock;
     thal_link tracked;

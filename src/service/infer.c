@@ -6,7 +6,10 @@
 #include "base/clock.h"
 #include "config/inputs.h"
 #include "service/classify.h"
+#include "service/lookup.h"
 #include "service/outputs.h"
+#include "service/shared_tensors.h"
+#include "tensor/placement.h"
 
 enum {
     REQUEST_OVERHEAD_BYTES = 1024,
@@ -24,6 +27,7 @@ typedef struct admission {
     uint64_t last_response_ns;
     thal_outcome outcome;
     thal_response *early; /* The one response, if it came before the request's end. */
+    thal_lookup *lookup;  /* NULL unless it goes through the cache. */
 } admission;
 
 static thal_outcome outcome_of(const thal_request *request, thal_status error)
@@ -112,13 +116,17 @@ static void deliver(thal_request *request, thal_response *response, bool final)
     if (response) {
         if (!response->body.error)
             thal_outputs_prepare(held->version, request, response);
+        if (request->placement_count)
+            thal_shared_tensors_write(request, response);
         response->final = final;
         thal_response_bind(response, request, &held->service->budget);
     }
     uint64_t now_ns = thal_now_ns();
     record_response(held, request, response, now_ns);
-    if (final)
+    if (final) {
         record_end(held, request, now_ns);
+        thal_request_release_regions(request);
+    }
     if (request->trace)
         thal_trace_response(request, response, final);
     request->on_response(request->context, response, final);
@@ -142,6 +150,8 @@ static void deliver_once(thal_request *request, thal_response *response, bool fi
             thal_fail(THAL_INTERNAL, "model '%s' ended the request without an answer",
                       request->body.model_name));
     }
+    if (held->lookup)
+        thal_lookup_finish(held->lookup, held->early);
     deliver(request, held->early, true);
 }
 
@@ -181,6 +191,19 @@ static size_t uncounted_bytes(const thal_request *request)
     return size;
 }
 
+static thal_status submit(admission *held, thal_request *request, unsigned flags)
+{
+    thal_version *version = held->version;
+    if (!thal_lookup_applies(version, request, flags))
+        return version->scheduler->submit(version->scheduler, request);
+    held->lookup = THAL_ARENA_NEW(&request->arena, thal_lookup, 1);
+    if (!held->lookup)
+        return thal_fail_memory();
+    *held->lookup = (thal_lookup){
+        .service = held->service, .version = version, .steps = held->steps, .request = request};
+    return thal_lookup_submit(held->lookup);
+}
+
 /* On success the request holds the caller's pins on the service and the version. */
 static thal_status admit(thal_service *service, thal_version *version, thal_request *request,
                          unsigned flags)
@@ -210,7 +233,7 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     thal_request_retain(request);
     thal_status status = pin_steps(held, request);
     if (!status)
-        status = version->scheduler->submit(version->scheduler, request);
+        status = submit(held, request, flags);
     thal_pins_remove(&version->pins);
     if (status) {
         if (request->trace)
@@ -322,7 +345,9 @@ thal_status thal_service_infer(thal_service *service, thal_request *request, uns
     bool refused = atomic_load(&service->phase) == THAL_PHASE_STOPPING && !request->body.call_depth;
     if (refused || !thal_pins_try_add(&service->requests))
         return thal_fail(THAL_UNAVAILABLE, "the server is shutting down; retry on another one");
-    thal_status status = route_or_park(service, request, flags);
+    thal_status status = thal_shared_tensors_read(service, request);
+    if (!status)
+        status = route_or_park(service, request, flags);
     if (status)
         thal_pins_remove(&service->requests);
     return status;

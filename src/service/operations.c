@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <upb/reflection/def.h>
 
 thal_status thal_operation_server_live(thal_service *service, thal_pb request, thal_pb response)
 {
@@ -32,9 +31,18 @@ thal_status thal_operation_server_ready(thal_service *service, thal_pb request, 
 thal_status thal_operation_server_metadata(thal_service *service, thal_pb request, thal_pb response)
 {
     static const char *const extensions[] = {
-        "classification",  "model_repository",    "model_repository(unload_dependents)",
-        "schedule_policy", "model_configuration", "binary_tensor_data",
-        "parameters",      "statistics",          "trace",
+        "classification",
+        "sequence",
+        "model_repository",
+        "model_repository(unload_dependents)",
+        "schedule_policy",
+        "model_configuration",
+        "system_shared_memory",
+        "cuda_shared_memory",
+        "binary_tensor_data",
+        "parameters",
+        "statistics",
+        "trace",
         "logging",
     };
     (void)request;
@@ -174,12 +182,4 @@ thal_status thal_operation_repository_index(thal_service *service, thal_pb reque
                          "the index covers all repositories; leave repository_name empty");
     thal_repository_index(service->repository, thal_pb_int(request, "ready"), response);
     return THAL_OK;
-}
-
-thal_status thal_operation_unsupported(thal_service *service, thal_pb request, thal_pb response)
-{
-    (void)service, (void)response;
-    return thal_fail(THAL_UNSUPPORTED,
-                     "this server does not handle %s; GET /v2 lists the extensions that it has",
-                     upb_MessageDef_Name(request.type));
 }

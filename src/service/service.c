@@ -38,6 +38,10 @@ static thal_status init(thal_service *service)
     };
     thal_gpus_discover(&runtime->gpus, options->least_gpu_capability_tenths);
     THAL_TRY(thal_schema_create(&service->schema));
+    if (options->cache_size) {
+        THAL_TRY(thal_cache_create(options->cache_size, &service->cache));
+        service->options.metrics.cache = thal_cache_totals_of(service->cache);
+    }
     service->options.metrics.gpus = &runtime->gpus;
     THAL_TRY(thal_metrics_create(&options->metrics, &service->budget, &runtime->metrics));
     THAL_TRY(thal_runtime_init(runtime));
@@ -61,6 +65,7 @@ static thal_status init(thal_service *service)
         .config = {.auto_complete = options->auto_complete,
                    .config_name = options->config_name,
                    .gpu_fallback = options->gpu_fallback,
+                   .has_cache = options->cache_size > 0,
                    .gpus = &runtime->gpus},
         .retry_count = options->load_retry_count,
     };
@@ -77,6 +82,7 @@ thal_status thal_service_create(const thal_service_options *options, thal_servic
     service->options = *options;
     service->budget.limit = options->byte_budget;
     thal_pins_init(&service->requests);
+    thal_regions_init(&service->regions, options->allow_client_shm);
     thal_latch_init(&service->unloaded, 1);
     thal_status status = init(service);
     if (status)
@@ -140,6 +146,8 @@ void thal_service_destroy(thal_service *service)
     thal_limiter_destroy(service->runtime.limiter);
     thal_metrics_destroy(service->runtime.metrics);
     thal_schema_destroy(service->schema);
+    thal_cache_destroy(service->cache);
+    thal_regions_deinit(&service->regions);
     thal_pins_deinit(&service->requests);
     thal_latch_deinit(&service->unloaded);
     free(service);

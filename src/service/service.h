@@ -28,6 +28,8 @@ typedef struct thal_service_options {
     const thal_backend_setting *backend_settings;
     size_t backend_setting_count;
     size_t byte_budget;
+    size_t cache_size; /* 0 for no response cache. */
+    bool allow_client_shm;
     uint32_t default_max_queue_size; /* For queues whose config sets none; 0 for no limit. */
     bool rate_limit;
     const struct thal_resource_limit *resource_limits;
@@ -105,7 +107,7 @@ enum {
 };
 
 /* Validates and queues a request whose `on_response` is set. Never blocks, but takes time in
- * proportion to the number of BYTES elements.
+ * proportion to the number of BYTES elements and to the inputs in shared memory.
  *
  * On failure no callback runs. On success `on_response` runs for each response, perhaps before
  * this returns. A model that is not decoupled gives one call, final, whose response is NULL only
@@ -118,6 +120,9 @@ THAL_MUST_USE thal_status thal_service_infer(thal_service *service, thal_request
  * thread when it has succeeded or failed, and returns true. Inference and calls do this themselves.
  */
 bool thal_service_await_model(thal_service *service, const char *name, thal_task *waiter);
+
+/* Whether inference would copy too much of clients' shared memory to start on an event loop. */
+bool thal_service_is_slow_to_copy(thal_service *service, const thal_request *request);
 
 /* Calls `read` on this thread with the config of a loaded version, which is valid only meanwhile,
  * and returns its result. Fails as inference does if there is no such version. Never blocks. */

@@ -3,6 +3,8 @@
 #define THAL_SERVICE_STATE_H
 
 #include "repository/repository.h"
+#include "schedule/cache.h"
+#include "service/regions.h"
 #include "service/service.h"
 
 typedef enum thal_phase {
@@ -22,6 +24,8 @@ struct thal_service {
     thal_repository *repository;
     thal_pool *compute_pool;
     thal_pool *call_pool;
+    thal_regions regions;
+    thal_cache *cache; /* NULL if there is none. */
     _Atomic(thal_phase) phase;
     thal_pins requests; /* One for each that has been accepted and not answered. */
     thal_task unloading;

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "tensor/parameter.h"
+#include "tensor/placement.h"
 #include "tensor/response.h"
 
 #include <stdlib.h>
@@ -111,6 +112,7 @@ void thal_request_release(thal_request *request)
             pthread_mutex_unlock(&parent->lock);
         }
         thal_tensors_release(request->body.inputs, request->body.input_count);
+        thal_request_release_regions(request);
         thal_arena_deinit(&request->arena);
         pthread_mutex_destroy(&request->lock);
         free(request);

@@ -16,6 +16,14 @@
 /* The most inputs, requested outputs or parameters that one request may have, each. */
 #define THAL_MAX_TENSORS 4096
 
+typedef struct thal_placement thal_placement;
+
+typedef enum thal_cache_result {
+    THAL_CACHE_UNUSED,
+    THAL_CACHE_HIT,
+    THAL_CACHE_MISS,
+} thal_cache_result;
+
 /* On the clock of thal_now_ns; 0 for a point that was not reached. */
 typedef struct thal_timing {
     uint64_t received_ns;
@@ -24,6 +32,8 @@ typedef struct thal_timing {
     uint64_t input_end_ns;
     uint64_t output_start_ns;
     uint64_t compute_end_ns;
+    uint64_t cache_ns; /* A length of time: looking up, and storing after a miss. */
+    thal_cache_result cache_result;
 } thal_timing;
 
 struct thal_request {
@@ -33,6 +43,8 @@ struct thal_request {
     /* Set by the sender. */
     thal_response_callback *on_response;
     void *context;
+    thal_placement *placements; /* Its tensors in shared memory; see placement.h. */
+    size_t placement_count;
     const struct thal_trace_origin *origin; /* Only while tracing is on. */
 
     /* Set by the service when it admits the request. */

@@ -33,24 +33,24 @@ ACTED_ON = """
     metrics-address=127.0.0.1 metrics-port=0 metrics-interval-ms=100
     metrics-config=summary_latencies=true backend-directory=/opt/tritonserver/backends
     backend-config=python,shm-default-byte-size=1048576 allow-gpu-metrics=true
+    allow-client-shm=true cache-config=local,size=1048576 response-cache-byte-size=0
     min-supported-compute-capability=6.0
     rate-limit=execution_count rate-limit-resource=R1:4:0
     model-control-mode=explicit repository-poll-secs=5 load-model=identity
 """
 NOT_ACTED_ON = """
-    allow-client-shm=true
     model-namespacing=true grpc-infer-thread-count=4 grpc-infer-allocation-pool-size=16
     grpc-max-response-pool-size=10
     grpc-keepalive-permit-without-calls=false grpc-http2-max-pings-without-data=2
     grpc-http2-min-recv-ping-interval-without-data=300000 grpc-http2-max-ping-strikes=2
-    repoagent-directory=agents cache-directory=caches cache-config=redis,password=hunter2
+    repoagent-directory=agents cache-directory=caches
     model-load-gpu-limit=0:0.8
     pinned-memory-pool-byte-size=268435456 cuda-memory-pool-byte-size=0:67108864
     cuda-virtual-address-size=0:1073741824
     enable-peer-access=true buffer-manager-thread-count=2 host-policy=gpu_0,numa-node=0
     allow-sagemaker=true sagemaker-port=8080 sagemaker-safe-port-range=8000-9000
     sagemaker-thread-count=8 allow-vertex-ai=true vertex-ai-port=8080 vertex-ai-thread-count=8
-    vertex-ai-default-model=identity response-cache-byte-size=1048576
+    vertex-ai-default-model=identity
 """
 
 

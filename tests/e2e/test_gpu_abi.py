@@ -38,6 +38,7 @@ def test_the_servers_cuda_calls():
     check(
         "nvidia.cuda_runtime",
         '#include <cuda.h>\n#include "src/base/cuda_driver.h"\nTHAL_CUDA_CALLS(CHECK)\n'
+        + "THAL_CUDA_MEMORY_CALLS(CHECK)\n"
         + "".join(f'_Static_assert((int)THAL_{name} == {name}, "");' for name in constants)
         + '_Static_assert(sizeof(CUuuid) == 16, "");',
     )

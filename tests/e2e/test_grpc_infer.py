@@ -190,14 +190,6 @@ def test_bad_requests(stub, spoil, words):
     assert_fails(stub.ModelInfer, request, StatusCode.INVALID_ARGUMENT, words)
 
 
-@pytest.mark.parametrize("role", ["inputs", "outputs"])
-def test_shared_memory_is_refused(stub, role):
-    request = infer_request("FP32")
-    request.outputs.add(name="OUTPUT0")
-    getattr(request, role)[0].parameters["shared_memory_region"].string_param = "region"
-    assert_fails(stub.ModelInfer, request, StatusCode.UNIMPLEMENTED, "shared memory")
-
-
 def test_a_long_message_in_any_script_reaches_the_client(stub):
     request = infer_request("模型 100%" * 1500)
     details = assert_fails(stub.ModelInfer, request, StatusCode.NOT_FOUND, "模型 100%模型")

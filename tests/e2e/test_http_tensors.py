@@ -337,8 +337,8 @@ BAD_REQUESTS = [
     (request(datatype="float32"), 'write "FP32"'),
     (request(datatype="STRING"), 'write "BYTES"'),
     (request(datatype="COMPLEX"), "FP32, FP64 or BYTES"),
-    (request(data=...), "it has neither"),
-    (request(parameters={"binary_data_size": 0}), "it has both"),
+    (request(data=...), "it has none"),
+    (request(parameters={"binary_data_size": 0}), "it has more than one"),
     (request(data=1), '"data" is 1, but must be an array'),
     (request(data=[1, 2, 3]), "'INPUT0' has 3 elements in \"data\", but shape [1,2] needs 2"),
     (request(data=nest([1, 2], 99)), "'INPUT0': the data is nested too deeply"),
@@ -383,11 +383,3 @@ def test_binary_sizes_must_add_up(server, declared, sent, message):
     reply = post(server, "FP32", body, bytes(sent))
     assert reply.status == 400
     assert message in reply.error
-
-
-def test_shared_memory_is_refused_as_unsupported(server):
-    region = {"shared_memory_region": "r", "shared_memory_byte_size": 8}
-    for body in (request(data=..., parameters=region), with_output(**region)):
-        reply = post(server, "FP32", body)
-        assert reply.status == 501
-        assert "shared memory" in reply.error

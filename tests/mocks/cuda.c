@@ -1,8 +1,11 @@
 /* A stand-in for libcuda.so.1. MOCK_CUDA_ERROR makes cuInit fail with that number. */
 #include "machine.h"
 
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     INVALID_VALUE = 1,
@@ -132,7 +135,7 @@ unsigned cuCtxSetCurrent(void *context)
 
 unsigned cuStreamSynchronize(void *stream)
 {
-    return (uintptr_t)stream == DEVICE_BIT >> 20 ? check_context() : INVALID_VALUE;
+    return !stream || (uintptr_t)stream == DEVICE_BIT >> 20 ? check_context() : INVALID_VALUE;
 }
 
 unsigned cuMemAlloc_v2(unsigned long long *out_address, size_t size)
@@ -156,7 +159,7 @@ unsigned cuMemFree_v2(unsigned long long address)
 static unsigned check_copy(unsigned long long address, size_t size, void *stream)
 {
     bool fits = (address & DEVICE_BIT) && size <= block_of(address)->size;
-    return fits ? cuStreamSynchronize(stream) : INVALID_VALUE;
+    return fits && stream ? cuStreamSynchronize(stream) : INVALID_VALUE;
 }
 
 unsigned cuMemcpyHtoDAsync_v2(unsigned long long to, const void *from, size_t size, void *stream)
@@ -173,4 +176,65 @@ unsigned cuMemcpyDtoHAsync_v2(void *to, unsigned long long from, size_t size, vo
     if (!error)
         memcpy(to, block_of(from)->bytes, size);
     return error;
+}
+
+/* An IPC handle is a GPU's number and the name of a POSIX shared memory object, which stands for
+ * its memory. The address holds the object's descriptor above the offset. */
+typedef struct ipc_handle {
+    char gpu;
+    char name[63];
+} ipc_handle;
+
+#define DESCRIPTOR_OF(address) ((int)(((address) ^ DEVICE_BIT) >> 32))
+#define OFFSET_OF(address) ((off_t)((address) & UINT32_MAX))
+
+unsigned cuDevicePrimaryCtxRelease_v2(int device)
+{
+    return device >= FIRST_HANDLE ? 0 : INVALID_DEVICE;
+}
+
+/* The stack has one place, so a push that is never popped fails the next. */
+unsigned cuCtxPushCurrent_v2(void *context)
+{
+    return current_context ? INVALID_CONTEXT : cuCtxSetCurrent(context);
+}
+
+unsigned cuCtxPopCurrent_v2(void **out_context)
+{
+    *out_context = NULL;
+    return cuCtxSetCurrent(NULL);
+}
+
+unsigned cuIpcOpenMemHandle_v2(unsigned long long *out_address, ipc_handle handle, unsigned flags)
+{
+    if (flags != 1 || handle.gpu != mock_current_gpu() || handle.name[sizeof handle.name - 1])
+        return INVALID_VALUE;
+    int descriptor = shm_open(handle.name, O_RDWR, 0);
+    *out_address = DEVICE_BIT | (unsigned long long)descriptor << 32;
+    return descriptor < 0 ? INVALID_VALUE : 0;
+}
+
+unsigned cuIpcCloseMemHandle(unsigned long long address)
+{
+    return check_context() || close(DESCRIPTOR_OF(address)) ? INVALID_VALUE : 0;
+}
+
+unsigned cuMemGetAddressRange_v2(unsigned long long *out_base, size_t *out_size,
+                                 unsigned long long address)
+{
+    *out_base = address - (unsigned long long)OFFSET_OF(address);
+    *out_size = (size_t)lseek(DESCRIPTOR_OF(address), 0, SEEK_END);
+    return check_context();
+}
+
+unsigned cuMemcpyDtoH_v2(void *to, unsigned long long from, size_t size)
+{
+    bool whole = pread(DESCRIPTOR_OF(from), to, size, OFFSET_OF(from)) == (ssize_t)size;
+    return whole ? check_context() : INVALID_VALUE;
+}
+
+unsigned cuMemcpyHtoD_v2(unsigned long long to, const void *from, size_t size)
+{
+    bool whole = pwrite(DESCRIPTOR_OF(to), from, size, OFFSET_OF(to)) == (ssize_t)size;
+    return whole ? check_context() : INVALID_VALUE;
 }

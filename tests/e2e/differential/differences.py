@@ -17,14 +17,15 @@ Difference = OnPurpose | NewerTriton
 
 BAD_SETTINGS = OnPurpose("A bad trace or log setting")
 BROKEN_JSON = OnPurpose("Broken JSON or a wrong element count is 500")
+CACHE_KEY = OnPurpose("The cache key ignores shapes")
 CALL_ERROR_CODES = OnPurpose("A failed model-to-model call has the code")
 FAILURES_COUNTED = OnPurpose("A refused request is not counted")
 GENERATE_ONCE = OnPurpose("`generate` answers 200 with an error")
 INTEGERS_WRAP = OnPurpose("JSON integers wrap when narrowed")
 JSON_FLOATS = OnPurpose("No FP16 or BF16 in JSON or in classification")
-NOT_BUILT = OnPurpose("Shared memory")
 NUMPY_ALIASES = OnPurpose("`np.float` and")
 OWN_METRICS = OnPurpose("Only `nv_` metrics")
+REGION_ERRORS = OnPurpose("A shared memory key that does not exist")
 SEQUENCE_ID_WRAPS = OnPurpose("A `sequence_id` that does not fit")
 WORDING = OnPurpose("Error messages")
 

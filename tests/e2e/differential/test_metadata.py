@@ -33,11 +33,6 @@ RICH = (
     """
 )
 MODELS = ["versioned", "rich", "completing"]
-EXTENSIONS_NOT_BUILT = {
-    "sequence",
-    "system_shared_memory",
-    "cuda_shared_memory",
-}
 ROW = {"INPUT0": np.ones(2, np.float32)}
 
 
@@ -56,10 +51,7 @@ def test_server_metadata(pair):
     for question in (get("/v2"), rpc("ServerMetadata")):
         assert pair.agree(field(question, sorted)) == ["extensions", "name", "version"]
         pair.agree(field(question, "name"))
-        all_of_them = field(question, "extensions")(pair.triton)
-        built = [name for name in all_of_them if name not in EXTENSIONS_NOT_BUILT]
-        question = field(question, "extensions")
-        pair.differ(differences.NOT_BUILT, question, triton=all_of_them, thalassa=built)
+        assert "system_shared_memory" in pair.agree(field(question, "extensions"))
 
 
 def test_health(pair):
