@@ -19,6 +19,7 @@ typedef struct cache_entry {
     size_t size;
     atomic_size_t references;
     thal_link link;
+    struct cache_entry *next_evicted;
 } entry;
 
 struct thal_cache {
@@ -167,17 +168,18 @@ static bool fill(entry *self, const thal_request *request, const thal_response_b
     return filled;
 }
 
-static void evict(thal_cache *cache, entry *self, thal_link *evicted)
+static void evict(thal_cache *cache, entry *self, entry **evicted)
 {
     tdelete(self, &cache->tree, compare);
     cache->totals.size -= self->size;
     cache->totals.entries--;
     cache->totals.evictions++;
     thal_list_remove(&self->link);
-    thal_list_insert(evicted, &self->link);
+    self->next_evicted = *evicted;
+    *evicted = self;
 }
 
-static bool insert(thal_cache *cache, entry *self, thal_link *evicted)
+static bool insert(thal_cache *cache, entry *self, entry **evicted)
 {
     entry *rival = find(cache, self->key.hash);
     if (rival)
@@ -202,8 +204,7 @@ void thal_cache_store(thal_cache *cache, thal_cache_key key, const thal_request 
         return;
     }
     *self = (entry){.key = key, .references = 1};
-    thal_link evicted;
-    thal_list_init(&evicted);
+    entry *evicted = NULL;
     bool kept = fill(self, request, body, cache->totals.capacity);
     if (kept) {
         pthread_mutex_lock(&cache->lock);
@@ -212,7 +213,9 @@ void thal_cache_store(thal_cache *cache, thal_cache_key key, const thal_request 
     }
     if (!kept)
         release(self);
-    THAL_LIST_EACH (link, &evicted)
-        release(THAL_CONTAINER(link, entry, link));
+    for (entry *next; evicted; evicted = next) {
+        next = evicted->next_evicted;
+        release(evicted);
+    }
     cache->totals.insertion_ns += thal_now_ns() - start_ns;
 }
