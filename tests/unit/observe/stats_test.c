@@ -16,7 +16,7 @@ typedef struct fixture {
 } fixture;
 
 /* The phases last 2, 4, 8 and 16 µs, and the whole request 50. */
-static const thal_timing timing = {1000, 2000, 4000, 8000, 16000, 32000};
+static const thal_timing timing = {1000, 2000, 4000, 8000, 16000, 32000, 0, THAL_CACHE_UNUSED};
 enum {
     END_NS = 51000
 };
