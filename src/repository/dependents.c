@@ -61,13 +61,31 @@ static thal_status explain_step(const thal_repository *repository, thal_dependen
                      step.number);
 }
 
+/* With the lock held. An ensemble that serves may lead back into the trail, though none of the
+ * configs that are being read does. */
+static thal_status check_no_cycle(const thal_repository *repository, /* NOLINT(misc-no-recursion) */
+                                  const char *step, const thal_trail *trail)
+{
+    if (thal_trail_has(trail, step))
+        return fail_cycle(trail, step);
+    const thal_entry *entry = thal_catalog_find(repository, step);
+    if (!entry || thal_trail_length(trail) > THAL_MAX_CALL_DEPTH)
+        return THAL_OK;
+    const thal_dependencies *inner = &entry->serving.dependencies;
+    for (size_t i = 0; i < inner->count; i++)
+        THAL_TRY(check_no_cycle(repository, inner->items[i].name, &(thal_trail){step, trail}));
+    return THAL_OK;
+}
+
 static thal_status acquire_step(void *context, thal_dependency step, thal_version **out_version)
 {
     const step_search *search = context;
     thal_repository *repository = search->repository;
     *out_version = NULL;
-    if (thal_trail_has(search->trail, step.name))
-        return fail_cycle(search->trail, step.name);
+    pthread_rwlock_rdlock(&repository->lock);
+    thal_status cycle = check_no_cycle(repository, step.name, search->trail);
+    pthread_rwlock_unlock(&repository->lock);
+    THAL_TRY(cycle);
     thal_status_free(thal_repository_acquire(repository, step.name, step.number, out_version));
     if (*out_version)
         return THAL_OK;

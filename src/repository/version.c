@@ -131,14 +131,3 @@ void thal_version_destroy(thal_version *version)
     thal_pins_deinit(&version->pins);
     free(version);
 }
-
-bool thal_version_is_ready(thal_version *version)
-{
-    const thal_host *host = &version->runtime->host;
-    for (size_t i = 0; i < version->dependencies.count; i++) {
-        thal_dependency step = version->dependencies.items[i];
-        if (!host->model_is_ready(host, step.name, step.number))
-            return false;
-    }
-    return !version->model || thal_model_is_ready(version->model);
-}

@@ -65,7 +65,4 @@ void thal_version_cancel_all(thal_version *version);
 void thal_version_unload(thal_version *version);
 void thal_version_destroy(thal_version *version); /* Accepts NULL. */
 
-/* Whether it can serve now; for an ensemble, whether each step can. May block briefly. */
-bool thal_version_is_ready(thal_version *version);
-
 #endif

@@ -12,6 +12,35 @@ thal_status thal_operation_server_live(thal_service *service, thal_pb request, t
     return THAL_OK;
 }
 
+// NOLINTBEGIN(misc-no-recursion): no deeper than a request may go.
+
+static bool model_is_ready(thal_service *service, const char *name, int64_t number, unsigned depth);
+
+/* Whether it can serve now; for an ensemble, whether each step can. May block briefly. */
+static bool version_is_ready(thal_service *service, thal_version *version, unsigned depth)
+{
+    for (size_t i = 0; i < version->dependencies.count; i++) {
+        thal_dependency step = version->dependencies.items[i];
+        if (depth == THAL_MAX_CALL_DEPTH ||
+            !model_is_ready(service, step.name, step.number, depth + 1))
+            return false;
+    }
+    return !version->model || thal_model_is_ready(version->model);
+}
+
+static bool model_is_ready(thal_service *service, const char *name, int64_t number, unsigned depth)
+{
+    thal_version *version;
+    thal_status_free(thal_repository_acquire(service->repository, name, number, &version));
+    if (!version)
+        return thal_repository_can_demand(service->repository, name);
+    bool ready = version_is_ready(service, version, depth);
+    thal_pins_remove(&version->pins);
+    return ready;
+}
+
+// NOLINTEND(misc-no-recursion)
+
 thal_status thal_operation_server_ready(thal_service *service, thal_pb request, thal_pb response)
 {
     (void)request;
@@ -21,7 +50,7 @@ thal_status thal_operation_server_ready(thal_service *service, thal_pb request, 
         THAL_TRY(thal_repository_acquire_all(service->repository, NULL, &list));
         ready = thal_repository_failed_count(service->repository) == 0;
         for (size_t i = 0; i < list.count && ready; i++)
-            ready = thal_version_is_ready(list.versions[i]);
+            ready = version_is_ready(service, list.versions[i], 0);
         thal_version_list_release(&list);
     }
     thal_pb_set_int(response, "ready", ready);
@@ -69,13 +98,7 @@ static thal_status acquire(thal_service *service, thal_pb request, thal_version 
 
 bool thal_service_model_is_ready(thal_service *service, const char *name, int64_t number)
 {
-    thal_version *version;
-    thal_status_free(thal_repository_acquire(service->repository, name, number, &version));
-    if (!version)
-        return thal_repository_can_demand(service->repository, name);
-    bool ready = thal_version_is_ready(version);
-    thal_pins_remove(&version->pins);
-    return ready;
+    return model_is_ready(service, name, number, 0);
 }
 
 thal_status thal_operation_model_ready(thal_service *service, thal_pb request, thal_pb response)

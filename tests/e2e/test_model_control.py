@@ -252,6 +252,18 @@ def test_ensembles_pull_in_and_follow_their_steps(serve, repository):
     assert ready(server) == ["a", "kept"]
 
 
+def test_an_update_cannot_close_a_cycle_of_ensembles(serve, repository):
+    repository.add_onnx("leaf", scale(2))
+    add_ensemble(repository, "inner", "leaf")
+    add_ensemble(repository, "m", "inner")
+    server = serve(repository, EXPLICIT, "--load-model=m")
+    add_ensemble(repository, "inner", "m")
+    reply = load(server, "inner")
+    assert server.get("/v2/health/ready").status == 200
+    assert "cycle: 'inner' -> 'm' -> 'inner'" in reply.error
+    assert factor(server) == 2
+
+
 @pytest.mark.concurrency
 def test_loads_run_in_parallel_and_models_can_ask_for_them(serve, repository, tmp_path):
     for name, other in (("a", "b"), ("b", "a")):
