@@ -199,6 +199,21 @@ thal_status thal_repository_route(thal_repository *repository, const char *name,
     return status;
 }
 
+void thal_repository_supersede(thal_repository *repository, const thal_version *taker,
+                               int64_t number, const thal_request_body *body)
+{
+    pthread_rwlock_rdlock(&repository->lock);
+    const thal_entry *entry = thal_catalog_find(repository, body->model_name);
+    THAL_LIST_EACH (link, &entry->retiring) {
+        thal_version *version = THAL_CONTAINER(link, thal_version, retiring_link);
+        if (version == taker || !try_continue(version, number, body))
+            continue;
+        version->scheduler->end_sequence(version->scheduler, body);
+        thal_pins_remove(&version->pins);
+    }
+    pthread_rwlock_unlock(&repository->lock);
+}
+
 thal_status thal_repository_acquire(thal_repository *repository, const char *name, int64_t number,
                                     thal_version **out_version)
 {

@@ -21,6 +21,8 @@ struct thal_scheduler {
      * and ending them all, once what they have queued has been answered. Neither blocks. */
     bool (*continues)(thal_scheduler *scheduler, const thal_request_body *body);
     void (*end_sequences)(thal_scheduler *scheduler);
+    /* Likewise, ends the one with the request's id. It answers nothing on the caller's thread. */
+    void (*end_sequence)(thal_scheduler *scheduler, const thal_request_body *body);
 };
 
 #endif

@@ -281,6 +281,21 @@ static bool continues(thal_scheduler *scheduler, const thal_request_body *body)
     return is_live;
 }
 
+/* Drops the lock, and leaves whatever follows to the timer. */
+static void leave_to_timer(sequencer *self)
+{
+    wake_by(self, self->seats.now_ns);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void end_sequence(thal_scheduler *scheduler, const thal_request_body *body)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    enter(self);
+    thal_seats_end(&self->seats, thal_sequence_table_find(&self->seats.table, body));
+    leave_to_timer(self);
+}
+
 static void end_sequences(thal_scheduler *scheduler)
 {
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
@@ -349,7 +364,8 @@ thal_status thal_sequence_batcher_create(thal_model *model, thal_pins *pins,
                       .flush = flush,
                       .destroy = destroy,
                       .continues = continues,
-                      .end_sequences = end_sequences},
+                      .end_sequences = end_sequences,
+                      .end_sequence = end_sequence},
         .feeder = {on_finish, on_health},
         .timer = thal_timer_create(model->runtime->timers, on_timer, self),
         .review_timer = thal_timer_create(model->runtime->timers, on_review_timer, self),

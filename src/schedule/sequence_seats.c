@@ -434,8 +434,10 @@ void thal_seats_check_health(thal_seats *seats)
     visit_all(seats, check_health);
 }
 
-static void close_sequence(thal_seats *seats, thal_sequence *sequence)
+void thal_seats_end(thal_seats *seats, thal_sequence *sequence)
 {
+    if (!sequence)
+        return;
     sequence->is_open = false;
     advance(seats, sequence);
 }
@@ -443,5 +445,5 @@ static void close_sequence(thal_seats *seats, thal_sequence *sequence)
 void thal_seats_close(thal_seats *seats)
 {
     seats->is_closing = true;
-    visit_all(seats, close_sequence);
+    visit_all(seats, thal_seats_end);
 }

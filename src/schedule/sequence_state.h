@@ -119,6 +119,8 @@ void thal_seats_review(thal_seats *seats, thal_sequence *sequence);
 void thal_seats_review_all(thal_seats *seats);
 /* Ends the sequences that cannot go on because of their instance's health. */
 void thal_seats_check_health(thal_seats *seats);
+/* It ends once it has nothing queued, so it may be freed. Accepts NULL. */
+void thal_seats_end(thal_seats *seats, thal_sequence *sequence);
 /* From now on a sequence ends once it has nothing queued. */
 void thal_seats_close(thal_seats *seats);
 

@@ -220,6 +220,7 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     request->budget = &service->budget;
     request->decoupled = version->config->decoupled;
     request->deliver = request->decoupled ? deliver : deliver_once;
+    int64_t asked_for = request->body.model_version;
     request->body.model_version = version->number;
     request->timing.queued_ns = thal_now_ns();
     thal_trace_begin(&service->tracer, request, version->dependencies.count > 0);
@@ -234,6 +235,8 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     thal_status status = pin_steps(held, request);
     if (!status)
         status = submit(held, request, flags);
+    if (!status && (request->body.sequence_flags & THAL_SEQUENCE_START))
+        thal_repository_supersede(service->repository, version, asked_for, &request->body);
     thal_pins_remove(&version->pins);
     if (status) {
         if (request->trace)

@@ -218,6 +218,23 @@ def test_a_swap_does_not_break_a_sequence(serve, repository, model, version):
     assert add(server, model, 1, 4, start=True, end=True) == 400
 
 
+@pytest.mark.parametrize("model", ["m", "wrapper"])
+def test_a_start_ends_its_id_in_a_replaced_version(serve, repository, model):
+    seq.add_onnx(repository, "m")
+    repository.add("wrapper", ensemble(step("m", {"IN": "IN"}, {"OUT": "OUT"})))
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=*")
+    assert add(server, model, 1, 1, start=True) == 1
+    assert add(server, model, 2, 1, start=True) == 1
+    repository.write("m/2/model.onnx", seq.summing_graph(scale=100))
+    assert server.post("/v2/repository/models/m/load", {}).status == 200
+    assert add(server, model, 1, 5, start=True, end=True) == 500
+    assert "must specify the START flag" in add(server, model, 1, 2).error
+
+    assert send(server, model, [], **flags(2, True)).reply().status == 400
+    assert add(server, model, 2, 2, end=True) == 3
+    server.wait_for_log("successfully unloaded 'm' version 1")
+
+
 def test_shapes_that_differ_run_apart(server):
     widths = [1, 3, 1, 2]
     for model in ("onnx_direct", "onnx_oldest"):
