@@ -182,14 +182,29 @@ static thal_version *pin_serving(const thal_entry *entry, int64_t number)
     return NULL;
 }
 
+static bool may_continue(const thal_request_body *body)
+{
+    return body && (body->sequence_id || body->sequence_name) &&
+           !(body->sequence_flags & THAL_SEQUENCE_START);
+}
+
+thal_version *thal_repository_follow(thal_repository *repository, const thal_request_body *body)
+{
+    if (!may_continue(body))
+        return NULL;
+    pthread_rwlock_rdlock(&repository->lock);
+    const thal_entry *entry = thal_catalog_find(repository, body->model_name);
+    thal_version *version = entry ? pin_for_sequence(entry, body->model_version, body) : NULL;
+    pthread_rwlock_unlock(&repository->lock);
+    return version;
+}
+
 thal_status thal_repository_route(thal_repository *repository, const char *name, int64_t number,
                                   const thal_request_body *body, thal_version **out_version)
 {
-    bool continues = body && (body->sequence_id || body->sequence_name) &&
-                     !(body->sequence_flags & THAL_SEQUENCE_START);
     pthread_rwlock_rdlock(&repository->lock);
     const thal_entry *entry = thal_catalog_find(repository, name);
-    *out_version = entry && continues ? pin_for_sequence(entry, number, body) : NULL;
+    *out_version = entry && may_continue(body) ? pin_for_sequence(entry, number, body) : NULL;
     if (entry && !*out_version)
         *out_version = pin_serving(entry, number);
     thal_status status = *out_version ? THAL_OK

@@ -58,6 +58,9 @@ THAL_MUST_USE thal_status thal_repository_route(thal_repository *repository, con
                                                 int64_t number, const thal_request_body *body,
                                                 thal_version **out_version);
 
+/* Pins the version that has the sequence which the request continues, or returns NULL. */
+thal_version *thal_repository_follow(thal_repository *repository, const thal_request_body *body);
+
 /* `taker` has accepted a START that asked for version `number`. Ends the sequence that has the same
  * id in a replaced version, as a START does within one version. Never blocks. */
 void thal_repository_supersede(thal_repository *repository, const thal_version *taker,

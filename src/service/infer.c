@@ -255,8 +255,12 @@ static thal_status acquire(thal_service *service, const thal_request *request,
     for (size_t i = 0; caller && i < caller->step_count; i++) {
         thal_dependency step = caller->version->dependencies.items[i];
         if (step.number == body->model_version && strcmp(step.name, body->model_name) == 0) {
-            *out_version = caller->steps[i];
-            thal_pins_add(&caller->steps[i]->pins);
+            /* Its sequence may have begun since the steps were pinned, or have another id. */
+            *out_version = thal_repository_follow(service->repository, body);
+            if (!*out_version) {
+                *out_version = caller->steps[i];
+                thal_pins_add(&caller->steps[i]->pins);
+            }
             return THAL_OK;
         }
     }

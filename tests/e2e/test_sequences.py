@@ -11,7 +11,15 @@ from itertools import accumulate
 import numpy as np
 import pytest
 
-from harness import infer, json_input, make_inputs, serve_and_fail, tensor_config, wait_until
+from harness import (
+    infer,
+    json_input,
+    make_inputs,
+    python_models,
+    serve_and_fail,
+    tensor_config,
+    wait_until,
+)
 from harness import sequences as seq
 from harness.ensembles import step
 from harness.events import EventStream
@@ -79,6 +87,14 @@ def execute(self, requests):
             self.left[key] = left - 1, sender
             request.set_release_flags(pb_utils.TRITONSERVER_REQUEST_RELEASE_RESCHEDULE)
 left = {}
+"""
+GATE = """
+def execute(self, requests):
+    import time
+    open("FOLDER/entered", "w").close()
+    while not os.path.exists("FOLDER/open"):
+        time.sleep(0.005)
+    return [answer(value(request)) for request in requests]
 """
 THIRD_TIME = """
 rounds = 0
@@ -233,6 +249,25 @@ def test_a_start_ends_its_id_in_a_replaced_version(serve, repository, model):
     assert send(server, model, [], **flags(2, True)).reply().status == 400
     assert add(server, model, 2, 2, end=True) == 3
     server.wait_for_log("successfully unloaded 'm' version 1")
+
+
+def test_a_step_follows_a_start_that_was_under_way_at_a_swap(serve, repository, tmp_path):
+    seq.add_onnx(repository, "m")
+    gate = GATE.replace("FOLDER", str(tmp_path))
+    tensors = tensor_config("input", "IN", "INT32", [-1])
+    tensors += tensor_config("output", "OUT", "INT32", [-1])
+    repository.add_python("gate", python_models.source(gate), f"max_batch_size: 4 {tensors}")
+    steps = step("gate", {"IN": "IN"}, {"OUT": "t"}), step("m", {"IN": "t"}, {"OUT": "OUT"})
+    repository.add("wrapper", ensemble("".join(steps)))
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=*")
+    first = send(server, "wrapper", inputs(1), **flags(1, True))
+    wait_until((tmp_path / "entered").exists)
+    repository.write("m/2/model.onnx", seq.summing_graph(scale=100))
+    assert server.post("/v2/repository/models/m/load", {}).status == 200
+    second = send(server, "wrapper", inputs(2), **flags(1, end=True))
+    wait_until(lambda: pending(server, "gate"))
+    (tmp_path / "open").touch()
+    assert [each.reply().ok()["outputs"][0]["data"] for each in (first, second)] == [[1], [3]]
 
 
 def test_shapes_that_differ_run_apart(server):
