@@ -19,6 +19,9 @@ THAL_MUST_USE thal_status thal_repository_create(const thal_loader *loader,
  * path. */
 THAL_MUST_USE thal_status thal_repository_start(thal_repository *repository);
 
+/* Before it stops: idle sequences, whose clients may never return, make way for those that wait. */
+void thal_repository_hurry_sequences(thal_repository *repository);
+
 /* Once: blocks until loads have ended, and every version is unpinned and unloaded. */
 void thal_repository_stop(thal_repository *repository);
 

@@ -114,6 +114,28 @@ void thal_entry_withdraw(thal_entry *entry, bool keep_failure)
     replace_serving(entry, &(thal_load){0}, keep_failure);
 }
 
+static void hurry(thal_version *version)
+{
+    if (!thal_pins_try_add(&version->pins))
+        return;
+    if (version->scheduler->hurry_sequences)
+        version->scheduler->hurry_sequences(version->scheduler);
+    thal_pins_remove(&version->pins);
+}
+
+void thal_repository_hurry_sequences(thal_repository *repository)
+{
+    pthread_rwlock_rdlock(&repository->lock);
+    for (size_t i = 0; i < repository->count; i++) {
+        const thal_entry *entry = repository->entries[i];
+        for (size_t j = 0; j < entry->serving.count; j++)
+            hurry(entry->serving.versions[j]);
+        THAL_LIST_EACH (link, &entry->retiring)
+            hurry(THAL_CONTAINER(link, thal_version, retiring_link));
+    }
+    pthread_rwlock_unlock(&repository->lock);
+}
+
 void thal_entry_end_sequences(thal_entry *entry)
 {
     pthread_rwlock_rdlock(&entry->repository->lock);

@@ -23,6 +23,8 @@ struct thal_scheduler {
     void (*end_sequences)(thal_scheduler *scheduler);
     /* Likewise, ends the one with the request's id. It answers nothing on the caller's thread. */
     void (*end_sequence)(thal_scheduler *scheduler, const thal_request_body *body);
+    /* Likewise. The server is stopping, so idle sequences must not keep the backlog waiting. */
+    void (*hurry_sequences)(thal_scheduler *scheduler);
 };
 
 #endif

@@ -296,6 +296,14 @@ static void end_sequence(thal_scheduler *scheduler, const thal_request_body *bod
     leave_to_timer(self);
 }
 
+static void hurry_sequences(thal_scheduler *scheduler)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    enter(self);
+    self->seats.is_hurried = true;
+    leave_to_timer(self);
+}
+
 static void end_sequences(thal_scheduler *scheduler)
 {
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
@@ -365,7 +373,8 @@ thal_status thal_sequence_batcher_create(thal_model *model, thal_pins *pins,
                       .destroy = destroy,
                       .continues = continues,
                       .end_sequences = end_sequences,
-                      .end_sequence = end_sequence},
+                      .end_sequence = end_sequence,
+                      .hurry_sequences = hurry_sequences},
         .feeder = {on_finish, on_health},
         .timer = thal_timer_create(model->runtime->timers, on_timer, self),
         .review_timer = thal_timer_create(model->runtime->timers, on_review_timer, self),

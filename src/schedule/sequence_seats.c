@@ -9,6 +9,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum {
+    HURRIED_IDLE_US = 100000 /* Enough for a client whose stream is open to send its next. */
+};
+
 typedef struct id_string {
     char text[128];
 } id_string;
@@ -208,8 +212,7 @@ static void advance(thal_seats *seats, thal_sequence *sequence)
     if (!sequence->is_open) {
         destroy_sequence(seats, sequence);
     } else if (thal_list_is_empty(&sequence->activity_link)) {
-        sequence->idle_until_ns =
-            thal_deadline(seats->now_ns, seats->rules.idle_us, THAL_NS_PER_US);
+        sequence->idle_since_ns = seats->now_ns;
         thal_list_insert(&seats->idle, &sequence->activity_link);
     }
 }
@@ -320,13 +323,21 @@ static thal_sequence *longest_idle(const thal_seats *seats)
                : THAL_CONTAINER(seats->idle.next, thal_sequence, activity_link);
 }
 
+static uint64_t idle_until_ns(const thal_seats *seats, const thal_sequence *sequence)
+{
+    uint64_t idle_us = seats->rules.idle_us;
+    if (seats->is_hurried && seats->backlog_entry_count)
+        idle_us = THAL_MIN(idle_us, HURRIED_IDLE_US);
+    return thal_deadline(sequence->idle_since_ns, idle_us, THAL_NS_PER_US);
+}
+
 void thal_seats_settle(thal_seats *seats)
 {
     while (thal_queue_next_expiry(&seats->waiting) <= seats->now_ns)
         expire(seats, thal_queue_next_to_expire(&seats->waiting));
     THAL_LIST_EACH (link, &seats->idle) {
         thal_sequence *sequence = THAL_CONTAINER(link, thal_sequence, activity_link);
-        if (sequence->idle_until_ns > seats->now_ns)
+        if (idle_until_ns(seats, sequence) > seats->now_ns)
             break;
         destroy_sequence(seats, sequence);
     }
@@ -344,7 +355,7 @@ uint64_t thal_seats_next_deadline(const thal_seats *seats)
 {
     const thal_sequence *idle = longest_idle(seats);
     uint64_t expiry_ns = thal_queue_next_expiry(&seats->waiting);
-    return idle ? THAL_MIN(idle->idle_until_ns, expiry_ns) : expiry_ns;
+    return idle ? THAL_MIN(idle_until_ns(seats, idle), expiry_ns) : expiry_ns;
 }
 
 thal_request *thal_seats_take_step(thal_seats *seats, thal_sequence *sequence)

@@ -35,7 +35,7 @@ typedef struct thal_sequence {
     thal_link entries; /* Its requests that wait, oldest first. */
     size_t entry_count;
     thal_request *step; /* Of the first entry, while it is among the lane's ready. */
-    uint64_t idle_until_ns;
+    uint64_t idle_since_ns;
     bool is_open;    /* It takes requests that are not a START. */
     bool is_running; /* Only the step's answer may then touch `states`. */
     bool is_leaving; /* Its latest step was an END. */
@@ -88,6 +88,7 @@ typedef struct thal_seats {
     thal_link idle; /* The longest idle first. */
     uint64_t last_given_id;
     bool is_closing;
+    bool is_hurried; /* While there is a backlog, a sequence may idle only briefly. */
 
     /* Whoever takes the lock sets the time, and takes the dropped entries away to answer them. */
     uint64_t now_ns;

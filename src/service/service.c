@@ -113,6 +113,7 @@ void thal_service_begin_stop(thal_service *service)
     for (size_t i = 0; i < list.count; i++)
         list.versions[i]->scheduler->flush(list.versions[i]->scheduler);
     thal_version_list_release(&list);
+    thal_repository_hurry_sequences(service->repository);
 }
 
 static void unload_all(thal_task *task)

@@ -50,7 +50,7 @@ THAL_MUST_USE thal_status thal_service_start(thal_service *service, size_t *out_
 /* Fails readiness, and changes nothing else. */
 void thal_service_fail_readiness(thal_service *service);
 
-/* Fails readiness and tells schedulers to stop waiting for fuller batches. */
+/* Fails readiness and tells schedulers to stop waiting for fuller batches and idle sequences. */
 void thal_service_begin_stop(thal_service *service);
 
 /* Refuses new requests, waits for the accepted ones, and unloads every model. Returns false if

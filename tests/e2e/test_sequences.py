@@ -270,6 +270,21 @@ def test_a_step_follows_a_start_that_was_under_way_at_a_swap(serve, repository, 
     assert [each.reply().ok()["outputs"][0]["data"] for each in (first, second)] == [[1], [3]]
 
 
+@pytest.mark.parametrize("replaced", [False, True])
+def test_at_a_stop_idle_sequences_make_way_for_the_backlog(serve, repository, replaced):
+    seq.add_onnx(repository, "m", max_batch_size=1)
+    server = serve(
+        repository, "--model-control-mode=explicit", "--load-model=m", "--exit-timeout-secs=10"
+    )
+    assert add(server, "m", 1, 1, start=True) == 1
+    waiting = [enqueue(server, "m", inputs(n), **flags(n, True)) for n in (2, 3)]
+    if replaced:
+        repository.write("m/2/model.onnx", seq.summing_graph(scale=100))
+        assert server.post("/v2/repository/models/m/load", {}).status == 200
+    server.stop()
+    assert [each.reply().ok()["outputs"][0]["data"] for each in waiting] == [[2], [3]]
+
+
 def test_shapes_that_differ_run_apart(server):
     widths = [1, 3, 1, 2]
     for model in ("onnx_direct", "onnx_oldest"):
