@@ -78,7 +78,7 @@ class Instance:
         os.write(protocol.FD_WORK, b"!")
 
     def _resume(self, request: Message) -> Exchange:
-        slot, _, _, _, _, sequence, flags, _ = request
+        slot, _, _, _, _, sequence, flags, *_ = request
         exchange = self._rescheduled.pop(sequence, None)
         if exchange is None or flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START:
             return Exchange(self._outlet, slot)
