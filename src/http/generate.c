@@ -289,7 +289,7 @@ static void start(thal_http_job *job, thal_status (*decoder)(thal_http_job *job)
     bool waits = name && thal_service_await_model(job->server->service, name, &job->task);
     thal_arena_deinit(&arena);
     if (!waits)
-        submit(&job->task);
+        thal_http_submit(job, job->body.size);
 }
 
 void thal_http_start_generate(thal_http_job *job)
