@@ -42,9 +42,9 @@ thal_status onnx_read_switch(const onnx_session *self, const char *key, const ch
 static thal_status configure_threads(const onnx_session *self, OrtSessionOptions *options)
 {
     const thal_host *host = self->host;
-    int intra;
-    int inter;
-    int parallel;
+    int intra = 0;
+    int inter = 0;
+    int parallel = 0;
     bool share = true;
     ONNX_TRY(read_count(self, "intra_op_thread_count", &intra));
     ONNX_TRY(read_count(self, "inter_op_thread_count", &inter));
