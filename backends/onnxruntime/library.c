@@ -13,12 +13,14 @@ enum {
     SHAPE_QUERY_VERSION = 24,
 };
 
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
 static struct {
     pthread_mutex_t lock;
     const OrtApi *api;
     bool has_shape_query;
     OrtEnv *environment;
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 thal_status onnx_fail_memory(const onnx_session *self)
 {
