@@ -62,7 +62,7 @@ static void hold(thal_request *request, thal_response *response, bool final)
     if (final) {
         its->last = response;
         its->complete = true;
-    } else {
+    } else if (response) {
         thal_task_push(&its->held, &response->task);
     }
     if (!ordering->delivering) {
