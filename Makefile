@@ -80,7 +80,7 @@ test-sanitize:
 	@$(MAKE) test SANITIZE=thread
 
 test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
-		deps-prometheus deps-trees deps-triton pytorch test test-sanitize
+		deps-nvidia-tools deps-prometheus deps-trees deps-triton pytorch test test-sanitize
 	@$(WITH_BUILD) $(PYTEST) -m full $(ARGS)
 
 lint: configure-tests
@@ -97,7 +97,7 @@ format: deps-test
 	@$(TOOLS) ruff check --select I --fix --quiet
 	@$(TOOLS) ruff format
 
-bench: deps-bench deps-triton deps-full pytorch build-tests
+bench: deps-bench deps-nvidia-tools deps-triton deps-full pytorch build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
 
 clean:

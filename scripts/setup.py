@@ -23,7 +23,8 @@ DEPS = (ROOT / ".deps").resolve()
 RATTLER = "py-rattler==0.30.0"
 # Groups whose packages would clash with ours. Each gets .deps/envs/NAME.
 ISOLATED_GROUPS = set(
-    "full prometheus python-newest python-oldest tensorflow torch-wheel trees triton".split()
+    "full nvidia-tools prometheus python-newest python-oldest tensorflow torch-wheel trees "
+    "triton".split()
 )
 # Groups that are a part of another's environment.
 SHARED_GROUPS = {"pytorch": "full"}
