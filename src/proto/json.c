@@ -8,12 +8,6 @@
 #include <stdlib.h>
 #include <upb/json/decode.h>
 
-typedef struct map_entry {
-    uint64_t number;
-    thal_view key;
-    upb_MessageValue value;
-} map_entry;
-
 /* Triton turns protobuf's quoted 64-bit integers back into numbers, but misses these. */
 static bool is_quoted_integer(const upb_FieldDef *field)
 {
@@ -86,21 +80,19 @@ static void write_value(thal_pb pb, const upb_FieldDef *field, upb_MessageValue 
 
 static int compare_entries(const void *left, const void *right)
 {
-    const map_entry *a = left;
-    const map_entry *b = right;
+    const thal_reflect_entry *a = left;
+    const thal_reflect_entry *b = right;
     if (a->number != b->number)
         return a->number < b->number ? -1 : 1;
     int order = memcmp(a->key.data, b->key.data, THAL_MIN(a->key.size, b->key.size));
     return order ? order : (a->key.size > b->key.size) - (a->key.size < b->key.size);
 }
 
-static void write_entries(thal_pb pb, const upb_FieldDef *field, size_t count, thal_text *text)
+thal_reflect_entry *thal_reflect_sorted_entries(thal_pb pb, const upb_FieldDef *field, size_t count)
 {
-    map_entry *entries = calloc(count, sizeof *entries);
-    if (!entries) {
-        text->failed = true;
-        return;
-    }
+    thal_reflect_entry *entries = calloc(count, sizeof *entries);
+    if (!entries)
+        return NULL;
     const upb_FieldDef *key_field = thal_reflect_key_field(field);
     bool named = upb_FieldDef_IsString(key_field);
     const upb_Map *map = thal_reflect_get(pb, field).map_val;
@@ -111,7 +103,17 @@ static void write_entries(thal_pb pb, const upb_FieldDef *field, size_t count, t
         entries[i].key = named ? thal_reflect_view(key) : (thal_view){"", 0};
     }
     qsort(entries, count, sizeof *entries, compare_entries);
+    return entries;
+}
 
+static void write_entries(thal_pb pb, const upb_FieldDef *field, size_t count, thal_text *text)
+{
+    thal_reflect_entry *entries = thal_reflect_sorted_entries(pb, field, count);
+    if (!entries) {
+        text->failed = true;
+        return;
+    }
+    bool named = upb_FieldDef_IsString(thal_reflect_key_field(field));
     for (size_t i = 0; i < count; i++) {
         thal_text_add(text, i ? "," : "");
         if (named)

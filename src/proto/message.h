@@ -131,6 +131,10 @@ const char *thal_pb_lookup(thal_pb pb, const char *path);
  * defaults and empty lists present, absent messages left out, 64-bit integers as numbers. */
 void thal_pb_write_json(thal_pb pb, thal_text *out_text);
 
+/* Appends the message in protobuf's text format, laid out as people write a config.pbtxt. Defaults
+ * are left out and maps are sorted. thal_pb_read_text reads it back equal. */
+void thal_pb_write_text(thal_pb pb, thal_text *out_text);
+
 /* Reads protobuf's JSON form into an empty message. */
 THAL_MUST_USE thal_status thal_pb_read_json(thal_pb pb, const char *json, size_t size);
 

@@ -52,6 +52,17 @@ upb_MessageValue thal_reflect_from_int(const upb_FieldDef *field, int64_t value)
 /* Appends a number, a bool or an enum's name. */
 void thal_reflect_write_plain(const upb_FieldDef *field, upb_MessageValue value, thal_text *text);
 
+/* Of the two keys, the one that the map's type lacks is 0 or empty. */
+typedef struct thal_reflect_entry {
+    uint64_t number;
+    thal_view key;
+    upb_MessageValue value;
+} thal_reflect_entry;
+
+/* The `count` entries of a map, which is not empty, by key. From malloc; NULL if that fails. */
+thal_reflect_entry *thal_reflect_sorted_entries(thal_pb pb, const upb_FieldDef *field,
+                                                size_t count);
+
 /* A NULL field stands for the message itself. Line 0 means none. */
 void thal_reflect_set_line(thal_pb pb, const upb_FieldDef *field, uint32_t line);
 uint32_t thal_reflect_line(thal_pb pb, const upb_FieldDef *field);
