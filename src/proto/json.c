@@ -166,15 +166,25 @@ void thal_pb_write_json(thal_pb pb, thal_text *out_text)
     thal_text_add(out_text, "}");
 }
 
-thal_status thal_pb_read_json(thal_pb pb, const char *json, size_t size)
+static thal_status read_json(thal_pb pb, const char *json, size_t size, int options)
 {
     if (!pb.message)
         return thal_fail_memory();
     upb_Status error;
     upb_Status_Clear(&error);
-    if (upb_JsonDecode(json, size, pb.message, pb.type, thal_schema_pool(pb.store->schema), 0,
+    if (upb_JsonDecode(json, size, pb.message, pb.type, thal_schema_pool(pb.store->schema), options,
                        pb.store->arena, &error))
         return THAL_OK;
     return thal_fail(THAL_INVALID_ARG, "the JSON is not a valid %s: %s",
                      upb_MessageDef_Name(pb.type), upb_Status_ErrorMessage(&error));
+}
+
+thal_status thal_pb_read_json(thal_pb pb, const char *json, size_t size)
+{
+    return read_json(pb, json, size, 0);
+}
+
+thal_status thal_pb_read_known_json(thal_pb pb, const char *json, size_t size)
+{
+    return read_json(pb, json, size, upb_JsonDecode_IgnoreUnknown);
 }

@@ -137,6 +137,8 @@ void thal_pb_write_text(thal_pb pb, thal_text *out_text);
 
 /* Reads protobuf's JSON form into an empty message. */
 THAL_MUST_USE thal_status thal_pb_read_json(thal_pb pb, const char *json, size_t size);
+/* The same, passing over fields that the type lacks. */
+THAL_MUST_USE thal_status thal_pb_read_known_json(thal_pb pb, const char *json, size_t size);
 
 /* Reads protobuf's text format into an empty message. Failures start with `file`:line:column. */
 THAL_MUST_USE thal_status thal_pb_read_text(thal_pb pb, const char *file, const char *text,
