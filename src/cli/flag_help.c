@@ -32,7 +32,10 @@ static void describe_flag(const thal_flag *flag, thal_text *text)
         [THAL_FLAG_PENDING] = "Not acted on yet: ",
         [THAL_FLAG_NEEDLESS] = "Not acted on: ",
     };
-    thal_text_printf(text, "  --%s", flag->name);
+    thal_text_add(text, "  ");
+    if (flag->letter)
+        thal_text_printf(text, "-%c, ", flag->letter);
+    thal_text_printf(text, "--%s", flag->name);
     if (flag->type->kind != THAL_FLAG_SWITCH)
         thal_text_printf(text, "=%s", flag->type->placeholder);
     thal_text_add(text, "\n");

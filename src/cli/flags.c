@@ -155,6 +155,40 @@ static thal_status apply_or_yield(thal_flag_parser *parser, const thal_flag *fla
     return THAL_OK;
 }
 
+/* `letters` is one or more short switches, of which the last may take a value instead. */
+static thal_status take_letters(thal_flag_parser *parser, const char *letters, const char *next,
+                                bool *out_took_next)
+{
+    for (const char *at = letters; *at; at++) {
+        const thal_flag *flag = NULL;
+        for (size_t i = 0; i < parser->table.count; i++) {
+            if (parser->table.rows[i].letter == *at)
+                flag = &parser->table.rows[i];
+        }
+        if (!flag)
+            return fail_unknown(parser->table, "-", letters);
+        if (flag->type->kind == THAL_FLAG_SWITCH) {
+            THAL_TRY(apply(parser, flag, ""));
+            continue;
+        }
+        if (!at[1] && !next)
+            return thal_fail(THAL_INVALID_ARG, "-%c needs a value; write -%c %s", *at, *at,
+                             flag->type->placeholder);
+        *out_took_next = !at[1];
+        return apply(parser, flag, at[1] ? at + 1 + (at[1] == '=') : next);
+    }
+    return THAL_OK;
+}
+
+static bool has_letter(thal_flag_table table, char letter)
+{
+    for (size_t i = 0; i < table.count; i++) {
+        if (table.rows[i].letter == letter)
+            return true;
+    }
+    return false;
+}
+
 /* `next` is the argument that follows, or NULL. */
 static thal_status take_flag(thal_flag_parser *parser, const char *argument, const char *next,
                              bool *out_took_next)
@@ -165,6 +199,8 @@ static thal_status take_flag(thal_flag_parser *parser, const char *argument, con
     const char *name = thal_arena_copy(parser->arena, start, strcspn(start, "="));
     if (!name)
         return thal_fail_memory();
+    if (!is_long && has_letter(parser->table, start[0]))
+        return take_letters(parser, start, next, out_took_next);
     if (!is_long)
         return fail_unknown(parser->table, "-", name);
     const thal_flag *flag;

@@ -56,6 +56,7 @@ typedef struct thal_flag {
     const char *harmless; /* The value that asks for what happens anyway. May be NULL. */
     /* An addition to an older program's flags. It never takes a prefix from one of those. */
     bool added;
+    char letter; /* Its short form, as in -m NAME or -mNAME. May be 0. */
 } thal_flag;
 
 typedef struct thal_flag_table {
