@@ -107,6 +107,16 @@ static thal_status create_instances(thal_model *model)
     return THAL_OK;
 }
 
+static thal_status load_in_backend(thal_model *model)
+{
+    THAL_TRY(plan_instances(model));
+    THAL_TRY(thal_model_file_check(model));
+    THAL_TRY(thal_plugin_open(model));
+    THAL_TRY(offer_gpu(model));
+    return thal_model_file_explain(
+        model, model->backend.load(&model->runtime->host, model, &model->state));
+}
+
 static thal_status load(thal_model *model, int64_t version, const char *version_directory)
 {
     thal_config *config = model->config;
@@ -122,12 +132,7 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
         return thal_fail_memory();
 
     thal_backend *backend = &model->backend;
-    THAL_TRY(plan_instances(model));
-    THAL_TRY(thal_model_file_check(model));
-    THAL_TRY(thal_plugin_open(model));
-    THAL_TRY(offer_gpu(model));
-    THAL_TRY(
-        thal_model_file_explain(model, backend->load(&model->runtime->host, model, &model->state)));
+    THAL_TRY(thal_config_survey(config, load_in_backend(model)));
     model->loaded = true;
 
     THAL_TRY(

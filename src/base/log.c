@@ -15,6 +15,8 @@ static struct {
     _Atomic(thal_log_format) format;
     const char *path;
     int fd;
+    void (*receive)(void *context, const char *message);
+    void *context;
 } sink = {.levels = {1, 1, 1, 0}, .fd = STDERR_FILENO};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
@@ -36,6 +38,12 @@ thal_status thal_log_configure(const thal_log_options *options)
     sink.levels[THAL_LOG_INFO] = options->info;
     sink.levels[THAL_LOG_VERBOSE] = options->verbosity;
     return THAL_OK;
+}
+
+void thal_log_divert(void (*receive)(void *context, const char *message), void *context)
+{
+    sink.receive = receive;
+    sink.context = context;
 }
 
 void thal_log_set_level(thal_log_level level, uint32_t value)
@@ -170,7 +178,10 @@ void thal_log(thal_log_level level, const char *format, ...)
     va_end(arguments);
 
     thal_text line = {0};
-    add_entry(&line, level, message.data, message.size);
+    if (sink.receive)
+        sink.receive(sink.context, thal_text_string(&message));
+    else
+        add_entry(&line, level, message.data, message.size);
     thal_log_write_all(sink.fd, line.data, line.size);
     thal_text_deinit(&line);
     thal_text_deinit(&message);

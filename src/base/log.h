@@ -23,6 +23,10 @@ typedef struct thal_log_options {
 /* Call before starting threads. Until then, all but verbose messages go to standard error. */
 THAL_MUST_USE thal_status thal_log_configure(const thal_log_options *options);
 
+/* Call while there are no other threads. Messages then go to `receive`, bare and on any thread,
+ * instead of being written. NULL undoes that. */
+void thal_log_divert(void (*receive)(void *context, const char *message), void *context);
+
 /* These may be called at any time. A level's `value` is 0 for off, or else its verbosity. */
 void thal_log_set_level(thal_log_level level, uint32_t value);
 void thal_log_set_format(thal_log_format format);

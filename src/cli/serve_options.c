@@ -143,6 +143,11 @@ thal_status thal_serve_options_init(thal_serve_options *options, char *const *ar
     THAL_TRY(thal_flags_parse(&options->parser, arguments, count));
     if (options->help || options->version)
         return THAL_OK;
+    return thal_serve_options_complete(options, as_triton);
+}
+
+thal_status thal_serve_options_complete(thal_serve_options *options, bool as_triton)
+{
     THAL_TRY(complete_paths(options, as_triton));
     THAL_TRY(complete_settings(options));
     THAL_TRY(complete_resource_limits(options));

@@ -68,6 +68,8 @@ thal_flag_table thal_serve_flags(void);
 THAL_MUST_USE thal_status thal_serve_options_init(thal_serve_options *options,
                                                   char *const *arguments, size_t count,
                                                   bool as_triton);
+/* The last step of init, for a command that has parsed some of the flags itself. */
+THAL_MUST_USE thal_status thal_serve_options_complete(thal_serve_options *options, bool as_triton);
 void thal_serve_options_deinit(thal_serve_options *options);
 
 #endif

@@ -31,13 +31,13 @@ static bool lists_whole_shape(const thal_config *config, thal_config_side side)
     return false;
 }
 
-static bool is_spelled_out(const thal_config *config, thal_config_side side)
+bool thal_config_spells_out(const thal_config *config, const char *role)
 {
-    THAL_CONFIG_EACH (tensor, config->message, side.role) {
+    THAL_CONFIG_EACH (tensor, config->message, role) {
         if (!thal_pb_has(tensor, "data_type") || !thal_pb_has(tensor, "dims"))
             return false;
     }
-    return thal_pb_has(config->message, side.role);
+    return thal_pb_has(config->message, role);
 }
 
 static void fill_batching(thal_config *config, thal_config_side inputs, thal_config_side outputs)
@@ -114,7 +114,8 @@ thal_status thal_config_autocomplete(thal_config *config, const thal_signature *
     /* On Triton these two complete any config; the others leave a whole one as it is. */
     bool thorough = thal_config_has_backend(config, "tensorflow") ||
                     thal_config_has_backend(config, "tensorrt");
-    if (!thorough && is_spelled_out(config, inputs) && is_spelled_out(config, outputs))
+    if (!thorough && thal_config_spells_out(config, "input") &&
+        thal_config_spells_out(config, "output"))
         return THAL_OK;
     fill_batching(config, inputs, outputs);
     THAL_TRY(fill_side(config, inputs, thorough));

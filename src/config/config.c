@@ -105,17 +105,18 @@ static thal_status complete(thal_config *config, const thal_signature *signature
     thal_pb message = config->message;
     THAL_TRY(thal_config_validate(config));
     if (signature) {
-        THAL_TRY(thal_config_check_names(config, signature));
+        THAL_TRY(thal_config_survey(config, thal_config_check_names(config, signature)));
         if (thal_config_state_of(config)->options.auto_complete)
             THAL_TRY(thal_config_autocomplete(config, signature));
     }
     config->max_batch_size = (uint32_t)thal_pb_int(message, "max_batch_size");
     config->decoupled =
         thal_pb_int(thal_pb_child(message, "model_transaction_policy"), "decoupled");
-    THAL_TRY(thal_config_build_tensors(config));
-    if (signature)
-        THAL_TRY(thal_config_check_signature(config, signature));
-    THAL_TRY(thal_config_settle_scheduler(config));
+    thal_status status = thal_config_build_tensors(config);
+    if (signature && !status)
+        status = thal_config_check_signature(config, signature);
+    THAL_CONFIG_ALSO(config, status, thal_config_settle_scheduler(config));
+    THAL_TRY(status);
     if (!thal_pb_has(message, "ensemble_scheduling")) {
         thal_config_settle_instances(config);
         fill_optimization(config);
@@ -171,6 +172,17 @@ thal_status thal_config_fail(const thal_config *config, thal_pb message, const c
     thal_status status = thal_fail_v(THAL_INVALID_ARG, format, arguments);
     va_end(arguments);
     return locate(config, message, field, status);
+}
+
+thal_status thal_config_join(thal_status first, thal_status second)
+{
+    if (!first || !second)
+        return first ? first : second;
+    thal_status both = thal_fail(thal_status_code(first), "%s" THAL_CONFIG_SEPARATOR "%s",
+                                 thal_status_message(first), thal_status_message(second));
+    thal_status_free(first);
+    thal_status_free(second);
+    return both;
 }
 
 void thal_config_warn(const thal_config *config, thal_pb message, const char *field,

@@ -73,8 +73,12 @@ typedef struct thal_config_options {
     const char *config_name;         /* Prefer configs/NAME.pbtxt. May be NULL. */
     uint32_t default_max_batch_size; /* For a model that can batch and does not say how far. */
     bool gpu_fallback;               /* KIND_GPU becomes KIND_CPU where no GPU can be used. */
+    bool every_problem;              /* A failure lists all that were found; see below. */
     const thal_gpus *gpus;           /* Borrowed. May be NULL. */
 } thal_config_options;
+
+/* With `every_problem`, this stands between the problems in a failure's message. */
+#define THAL_CONFIG_SEPARATOR "\x1e"
 
 /* Where one model lies. */
 typedef struct thal_config_source {
@@ -124,6 +128,10 @@ THAL_MUST_USE thal_status thal_config_decline_gpu(thal_config *config, thal_stat
  * the signature too; and reads the labels. */
 THAL_MUST_USE thal_status thal_config_complete(thal_config *config,
                                                const thal_signature *signature);
+
+/* Takes the outcome of a load that ended before completion, and returns it. With `every_problem`, a
+ * failure gains what else is wrong with the config whatever the model is like. */
+THAL_MUST_USE thal_status thal_config_survey(thal_config *config, thal_status status);
 
 /* Logs one warning for each field that is set but that this server does not act on. */
 void thal_config_warn_unused(const thal_config *config);

@@ -41,6 +41,17 @@ static inline bool thal_config_advance(thal_config_cursor *cursor, thal_pb *out_
     return true;
 }
 
+/* Runs a check that does not depend on the earlier ones, whose outcome so far is in `status`. After
+ * a failure it runs only for `every_problem`. */
+#define THAL_CONFIG_ALSO(config, status, check)                                                    \
+    do {                                                                                           \
+        if (!(status) || thal_config_state_of(config)->options.every_problem)                      \
+            (status) = thal_config_join(status, check);                                            \
+    } while (0)
+
+/* Takes both, either of which may be THAL_OK. */
+THAL_MUST_USE thal_status thal_config_join(thal_status first, thal_status second);
+
 /* Numbered like ModelInstanceGroup.Kind. */
 enum {
     THAL_GROUP_AUTO,
@@ -96,6 +107,9 @@ THAL_MUST_USE thal_status thal_config_read_labels(thal_config *config, thal_pb o
 /* autocomplete.c. Every listed tensor must be in the signature. */
 THAL_MUST_USE thal_status thal_config_autocomplete(thal_config *config,
                                                    const thal_signature *signature);
+
+/* Whether the config lists tensors in this role, each with its data_type and dims. */
+bool thal_config_spells_out(const thal_config *config, const char *role);
 
 /* signature.c: names are checked before the tensors are built, and the rest after. */
 THAL_MUST_USE thal_status thal_config_check_names(const thal_config *config,

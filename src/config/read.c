@@ -106,13 +106,17 @@ static thal_status read_config(thal_config_state *state, const thal_config_sourc
     if (!config->name || !config->directory)
         return thal_fail_memory();
     THAL_TRY(read_message(state, source, config_name));
-    THAL_TRY(fill_name(config));
+    thal_status status = fill_name(config);
+    if (status && !state->options.every_problem)
+        return status;
     fill_version_policy(config->message);
-    THAL_TRY(thal_config_detect(config, source));
+    thal_status detection = thal_config_detect(config, source);
+    if (detection)
+        return thal_config_join(status, detection);
     config->backend = thal_pb_string(config->message, "backend");
     config->platform = thal_pb_string(config->message, "platform");
     config->model_filename = thal_pb_string(config->message, "default_model_filename");
-    THAL_TRY(thal_config_validate(config));
+    THAL_TRY(thal_config_survey(config, thal_config_join(status, thal_config_validate(config))));
     return state->store.failed ? thal_fail_memory() : THAL_OK;
 }
 

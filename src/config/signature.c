@@ -115,9 +115,11 @@ static thal_status check_name(const thal_config *config, thal_config_side side, 
 static thal_status check_listed(const thal_config *config, thal_config_side side, thal_pb parent,
                                 const char *list, const char *field)
 {
+    thal_status status = THAL_OK;
     THAL_CONFIG_EACH (item, parent, list)
-        THAL_TRY(check_name(config, side, item, field, thal_pb_view(item, field)));
-    return THAL_OK;
+        THAL_CONFIG_ALSO(config, status,
+                         check_name(config, side, item, field, thal_pb_view(item, field)));
+    return status;
 }
 
 thal_status thal_config_check_names(const thal_config *config, const thal_signature *signature)
@@ -125,8 +127,10 @@ thal_status thal_config_check_names(const thal_config *config, const thal_signat
     thal_config_side inputs = thal_config_side_of(signature, true);
     thal_config_side outputs = thal_config_side_of(signature, false);
     thal_pb sequence = thal_pb_child(config->message, "sequence_batching");
-    THAL_TRY(check_listed(config, inputs, config->message, "input", "name"));
-    THAL_TRY(check_listed(config, outputs, config->message, "output", "name"));
+    thal_status status = check_listed(config, inputs, config->message, "input", "name");
+    THAL_CONFIG_ALSO(config, status,
+                     check_listed(config, outputs, config->message, "output", "name"));
+    THAL_TRY(status);
     THAL_TRY(check_listed(config, inputs, sequence, "control_input", "name"));
     THAL_TRY(check_listed(config, inputs, sequence, "state", "input_name"));
     THAL_TRY(check_listed(config, outputs, sequence, "state", "output_name"));
@@ -263,19 +267,20 @@ static thal_status check_side(thal_config *config, thal_config_side side)
     /* The arrays are const only to those who read a finished config. */
     thal_config_tensor *tensors =
         (thal_config_tensor *)(side.is_input ? config->inputs : config->outputs);
+    thal_status status = THAL_OK;
     for (size_t i = 0; i < thal_pb_count(config->message, side.role); i++) {
         thal_pb message = thal_pb_child_at(config->message, side.role, i);
         pairing pair = {config, side, message, &tensors[i],
                         thal_config_side_find(side, thal_pb_view(message, "name"))};
-        THAL_TRY(check_datatype(config, message, side, pair.spec));
-        THAL_TRY(check_shape(&pair));
-        if (tensors[i].optional && !pair.spec->optional)
+        THAL_CONFIG_ALSO(config, status, check_datatype(config, message, side, pair.spec));
+        THAL_CONFIG_ALSO(config, status, check_shape(&pair));
+        if (!status && tensors[i].optional && !pair.spec->optional)
             thal_config_warn(config, message, "optional",
                              "input '%s' is optional, but the model has no default for it, so "
                              "requests without it will fail",
                              pair.spec->name);
     }
-    return THAL_OK;
+    return status;
 }
 
 static thal_status check_fed(const thal_config *config, thal_config_side inputs,
@@ -299,12 +304,9 @@ static thal_status check_fed(const thal_config *config, thal_config_side inputs,
                             batched && spec->rank == 1 ? " reshape: { shape: [] }" : "");
 }
 
-thal_status thal_config_check_signature(thal_config *config, const thal_signature *signature)
+/* The inputs that the server fills in itself. */
+static thal_status check_made_inputs(const thal_config *config, thal_config_side inputs)
 {
-    thal_config_side inputs = thal_config_side_of(signature, true);
-    THAL_TRY(check_side(config, inputs));
-    for (size_t i = 0; i < inputs.count; i++)
-        THAL_TRY(check_fed(config, inputs, &inputs.specs[i]));
     THAL_CONFIG_EACH (item, config->message, "batch_input") {
         for (size_t i = 0; i < thal_pb_count(item, "target_name"); i++) {
             thal_view name = thal_pb_view_at(item, "target_name", i);
@@ -315,9 +317,25 @@ thal_status thal_config_check_signature(thal_config *config, const thal_signatur
         thal_view name = thal_pb_view(state, "input_name");
         THAL_TRY(check_datatype(config, state, inputs, thal_config_side_find(inputs, name)));
     }
+    return THAL_OK;
+}
+
+static thal_status check_outputs(thal_config *config, const thal_signature *signature)
+{
     if (!config->output_count)
         return thal_config_fail(config, config->message, "output",
                                 "the model has no output to serve; list one of its tensors under "
                                 "output");
     return check_side(config, thal_config_side_of(signature, false));
+}
+
+thal_status thal_config_check_signature(thal_config *config, const thal_signature *signature)
+{
+    thal_config_side inputs = thal_config_side_of(signature, true);
+    thal_status status = check_side(config, inputs);
+    for (size_t i = 0; i < inputs.count; i++)
+        THAL_CONFIG_ALSO(config, status, check_fed(config, inputs, &inputs.specs[i]));
+    THAL_CONFIG_ALSO(config, status, check_made_inputs(config, inputs));
+    THAL_CONFIG_ALSO(config, status, check_outputs(config, signature));
+    return status;
 }

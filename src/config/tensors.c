@@ -124,6 +124,19 @@ static thal_status read_input_options(const thal_config *config, thal_pb message
     return THAL_OK;
 }
 
+static thal_status build_tensor(thal_config *config, thal_pb message, bool is_input,
+                                thal_config_tensor *tensor)
+{
+    const char *role = is_input ? "input" : "output";
+    THAL_TRY(read_tensor(config, message, role, tensor));
+    if ((is_input ? thal_config_input : thal_config_output)(config, tensor->name))
+        return thal_config_fail(config, message, "name",
+                                "%s '%s' is listed twice; remove or rename one", role,
+                                tensor->name);
+    return is_input ? read_input_options(config, message, tensor)
+                    : thal_config_read_labels(config, message, tensor);
+}
+
 static thal_status build_side(thal_config *config, bool is_input)
 {
     const char *role = is_input ? "input" : "output";
@@ -133,18 +146,12 @@ static thal_status build_side(thal_config *config, bool is_input)
         return thal_fail_memory();
     *(is_input ? &config->inputs : &config->outputs) = tensors;
     size_t *count = is_input ? &config->input_count : &config->output_count;
+    thal_status status = THAL_OK;
     for (*count = 0; *count < total; ++*count) {
         thal_pb message = thal_pb_child_at(config->message, role, *count);
-        thal_config_tensor *tensor = &tensors[*count];
-        THAL_TRY(read_tensor(config, message, role, tensor));
-        if ((is_input ? thal_config_input : thal_config_output)(config, tensor->name))
-            return thal_config_fail(config, message, "name",
-                                    "%s '%s' is listed twice; remove or rename one", role,
-                                    tensor->name);
-        THAL_TRY(is_input ? read_input_options(config, message, tensor)
-                          : thal_config_read_labels(config, message, tensor));
+        THAL_CONFIG_ALSO(config, status, build_tensor(config, message, is_input, &tensors[*count]));
     }
-    return THAL_OK;
+    return status;
 }
 
 /* Fills in all but the name. */
@@ -221,8 +228,9 @@ static thal_status build_batch_side(thal_config *config, bool is_input)
 
 thal_status thal_config_build_tensors(thal_config *config)
 {
-    THAL_TRY(build_side(config, true));
-    THAL_TRY(build_side(config, false));
+    thal_status status = build_side(config, true);
+    THAL_CONFIG_ALSO(config, status, build_side(config, false));
+    THAL_TRY(status);
     THAL_TRY(build_batch_side(config, true));
     return build_batch_side(config, false);
 }

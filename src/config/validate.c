@@ -159,14 +159,40 @@ static thal_status check_ensemble(const thal_config *config, thal_pb ensemble)
 thal_status thal_config_validate(const thal_config *config)
 {
     THAL_TRY(check_sizes(config));
-    THAL_TRY(check_file_names(config));
-    THAL_TRY(check_version_policy(config));
-    THAL_TRY(check_cache(config));
+    thal_status status = check_file_names(config);
+    THAL_CONFIG_ALSO(config, status, check_version_policy(config));
+    THAL_CONFIG_ALSO(config, status, check_cache(config));
     THAL_CONFIG_EACH (control, thal_pb_child(config->message, "model_metrics"), "metric_control")
-        THAL_TRY(check_metric(config, control));
+        THAL_CONFIG_ALSO(config, status, check_metric(config, control));
     thal_pb ensemble = thal_pb_child(config->message, "ensemble_scheduling");
-    if (ensemble.message)
-        return check_ensemble(config, ensemble);
-    THAL_TRY(check_warmup(config));
-    return thal_config_check_instances(config);
+    THAL_CONFIG_ALSO(config, status,
+                     ensemble.message ? check_ensemble(config, ensemble) : check_warmup(config));
+    if (!ensemble.message)
+        THAL_CONFIG_ALSO(config, status, thal_config_check_instances(config));
+    return status;
+}
+
+/* Building the tensors reads the label files, and trusts the sizes. */
+static bool is_safe_to_build(const thal_config *config)
+{
+    thal_status status = check_sizes(config);
+    if (!status)
+        status = check_file_names(config);
+    bool safe = !status;
+    thal_status_free(status);
+    return safe;
+}
+
+thal_status thal_config_survey(thal_config *config, thal_status status)
+{
+    if (!status || !thal_config_state_of(config)->options.every_problem ||
+        !is_safe_to_build(config))
+        return status;
+    /* What a config leaves out, the model might have filled in. */
+    config->max_batch_size = (uint32_t)thal_pb_int(config->message, "max_batch_size");
+    if (thal_config_spells_out(config, "input") && thal_config_spells_out(config, "output"))
+        status = thal_config_join(status, thal_config_build_tensors(config));
+    if (config->max_batch_size)
+        status = thal_config_join(status, thal_config_settle_scheduler(config));
+    return status;
 }

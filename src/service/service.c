@@ -61,6 +61,7 @@ static thal_status init(thal_service *service)
         .config = {.auto_complete = options->auto_complete,
                    .config_name = options->config_name,
                    .gpu_fallback = options->gpu_fallback,
+                   .every_problem = options->every_problem,
                    .gpus = &runtime->gpus},
         .retry_count = options->load_retry_count,
     };

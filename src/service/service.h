@@ -23,6 +23,7 @@ typedef struct thal_service_options {
     bool auto_complete;
     const char *config_name; /* May be NULL. */
     bool gpu_fallback;
+    bool every_problem; /* As in thal_config_options. */
     int least_gpu_capability_tenths;
     const char *backend_directory; /* Searched before the built-in one. May be NULL. */
     const thal_backend_setting *backend_settings;
