@@ -28,6 +28,8 @@ ISOLATED_GROUPS = set(
 )
 # Groups that are a part of another's environment.
 SHARED_GROUPS = {"pytorch": "full"}
+# Environments that bring a newer glibc of their own, and so take wheels that the system cannot run.
+WHEEL_PLATFORMS = {"nvidia-tools": "x86_64-manylinux_2_39"}
 
 
 class SetupError(Exception):
@@ -98,6 +100,9 @@ def install_conda(prefix: Path, specs: list[str]) -> None:
 def install_pypi(prefix: Path, specs: list[str]) -> None:
     # Where PYTHONDONTWRITEBYTECODE is set, every import would otherwise compile its package anew.
     install = ("pip", "install", "--compile-bytecode")
+    platform = WHEEL_PLATFORMS.get(prefix.name)
+    if platform:
+        specs = ["--python-platform", platform, *specs]
     run(prefix / "bin/uv", *install, "--python", prefix / "bin/python", *specs)
 
 

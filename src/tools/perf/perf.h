@@ -123,6 +123,7 @@ typedef struct thal_perf_facts {
     bool sequences;
     bool decoupled;
     bool ensemble;
+    bool has_validation_data;   /* The input data has some, which is not checked. */
     const char *assumed_shapes; /* Where `default_length` was used: "A:16 B:16,4", or "". */
 } thal_perf_facts;
 thal_perf_facts thal_perf_describe(const thal_perf *perf);
