@@ -39,13 +39,15 @@ pkg_check_modules(CURL REQUIRED libcurl)
 pkg_check_modules(OPENSSL REQUIRED libssl>=3)
 
 include(cmake/Schema.cmake)
+include(cmake/Console.cmake)
 include(cmake/Backend.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
 set_source_files_properties(src/base/python_search.c PROPERTIES COMPILE_DEFINITIONS
                             THAL_BUILD_PYTHON="${LIBS_libuv_PREFIX}/bin/python3")
-add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE})
+add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE}
+            ${THALASSA_CONSOLE_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)
 target_include_directories(thalassa_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIRS})
 target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}"

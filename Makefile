@@ -40,7 +40,7 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all run pytorch configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
-	lint format bench clean
+	chromium lint format bench clean
 
 all: deps-build
 	@$(CONFIGURE) >/dev/null
@@ -79,7 +79,13 @@ test-sanitize:
 	@$(MAKE) test SANITIZE=address
 	@$(MAKE) test SANITIZE=thread
 
-test-full: deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
+chromium:
+	@command -v chromium >/dev/null || command -v chromium-browser \
+		>/dev/null || command -v google-chrome >/dev/null || { echo "The console's tests need" \
+		"Chromium on PATH: apt-get install chromium, or dnf install chromium" >&2; exit 1; }
+
+test-full: chromium deps-browser \
+		deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
 		deps-nvidia-tools deps-prometheus deps-trees deps-triton pytorch test test-sanitize
 	@$(WITH_BUILD) $(PYTEST) -m full $(ARGS)
 

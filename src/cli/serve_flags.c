@@ -167,6 +167,7 @@ static const thal_flag rows[] = {
          "Caps a JSON, raw or inflated body"),
     FLAG("http-header-forward-pattern", TEXT("REGEX", check_pattern), http.forward_pattern, NULL,
          "Headers whose names match reach the model as parameters"),
+    OURS("allow-console", BOOL, http.allow_console, "true", "Serves the console for browsers at /"),
     OURS("cors-origin", LIST("ORIGIN", check_origin), given.cors_origins, NULL,
          "Lets web pages of this origin call the API; * for any"),
     FLAG("http-restricted-api", LIST("APIS:KEY=VALUE", NULL), given.http_restrictions, NULL,

@@ -89,6 +89,7 @@ static void complete_front_ends(thal_serve_options *options, bool as_triton)
     options->metrics = *http;
     options->metrics.address = metrics_address;
     options->metrics.metrics_only = true;
+    options->metrics.allow_console = false;
     options->metrics.forward_pattern = NULL;
 }
 

@@ -1,6 +1,7 @@
 #include "http/routes.h"
 
 #include "base/checked.h"
+#include "http/console.h"
 #include "http/control.h"
 #include "http/generate.h"
 #include "http/infer.h"
@@ -25,6 +26,7 @@ static const thal_http_route api_routes[] = {
     {GET, "/v2/health/live", "ServerLive", .verdict_field = "live"},
     {GET, "/v2/health/ready", "ServerReady", .verdict_field = "ready"},
     {GET, "/v2", "ServerMetadata", .write = thal_pb_write_json},
+    {GET, "/openapi.json", .api = THAL_API_METADATA, .start = thal_http_start_openapi},
     {GET, "/v2/models/stats", "ModelStatistics", .write = thal_pb_write_json},
     {GET, "/v2/models/*#", "ModelMetadata", "name", .write = thal_pb_write_json},
     {GET, "/v2/models/*#/ready", "ModelReady", "name", .verdict_field = "ready"},
@@ -61,6 +63,12 @@ static const thal_http_route api_routes[] = {
     {POST, "/v2/cudasharedmemory/unregister", .operation = "CudaSharedMemoryUnregister"},
     {POST, "/v2/cudasharedmemory/region/*/unregister", "CudaSharedMemoryUnregister",
      .name_field = "name"},
+    {0},
+};
+
+static const thal_http_route console_routes[] = {
+    {GET, "/", .api = THAL_API_CONSOLE, .start = thal_http_start_console},
+    {GET, "/console/*", .api = THAL_API_CONSOLE, .start = thal_http_start_console},
     {0},
 };
 
@@ -124,6 +132,8 @@ static void refuse_path(thal_http_job *job, thal_span path)
         advice = "this is the metrics port, which serves only /metrics";
     else if (thal_span_equals(path, "/metrics"))
         advice = "metrics are on a port of their own, which --metrics-port sets";
+    else if (thal_span_equals(path, "/"))
+        advice = "--allow-console=false has turned the console off";
     thal_http_job_fail(job, thal_fail(THAL_NOT_FOUND, "Not Found: there is no route '%.*s'; %s",
                                       THAL_SPAN(path), advice));
 }
@@ -138,13 +148,25 @@ static void refuse_method(thal_http_job *job, const thal_http1_head *head)
                                  THAL_SPAN(head->path), allowed, THAL_SPAN(head->method)));
 }
 
+static const thal_http_route *find_route(const thal_http_route *routes, thal_span path,
+                                         thal_http_job *job)
+{
+    for (const thal_http_route *route = routes; route->pattern; route++) {
+        if (matches(route->pattern, path, job))
+            return route;
+    }
+    return NULL;
+}
+
 bool thal_http_route_job(thal_http_job *job)
 {
     const thal_http1_head *head = thal_exchange_head(job->exchange);
-    const thal_http_route *route = job->server->options.metrics_only ? metrics_routes : api_routes;
-    while (route->pattern && !matches(route->pattern, head->path, job))
-        route++;
-    if (!route->pattern) {
+    const thal_http_options *options = &job->server->options;
+    const thal_http_route *route =
+        find_route(options->metrics_only ? metrics_routes : api_routes, head->path, job);
+    if (!route && options->allow_console)
+        route = find_route(console_routes, head->path, job);
+    if (!route) {
         refuse_path(job, head->path);
         return false;
     }

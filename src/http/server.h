@@ -13,6 +13,7 @@ typedef struct thal_http_options {
     thal_address address;
     const thal_gate *gate;       /* May be NULL. */
     bool metrics_only;           /* Serves /metrics and nothing else. */
+    bool allow_console;          /* Serves the console at /. */
     size_t max_input_size;       /* Caps JSON, raw and inflated bodies, but not a binary tail. */
     size_t max_header_size;      /* Caps the request line and headers together. */
     uint64_t idle_timeout_ms;    /* For a peer that neither sends nor reads when it should. */

@@ -275,7 +275,8 @@ thal_status thal_gate_admit(const thal_gate *gate, thal_api api,
     }
     if (!gate)
         return THAL_OK;
-    bool needs_key = gate->key_count && api != THAL_API_HEALTH && api != THAL_API_METRICS;
+    bool is_keyless = api == THAL_API_HEALTH || api == THAL_API_METRICS || api == THAL_API_CONSOLE;
+    bool needs_key = gate->key_count && !is_keyless;
     if (needs_key && !credentials->has_valid_key) {
         *out_refusal = THAL_REFUSAL_UNAUTHENTICATED;
         return thal_fail(THAL_INVALID_ARG,

@@ -96,7 +96,7 @@ def test_the_index_is_a_bare_array_without_empty_fields(server):
 @pytest.mark.parametrize(
     ("method", "path", "body", "status", "words"),
     [
-        ("GET", "/", None, 404, "/v2/models/NAME/infer"),
+        ("GET", "/v1", None, 404, "/v2/models/NAME/infer"),
         ("GET", "/metrics", None, 404, "--metrics-port"),
         ("GET", "/v2/models//ready", None, 404, "no route"),
         ("GET", "/v2/models/echo/versions//ready", None, 404, "no route"),

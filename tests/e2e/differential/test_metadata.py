@@ -115,7 +115,6 @@ def test_unknown_model_over_grpc(pair, name, version, method):
 @pytest.mark.parametrize(
     ("method", "path"),
     [
-        ("GET", "/"),
         ("GET", "/v2/nothing"),
         ("POST", "/v2"),
         ("POST", "/v2/health/live"),
