@@ -17,6 +17,7 @@ static const struct command {
     {"serve", thal_command_serve, "Serves a model repository, one model's folder or a model file"},
     {"check", thal_command_check, "Loads models without opening a port, and lists every problem"},
     {"backends", thal_command_backends, "Lists the backends, and the runtimes that they would use"},
+    {"optimize", thal_command_optimize, "Converts a model to the fastest format that verifies"},
     {"version", thal_command_version, "Prints the version"},
     {"help", help, "Prints this list; `thalassa help COMMAND` lists a command's flags"},
 };

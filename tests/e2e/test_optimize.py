@@ -1,0 +1,235 @@
+"""`thalassa optimize`, with the real frameworks."""
+
+import json
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import infer, run_thalassa
+from harness.paths import THALASSA, environment_of
+from harness.process import Process
+from thalassa.optimize.samples import Tolerance
+from thalassa.optimize.search import Candidate, Goal, Timing, batch_sizes, has_levelled_off
+
+pytestmark = pytest.mark.timeout(600)
+
+RESNET = """
+from pathlib import Path
+import numpy as np, torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import nn
+
+def convolution(before, after, size, stride):
+    return nn.Conv2d(before, after, size, stride, size // 2, bias=False), nn.BatchNorm2d(after)
+
+class Block(nn.Module):
+    def __init__(self, before, after):
+        super().__init__()
+        self.conv1, self.bn1 = convolution(before, after, 3, after // before)
+        self.conv2, self.bn2 = convolution(after, after, 3, 1)
+        self.downsample = nn.Sequential(*(convolution(before, after, 1, 2) if after > before else []))
+
+    def forward(self, x):
+        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
+
+def build():
+    model = nn.Sequential()
+    model.conv1, model.bn1 = convolution(3, 64, 7, 2)
+    model.stem = nn.Sequential(nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    for n, (before, after) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+        model.add_module(f"layer{n}", nn.Sequential(Block(before, after), Block(after, after)))
+    model.pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model.fc = nn.Linear(512, 1000)
+    model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    here = Path(__file__).parent
+    np.save(here / "expected.npy", model.eval()(torch.tensor(np.load(here / "x.npy"))).detach())
+    return model
+"""
+SMALL = """
+import torch
+
+class Drifts(torch.nn.Module):
+    def forward(self, x):
+        return x * 2 + (0.01 if torch.jit.is_tracing() else 0.0)
+
+class Pair(torch.nn.Module):
+    def forward(self, x, n):
+        return x * 2, x.sum(1) + n
+
+class Centres(torch.nn.Module):
+    def forward(self, x):
+        return x - x.mean(0)
+
+if __name__ == "__main__":
+    rows = {0: torch.export.Dim("rows")}
+    example = (torch.ones(2, 3), torch.ones(2, dtype=torch.int64))
+    torch.export.save(torch.export.export(Pair(), example, dynamic_shapes=[rows, rows]), "pair.pt2")
+    torch.jit.script(Centres()).save("centres.pt")
+"""
+KERAS = """
+import keras, numpy as np
+
+model = keras.Sequential([keras.Input([3], name="x"), keras.layers.Dense(2, "tanh")])
+model.save("net.keras")
+model.export("net")
+np.save("expected.npy", model(np.ones((2, 3), np.float32)))
+"""
+
+
+@pytest.fixture(scope="module")
+def with_openvino(tmp_path_factory):
+    """Lends the tests' OpenVINO to another environment."""
+    folder = tmp_path_factory.mktemp("packages")
+    (folder / "openvino").symlink_to(Path(find_spec("openvino").origin).parent)
+    return {"PYTHONPATH": str(folder)}
+
+
+def written_by(group, script, folder):
+    (folder / "make.py").write_text(script)
+    subprocess.run([environment_of(group) / "bin/python", "make.py"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return written_by("full", SMALL, tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture(scope="module")
+def keras_files(tmp_path_factory):
+    return written_by("tensorflow", KERAS, tmp_path_factory.mktemp("keras"))
+
+
+def python(group):
+    return f"--python={environment_of(group)}"
+
+
+def optimize(group, model, repository, *flags, env=None):
+    """The log, and each format's status or else the reason for it."""
+    quick = ["--measurement-interval=20", "--max-batch-size=2", "--name=m"]
+    arguments = [THALASSA, "optimize", model, "-o", repository, python(group), *quick, *flags]
+    process = Process(list(map(str, arguments)), env)
+    status, log = process.wait(300), process.log
+    assert status == 0, log
+    report = json.loads((repository.path / "m/optimize.json").read_text())
+    verified = [each for each in report["candidates"] if each["status"] == "verified"]
+    fastest = max(verified, key=lambda each: max(t["throughput"] for t in each["timings"]))
+    assert report["chosen"] == fastest["format"]
+    return log, {each["format"]: each["reason"] or each["status"] for each in report["candidates"]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["--help"], 0, "examples:"),
+        (["absent.pt", "-o", "out"], 1, "absent.pt does not exist"),
+        ([__file__, "-o", "out"], 1, "cannot tell what"),
+        ([__file__, "-o", "out", "--atol=-1"], 2, "--atol must be 0 or more"),
+        (["m.pt", "-o", "out", "--python", "/absent"], 1, "give --python"),
+    ],
+)
+def test_the_command_line(arguments, status, words):
+    result = run_thalassa("optimize", *arguments)
+    assert result.status == status
+    assert words in result.log
+    assert "Traceback" not in result.log
+
+
+def test_it_replaces_only_its_own_folder_and_only_when_told(repository):
+    repository.add_identity("m")
+    command = ["optimize", "m.pt", "-o", repository]
+    assert "not this command's to replace" in run_thalassa(*command, "--overwrite").log
+    repository.write("m/optimize.json", "{}")
+    assert "pass --overwrite" in run_thalassa(*command).log
+    assert run_thalassa(*command, "--overwrite").status == 1
+    assert (repository.path / "m/config.pbtxt").exists()
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "passes"),
+    [
+        ([100.5], [100.0], True),
+        ([102.0], [100.0], False),
+        ([np.nan], [np.nan], False),
+        ([1001], [1000], False),
+        ([1.0], [1.0, 1.0], False),
+    ],
+)
+def test_the_tolerance(actual, expected, passes):
+    _, fault = Tolerance(0.1, 0.01).compare({"y": np.array(actual)}, {"y": np.array(expected)})
+    assert (fault is None) == passes
+
+
+def test_the_choice():
+    quick = Candidate("quick", timings=[Timing(1, 1, 1000)])
+    wide = Candidate("wide", timings=[Timing(1, 2, 500), Timing(8, 4, 2000)])
+    wrong = Candidate("wrong", "rejected", timings=[Timing(1, 0.1, 10000)])
+    goals = [Goal("throughput", 9), Goal("throughput", 3), Goal("latency", 9), Goal("latency", 0.5)]
+    assert [goal.winner([wrong, quick, wide]) for goal in goals] == [wide, quick, quick, None]
+    assert [batch_sizes(n) for n in (0, 1, 4, 6)] == [[0], [1], [1, 2, 4], [1, 2, 4, 6]]
+    assert has_levelled_off([Timing(1, 1, rate) for rate in (100, 104, 90)])
+    assert not has_levelled_off([Timing(1, 1, rate) for rate in (100, 90, 110)])
+
+
+@pytest.mark.full
+def test_a_pretrained_resnet_18_becomes_a_repository(serve, repository, tmp_path, with_openvino):
+    pictures = np.random.default_rng(1).random((2, 3, 224, 224), np.float32)
+    np.save(tmp_path / "x.npy", pictures)
+    (tmp_path / "resnet.py").write_text(RESNET)
+    flags = ["--input=1x3x224x224", "--formats=torchscript,onnx,openvino,tensorrt"]
+    log, results = optimize(
+        "full", f"{tmp_path}/resnet.py:build", repository, *flags, env=with_openvino
+    )
+    assert list(results.values()) == [*["verified"] * 3, "needs an NVIDIA GPU"]
+    assert "Latency ms" in log
+
+    server = serve(repository, python("full"), env=with_openvino)
+    logits = infer(server.client("http"), "m", {"INPUT__0": pictures})["OUTPUT__0"]
+    np.testing.assert_allclose(logits, np.load(tmp_path / "expected.npy"), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.full
+def test_a_candidate_outside_the_tolerance_is_rejected(small, repository):
+    flags = ["--input=1x3", "--formats=onnx,torch-export,openvino"]
+    _, results = optimize("full", f"{small}/make.py:Drifts", repository, *flags)
+    assert results["onnx"].startswith("OUTPUT__0 is off by 0.01")
+    assert results["torch-export"] == "verified"
+    assert "pip install openvino" in results["openvino"]
+
+    flags = ["--input=1x3", "--formats=onnx", "--atol=0.02", "--overwrite"]
+    optimize("full", f"{small}/make.py:Drifts", repository, *flags)
+    assert [path.name for path in (repository.path / "m/1").iterdir()] == ["model.onnx"]
+
+
+@pytest.mark.full
+def test_an_exported_program_needs_no_samples(small, serve, repository):
+    _, results = optimize("full", small / "pair.pt2", repository, "--formats=onnx")
+    assert results == {"onnx": "verified"}
+    inputs = {"INPUT__0": np.ones((2, 3), np.float32), "INPUT__1": np.array([[1], [2]])}
+    outputs = infer(serve(repository).client("http"), "m", inputs)
+    assert outputs["OUTPUT__1"].tolist() == [[4], [5]]
+
+
+@pytest.mark.full
+def test_a_script_that_mixes_rows_does_not_batch(small, repository):
+    log, results = optimize(
+        "full", small / "centres.pt", repository, "--input=4x3", "--formats=torchscript,onnx"
+    )
+    assert set(results.values()) == {"verified"}
+    assert "depends on the other rows" in log
+    assert "max_batch_size: 0" in (repository.path / "m/config.pbtxt").read_text()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("file", ["net", "net.keras"])
+def test_a_tensorflow_model(keras_files, serve, repository, with_openvino, file):
+    _, results = optimize("tensorflow", keras_files / file, repository, env=with_openvino)
+    assert results["savedmodel"] == results["openvino"] == "verified"
+    assert "pip install tf2onnx" in results["onnx"]
+    server = serve(repository, python("tensorflow"), env=with_openvino)
+    answer = infer(server.client("http"), "m", {"x": np.ones((2, 3), np.float32)})["output_0"]
+    np.testing.assert_allclose(answer, np.load(keras_files / "expected.npy"), atol=1e-4)
