@@ -11,5 +11,6 @@ int thal_command_check(char *const *arguments, size_t count);
 int thal_command_backends(char *const *arguments, size_t count);
 int thal_command_optimize(char *const *arguments, size_t count);
 int thal_command_version(char *const *arguments, size_t count);
+int thal_command_analyze(char *const *arguments, size_t count);
 
 #endif

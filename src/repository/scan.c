@@ -33,6 +33,12 @@ static bool is_litter(const char *name)
            strcmp(name, "lost+found") == 0;
 }
 
+static bool is_analysis(thal_arena *arena, const char *directory)
+{
+    const char *marker = thal_path_join(arena, directory, THAL_ANALYZE_MARKER);
+    return marker && thal_path_exists(marker);
+}
+
 /* What a folder holds directly. */
 typedef struct contents {
     bool config;
@@ -94,7 +100,8 @@ static thal_status add_repository(scanner *scan, const char *path)
             return thal_fail_memory();
         if (!thal_path_exists(directory))
             thal_log(scan->level, "skipping '%s': it is a link that leads nowhere", directory);
-        else if (thal_path_is_directory(directory) && !is_litter(names[i]))
+        else if (thal_path_is_directory(directory) && !is_litter(names[i]) &&
+                 !is_analysis(scan->arena, directory))
             THAL_TRY(add(scan, (thal_location){.name = names[i], .directory = directory}));
     }
     if (scan->count == before && count)

@@ -4,6 +4,9 @@
 
 #include "repository/remote.h"
 
+/* A folder that holds this file was made by `thalassa analyze`, and is no model. */
+#define THAL_ANALYZE_MARKER ".thalassa-analyze"
+
 typedef struct thal_location {
     const char *name;
     const char *directory; /* Absolute. */

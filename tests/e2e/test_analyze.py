@@ -1,0 +1,287 @@
+"""`thalassa analyze`. The models wait a fixed time for each batch, so the best config is known."""
+
+import csv
+import json
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import THALASSA, gpus, onnx_models, wait_until
+from harness.process import Process, assert_no_sanitizer_report, environment
+
+BRIEF = ["--measurement-interval=20"]
+ONE_CONFIG = [*BRIEF, "--run-config-search-disable", "-c", "1"]
+SMALL = [
+    *BRIEF,
+    "--concurrency=8",
+    "--run-config-search-max-instance-count=2",
+    "--run-config-search-max-queue-delay=200",
+    "--num-configs-per-model=1",
+]
+ODD_NAME = "<img src=x>&'m"
+
+
+def analyze(folder, *arguments, status=0, env=None, command=(THALASSA, "analyze")):
+    result = subprocess.run(
+        [*command, *map(str, arguments)],
+        cwd=folder,
+        env=environment(env),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert_no_sanitizer_report(result.stderr)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def rows(folder):
+    with (folder / "results/metrics-model-inference.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def work(tmp_path_factory):
+    return tmp_path_factory.mktemp("work")
+
+
+@pytest.fixture
+def slow(repository):
+    """The flags that name a model with a poor config."""
+    repository.add_identity("slow", dims=[4], max_batch_size=8, delay_ms=5)
+    return ["-m", repository, "--profile-models", "slow"]
+
+
+def test_finds_a_better_config_and_writes_it_ready_to_serve(work, repository, serve):
+    source = repository.add_identity(ODD_NAME, datatype="INT64", max_batch_size=8, delay_ms=5)
+    (source / "1/weights").write_text("weights")
+    before = contents(source.parent)
+    result = analyze(work, "-m", repository, "--profile-models", ODD_NAME, "--json", *SMALL)
+
+    best, default = json.loads(result.stdout)[ODD_NAME]
+    assert default["config"] == f"{ODD_NAME}_config_default"
+    assert best["dynamic_batching"]
+    assert best["throughput"] > default["throughput"]
+    assert "length 16 for each variable dimension (INPUT0:16)" in result.stderr
+    assert re.search(r"about \d+:\d\d left", result.stderr)
+    assert contents(source.parent) == before
+
+    table = rows(work)
+    assert {row["Instance Group"] for row in table} == {"1:CPU", "2:CPU"}
+    assert {row["Queue Delay (us)"] for row in table} == {"", "0", "200"}
+    assert len({row["Max Batch Size"] for row in table}) > 1
+    assert [row["Confirmation"] for row in table].count("Yes") == 2
+
+    report = (work / "reports/summaries" / ODD_NAME / "result_summary.html").read_text()
+    assert report.count("<svg") == 2
+    assert "&#60;img src=x&#62;&#38;&#39;m" in report
+    assert not re.search(r"<img|<script|<link|url\(|https?:", report)
+
+    output = work / "output_model_repository"
+    shutil.rmtree(source)
+    assert (output / best["config"] / "1/weights").read_text() == "weights"
+    server = serve(output)
+    assert len(server.post("/v2/repository/index").ok()) == 3
+    config = server.grpc_client().get_model_config(ODD_NAME).config
+    assert config.max_batch_size == best["max_batch_size"]
+    assert config.instance_group[0].count == best["instances"]
+    assert config.HasField("dynamic_batching")
+
+
+def test_limits_that_nothing_meets_fail_after_writing_the_results(work, slow):
+    flags = [*slow, *ONE_CONFIG, "--override-output"]
+    for limit in ["--latency-budget=1", "--min-throughput=5000", "--memory-budget=64K"]:
+        assert "No config meets the limits" in analyze(work, *flags, limit, status=1).stdout
+        assert {row["Satisfies Constraints"] for row in rows(work)} == {"No"}
+    analyze(work, *flags, "--latency-budget=9000", "--min-throughput=1", "--memory-budget=64G")
+    assert {row["Satisfies Constraints"] for row in rows(work)} == {"Yes"}
+
+
+def children(pid):
+    def parent(path):
+        try:
+            return int(path.read_text().rpartition(")")[2].split()[1])
+        except OSError:
+            return None
+
+    return [path for path in Path("/proc").glob("[0-9]*/stat") if parent(path) == pid]
+
+
+def is_running(stat):
+    try:
+        return stat.read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_resumes_and_leaves_no_server_behind(work, slow, ending):
+    flags = [*map(str, slow), "--measurement-interval=60", "--run-config-search-disable", "-c1,2,3"]
+    process = Process([THALASSA, "analyze", *flags], cwd=work)
+    process.wait_for_log(r"\[ +1/")
+    (server,) = children(process.popen.pid)
+    process.popen.send_signal(ending)
+    assert process.wait() == (130 if ending == signal.SIGINT else -ending)
+    assert_no_sanitizer_report(process.log)
+    wait_until(lambda: not is_running(server))
+
+    saved = json.loads((work / "checkpoints/slow.json").read_text())["measurements"]
+    resumed = analyze(work, *flags).stderr
+    assert f"Resuming with {len(saved)} measurements" in resumed
+    assert resumed.count("infer/s") == 4 - len(saved)
+    assert float(rows(work)[0]["Throughput (infer/sec)"]) == round(saved[0]["throughput"], 1)
+
+
+def test_a_checkpoint_serves_only_its_own_model_and_format(work, slow, repository):
+    flags = [*slow, *ONE_CONFIG, "--override-output"]
+    analyze(work, *flags)
+    repository.write("slow/1/weights", "new")
+    assert "starting afresh" in analyze(work, *flags).stderr
+    (work / "checkpoints/slow.json").write_text('{"thalassa_analyze_checkpoint":2}')
+    assert "format is not version 1" in analyze(work, *flags, status=1).stderr
+
+
+def test_overwrites_only_what_it_made(work, slow, repository):
+    source = Path(str(repository))
+    before = contents(source)
+    (work / "mine").mkdir()
+    (work / "mine/notes").write_text("keep")
+    for output in [work / "mine", source, source / "slow", source / "slow/1", work]:
+        analyze(work, *slow, "--override-output", "--output-model-repository", output, status=1)
+    assert contents(source) == before
+    assert contents(work / "mine") == {work / "mine/notes": b"keep"}
+
+    table = work / "results/metrics-model-inference.csv"
+    table.parent.mkdir()
+    table.write_text("keep")
+    assert "will not be overwritten" in analyze(work, *slow, status=1).stderr
+    table.unlink()
+
+    analyze(work, *slow, *ONE_CONFIG)
+    stale = work / "output_model_repository/stale"
+    stale.symlink_to(work / "mine")
+    assert "add --override-output-model-repository" in analyze(work, *slow, status=1).stderr
+    analyze(work, *slow, *ONE_CONFIG, "--override-output-model-repository")
+    assert not stale.is_symlink()
+    assert (work / "mine/notes").exists()
+
+
+def test_a_scan_skips_its_folders(slow, repository, serve):
+    analyze(str(repository), *slow, *ONE_CONFIG)
+    assert [row["name"] for row in serve(repository).post("/v2/repository/index").ok()] == ["slow"]
+
+
+def endpoints(server, protocol):
+    return [
+        "--triton-launch-mode=remote",
+        f"--client-protocol={protocol}",
+        f"--triton-http-endpoint={server.http_address}",
+        f"--triton-grpc-endpoint={server.grpc_address}",
+        f"--triton-metrics-url=http://{server.metrics_address}/metrics",
+        "--profile-models=slow",
+    ]
+
+
+def test_uses_a_running_server_and_puts_the_model_back(work, slow, repository, serve, protocol):
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=slow")
+    before = server.get("/v2/models/slow/config").ok()
+    narrow = ["--run-config-search-min-model-batch-size=8", "--run-config-search-max-queue-delay=0"]
+    analyze(work, *endpoints(server, protocol), *SMALL, *narrow)
+    assert server.get("/v2/models/slow/config").ok() == before
+    assert "dynamic_batching" in (work / "output_model_repository/slow/config.pbtxt").read_text()
+
+
+def test_says_why_a_running_server_will_not_do(work, slow, repository, serve):
+    server = serve(repository)
+    flags = endpoints(server, "grpc")
+    assert "--model-control-mode=explicit" in analyze(work, *flags, status=1).stderr
+    server.stop()
+    assert server.grpc_address in analyze(work, *flags, status=1).stderr
+
+
+def test_falls_back_on_this_binary(work, slow):
+    link = work / "model-analyzer"
+    link.symlink_to(THALASSA)
+    flags = ["profile", *slow, *ONE_CONFIG, "--override-output", "--triton-launch-mode=docker"]
+    for path in [work, shutil.which("true"), THALASSA.with_name("tritonserver")]:
+        log = analyze(work, *flags, f"--triton-server-path={path}", command=[link]).stderr
+        assert "docker is not needed" in log
+        assert ("is no server" in log) == (path != THALASSA.with_name("tritonserver"))
+
+
+def test_sends_the_inputs_asked_for_and_counts_workers(work, repository):
+    repository.add_python(
+        "picky",
+        """
+import os
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.ballast = b"x" * (200 << 20)
+
+    def execute(self, requests):
+        got = pb_utils.get_input_tensor_by_name(requests[0], "IN").as_numpy()
+        assert str(got.tolist()) == os.environ["EXPECTED"], f"got {got.tolist()}"
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("OUT", got)])]
+""",
+        'input { name: "IN" data_type: TYPE_INT64 dims: -1 }\n'
+        'output { name: "OUT" data_type: TYPE_INT64 dims: -1 }',
+    )
+    before = contents(Path(str(repository)))
+    flags = ["-m", repository, "--profile-models=picky", *ONE_CONFIG, "--override-output"]
+    log = analyze(work, *flags, "--shape=IN:2", env={"EXPECTED": "[0, 0]"}).stderr
+    assert "variable dimension" not in log
+    assert float(rows(work)[0]["Memory (MiB)"]) > 200
+    assert contents(Path(str(repository))) == before
+
+    (work / "in.json").write_text('{"data": [{"IN": {"content": [7, 8], "shape": [2]}}]}')
+    result = analyze(work, *flags, "--input-data=in.json", env={"EXPECTED": "[]"}, status=1)
+    assert "got [7, 8]" in result.stderr
+
+
+def test_searches_threads_at_a_request_rate(work, repository):
+    repository.add_onnx("net", onnx_models.identity())
+    flags = ["--request-rate=200", "--run-config-search-max-threads=2", "--num-configs=1"]
+    narrow = ["--run-config-search-max-instance-count=1", "--run-config-search-max-queue-delay=0"]
+    one_size = "--run-config-search-max-model-batch-size=1"
+    analyze(work, "-m", repository, "--profile-models=net", *BRIEF, *flags, *narrow, one_size)
+    assert {row["Threads"] for row in rows(work)} == {"", "1", "2"}
+    assert {row["Request Rate"] for row in rows(work)} == {"200"}
+
+
+def test_reads_gpus_from_the_metrics(work, slow):
+    flags = [*slow, *ONE_CONFIG, "--gpu-memory-budget=512M"]
+    analyze(work, *flags, env=gpus.machine("8.6"), status=1)
+    assert rows(work)[0]["GPU Memory (MiB)"] == "1024.0"
+    assert float(rows(work)[0]["GPU Utilization (%)"]) > 0
+    assert (work / "reports/summaries/slow/result_summary.html").read_text().count("<svg") == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--profile-models=slwo"], "did you mean 'slow'"),
+        (["--profile-models=../slow"], "takes models' names"),
+        (["-f", "search.yaml"], "YAML files are not read"),
+        (["report"], "the only step is 'profile'"),
+        (["-b", "64"], "max_batch_size is 8"),
+        (["-c", "1,x"], "--concurrency: 'x' is not a whole number"),
+        (["--run-config-search-min-instance-count=6"], "above --run-config-search-max-instance"),
+        (["--server-flag=--nonsense"], "there is no flag --nonsense"),
+    ],
+)
+def test_says_what_is_wrong(work, slow, flags, words):
+    assert words in analyze(work, *slow, *flags, status=1).stderr
+
+
+def test_help_has_examples(work):
+    assert "Examples:" in analyze(work, "-h").stdout
