@@ -36,6 +36,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libuv libnghttp2 zlib upb utf8_range simdjson)
 # Only their headers: the server opens each library when it needs it.
 pkg_check_modules(CURL REQUIRED libcurl)
+pkg_check_modules(PICTURES REQUIRED libturbojpeg>=2 libpng16)
 pkg_check_modules(OPENSSL REQUIRED libssl>=3)
 
 include(cmake/Schema.cmake)
@@ -49,7 +50,8 @@ set_source_files_properties(src/base/python_search.c PROPERTIES COMPILE_DEFINITI
 add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE}
             ${THALASSA_CONSOLE_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)
-target_include_directories(thalassa_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIRS})
+target_include_directories(thalassa_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIRS}
+                           ${PICTURES_INCLUDE_DIRS})
 target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}"
                            THAL_BUILD_LIBRARY_DIRECTORY="${LIBS_libuv_LIBDIR}")
 target_link_libraries(thalassa_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -8,6 +8,7 @@ int thal_command_serve(char *const *arguments, size_t count);
 /* `serve` with Triton's defaults and exit statuses. */
 int thal_command_tritonserver(char *const *arguments, size_t count);
 int thal_command_check(char *const *arguments, size_t count);
+int thal_command_infer(char *const *arguments, size_t count);
 int thal_command_backends(char *const *arguments, size_t count);
 int thal_command_optimize(char *const *arguments, size_t count);
 int thal_command_version(char *const *arguments, size_t count);

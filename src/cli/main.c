@@ -16,6 +16,7 @@ static const struct command {
 } commands[] = {
     {"serve", thal_command_serve, "Serves a model repository, one model's folder or a model file"},
     {"check", thal_command_check, "Loads models without opening a port, and lists every problem"},
+    {"infer", thal_command_infer, "Sends a model values, files or pictures, and prints the answer"},
     {"analyze", thal_command_analyze, "Searches for the config under which a model is fastest"},
     {"backends", thal_command_backends, "Lists the backends, and the runtimes that they would use"},
     {"optimize", thal_command_optimize, "Converts a model to the fastest format that verifies"},
@@ -70,6 +71,8 @@ int main(int argc, char **argv)
 {
     if (argc > 0 && strcmp(thal_path_basename(argv[0]), "tritonserver") == 0)
         return thal_command_tritonserver(argv + 1, (size_t)argc - 1);
+    if (argc > 0 && strcmp(thal_path_basename(argv[0]), "image_client") == 0)
+        return thal_command_infer(argv + 1, (size_t)argc - 1);
     if (argc > 0 && strcmp(thal_path_basename(argv[0]), "model-analyzer") == 0)
         return thal_command_analyze(argv + 1, (size_t)argc - 1);
     if (argc > 1)

@@ -10,6 +10,7 @@ import tritonclient.http
 from PIL import Image, ImageOps
 
 from harness import ROOT, infer, json_input, make_inputs
+from harness.commands import run_tool
 from harness.paths import CACHE, environment_of
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
@@ -119,3 +120,13 @@ def test_quick_start_config_tells_an_image_client_what_to_send(server):
     assert metadata["inputs"] == [{"name": "data_0", "datatype": "FP32", "shape": [3, 224, 224]}]
     assert metadata["outputs"] == [{"name": "fc6_1", "datatype": "FP32", "shape": [1000]}]
     assert server.get("/v2/models/single/config").ok()["input"][0]["format"] == "FORMAT_NCHW"
+
+
+@pytest.mark.parametrize("model", ["single", "batched"])
+def test_thalassa_infer_knows_the_mug(server, protocol, shared_models, model):
+    path = shared_models / "images/mug.jpg"
+    where = ["-i", protocol, "-u", getattr(server, f"{protocol}_address")]
+    result = run_tool("infer", *where, "-m", model, "-c", 3, "-s", "INCEPTION", path)
+    request, image, best, _, _ = result.stdout.splitlines()
+    assert (request, image) == ("Request 0, batch size 1", f"Image '{path}':")
+    assert best.endswith(("(504) = COFFEE MUG", "(968) = CUP"))
