@@ -51,9 +51,11 @@ static thal_status explain_step(const thal_repository *repository, thal_dependen
                          "there is no such model; add it to a repository that this server serves");
     if (!entry->serving.count && !entry->failed.error)
         return thal_fail(THAL_UNAVAILABLE, "the model is not loaded; load it again");
-    if (!entry->serving.count)
-        return thal_fail(THAL_UNAVAILABLE, "the model failed to load, so fix that first: %s",
-                         thal_status_message(entry->failed.error));
+    if (!entry->serving.count) {
+        const char *reason = thal_status_message(entry->failed.error);
+        return thal_fail(THAL_UNAVAILABLE, "the model failed to load, so fix that first: %.*s",
+                         (int)strcspn(reason, THAL_CONFIG_SEPARATOR), reason);
+    }
     return thal_fail(THAL_NOT_FOUND,
                      "the model serves versions %s, and not %" PRId64
                      "; write one of those, or model_version: -1 for the latest",

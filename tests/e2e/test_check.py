@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-from harness import ROOT, onnx_models, python_models
+from harness import ROOT, onnx_models, python_models, tensor_config
 from harness.commands import run_tool
 
 IRIS = ROOT / "examples/models/iris"
@@ -81,6 +81,21 @@ def test_a_missing_model_file_does_not_hide_the_config(repository):
     missing, priority = problems_of(repository.path)["empty"]
     assert "model.py" in missing
     assert "default_priority_level" in priority
+
+
+def test_an_ensemble_does_not_repeat_its_step(repository):
+    repository.add_identity("bad", dims=[0])
+    step = 'model_name: "bad" input_map { key: "INPUT0" value: "IN" } '
+    step += 'output_map { key: "OUTPUT0" value: "OUT" } model_version: -1'
+    tensors = tensor_config("input", "IN", "FP32", [1]) + tensor_config(
+        "output", "OUT", "FP32", [1]
+    )
+    repository.add(
+        "chain", f'platform: "ensemble" {tensors} ensemble_scheduling {{ step {{ {step} }} }}'
+    )
+    problems = problems_of(repository.path)
+    assert (len(problems["bad"]), len(problems["chain"])) == (2, 1)
+    assert "fix that first" in problems["chain"][0]
 
 
 def test_flags_that_affect_loading_and_warnings(repository):

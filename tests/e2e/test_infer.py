@@ -239,6 +239,14 @@ def test_mistakes_are_explained(tool, arguments, words):
     assert words in tool.error(*arguments)
 
 
+def test_headers_carry_a_key(serve, tmp_path):
+    key = "0123456789abcdef0123456789abcdef"
+    (tmp_path / "keys").write_text(key)
+    tool = Tool(serve(ROOT / "examples/models", f"--api-key-file={tmp_path}/keys"), tmp_path)
+    assert "key" in tool.error("iris", "1,2,3,4")
+    assert tool.echo("iris", "1,2,3,4", "-H", f"x-api-key:{key}").shape == (1, 3)
+
+
 def test_a_server_that_is_down(protocol):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

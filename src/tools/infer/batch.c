@@ -105,6 +105,12 @@ static thal_status allocate(thal_infer_job *job, const thal_picture_layout *layo
     return thal_tensor_allocate(input, size) ? THAL_OK : thal_fail_memory();
 }
 
+/* Only once a batch has been allocated, which checks the product. */
+static size_t row_size(const thal_picture_layout *layout)
+{
+    return layout->channels * layout->height * layout->width * thal_datatype_size(layout->datatype);
+}
+
 static thal_status load_row(thal_infer_job *job, size_t row, thal_picture_layout *layout,
                             thal_arena *scratch)
 {
@@ -120,8 +126,7 @@ static thal_status load_row(thal_infer_job *job, size_t row, thal_picture_layout
         layout->width = layout->width ? layout->width : picture.width;
         THAL_TRY(allocate(job, layout, input));
     }
-    size_t row_size = input->size / job->options->batch_size;
-    thal_picture_render(&picture, layout, (char *)input->data + row * row_size);
+    thal_picture_render(&picture, layout, (char *)input->data + row * row_size(layout));
     return THAL_OK;
 }
 
@@ -147,6 +152,6 @@ thal_status thal_infer_load_batch(thal_infer_job *job)
     }
     const thal_tensor *input = &job->inputs[job->picture_input];
     if (options->dump_path && job->request_number == 0)
-        return dump(options->dump_path, input->data, input->size / options->batch_size);
+        return dump(options->dump_path, input->data, row_size(&layout));
     return THAL_OK;
 }

@@ -128,10 +128,13 @@ thal_status thal_input_from_json(thal_arena *arena, const thal_input_spec *spec,
 {
     int64_t given[THAL_MAX_RANK] = {0};
     uint32_t rank = 0;
-    for (const thal_json *first = value;
-         first && first->kind == THAL_JSON_ARRAY && rank < THAL_MAX_RANK;
-         first = first->size ? first->as.items : NULL)
+    const thal_json *first = value;
+    while (first->kind == THAL_JSON_ARRAY && rank < THAL_MAX_RANK) {
         given[rank++] = (int64_t)first->size;
+        if (!first->size)
+            break;
+        first = first->as.items;
+    }
 
     thal_text text = {0};
     thal_text_add(&text, "[");
