@@ -28,7 +28,7 @@ export function heading(models, selected) {
 }
 
 export function overview(models) {
-  if (!models.length) return card("Models", html("p", {}, "The repository holds no models."));
+  if (!models.length) return card("Models", html("p", {}, "There are no models to show."));
   const count = (model, name) => html("span", { "data-key": keyOf(model), "data-counter": name });
   return card("Models", table(["Name", "Version", "State", "Succeeded", "Failed", "Reason"],
     models.map((model) => [

@@ -31,7 +31,8 @@ class Block(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = convolution(before, after, 3, after // before)
         self.conv2, self.bn2 = convolution(after, after, 3, 1)
-        self.downsample = nn.Sequential(*(convolution(before, after, 1, 2) if after > before else []))
+        shortcut = convolution(before, after, 1, 2) if after > before else []
+        self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, x):
         return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
@@ -55,6 +56,10 @@ import torch
 class Drifts(torch.nn.Module):
     def forward(self, x):
         return x * 2 + (0.01 if torch.jit.is_tracing() else 0.0)
+
+class Peeks(torch.nn.Module):
+    def forward(self, x):
+        return x + x.max().tolist()
 
 class Pair(torch.nn.Module):
     def forward(self, x, n):
@@ -215,10 +220,21 @@ def test_an_exported_program_needs_no_samples(small, serve, repository):
 
 
 @pytest.mark.full
-def test_a_script_that_mixes_rows_does_not_batch(small, repository):
-    log, results = optimize(
-        "full", small / "centres.pt", repository, "--input=4x3", "--formats=torchscript,onnx"
+def test_a_value_that_a_trace_made_constant_is_found(small, repository):
+    flags = ["--input=1x3", "--formats=onnx", "--max-batch-size=0", "--json", python("full")]
+    process = Process(
+        [THALASSA, "optimize", f"{small}/make.py:Peeks", f"--output={repository}", *flags]
     )
+    assert process.wait(300) == 1
+    assert '"status": "rejected"' in process.log
+    assert list(repository.path.iterdir()) == []
+
+
+@pytest.mark.full
+def test_a_script_that_mixes_rows_does_not_batch(small, repository):
+    np.save(small / "row.npy", np.float32([[1, 2, 3]]))
+    flags = [f"--input={small}/row.npy", "--formats=torchscript,onnx"]
+    log, results = optimize("full", small / "centres.pt", repository, *flags)
     assert set(results.values()) == {"verified"}
     assert "depends on the other rows" in log
     assert "max_batch_size: 0" in (repository.path / "m/config.pbtxt").read_text()

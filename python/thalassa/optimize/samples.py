@@ -106,11 +106,23 @@ def batch_of(samples: Tensors, rows: int) -> Tensors:
     return {name: array[np.arange(rows) % len(array)] for name, array in samples.items()}
 
 
+def varied(samples: Tensors) -> Tensors:
+    """Other values that the model should take too. Integers stay, as they may be ids or masks."""
+    return {
+        name: np.asarray(array / 2, array.dtype) if array.dtype.kind == "f" else array
+        for name, array in samples.items()
+    }
+
+
 def _why_no_batching(source: Source, samples: Tensors, tolerance: Tolerance) -> str | None:
     if len({array.shape[:1] for array in samples.values()} - {(), (0,)}) != 1:
         return "its inputs share no first dimension"
     try:
-        one, three = (source.run(batch_of(samples, rows)) for rows in (1, 3))
+        first, others = batch_of(samples, 1), varied(batch_of(samples, 3))
+        one = source.run(first)
+        three = source.run(
+            {name: np.concatenate([first[name], others[name][1:]]) for name in first}
+        )
     except Exception:
         return "it refuses another number of rows"
     if any(one[name].shape[:1] != (1,) or three[name].shape[:1] != (3,) for name in one):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from .formats import Converter, config_text
-from .samples import Tolerance, batch_of
+from .samples import Tolerance, batch_of, varied
 from .server import Client, serving
 from .source import Problem, Tensors, Unavailable
 
@@ -90,6 +90,10 @@ class Search:
 
     def _profile(self, client: Client, candidate: Candidate) -> None:
         if not self._verify_every_sample(client, candidate):
+            return
+        # A trace may have recorded the samples' values as constants.
+        unseen = varied(batch_of(self.interface.inputs, min(self.interface.max_batch_size, 1)))
+        if not self._verify(client, candidate, unseen, self.converter.source.run(unseen)):
             return
         for rows in batch_sizes(self.interface.max_batch_size):
             inputs = batch_of(self.interface.inputs, rows)
