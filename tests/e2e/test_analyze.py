@@ -173,6 +173,9 @@ def test_overwrites_only_what_it_made(work, slow, repository):
     assert not stale.is_symlink()
     assert (work / "mine/notes").exists()
 
+    (source / "slow/2").symlink_to(work / "output_model_repository/slow/1")
+    assert "gets emptied" in analyze(work, *slow, "--override-output", status=1).stderr
+
 
 def test_a_scan_skips_its_folders(slow, repository, serve):
     analyze(str(repository), *slow, *ONE_CONFIG)
@@ -256,6 +259,27 @@ def test_searches_threads_at_a_request_rate(work, repository):
     analyze(work, "-m", repository, "--profile-models=net", *BRIEF, *flags, *narrow, one_size)
     assert {row["Threads"] for row in rows(work)} == {"", "1", "2"}
     assert {row["Request Rate"] for row in rows(work)} == {"200"}
+
+
+def test_tunes_several_models_each_as_its_scheduler_allows(work, repository):
+    repository.add_identity("stateful", dims=[4], max_batch_size=2, extra="sequence_batching {}")
+    repository.add_identity("unbatched", dims=[4])
+    step = 'input_map { key: "INPUT0" value: "IN" } output_map { key: "OUTPUT0" value: "OUT" }'
+    repository.add(
+        "pipeline",
+        f"""
+        platform: "ensemble"
+        input {{ name: "IN" data_type: TYPE_FP32 dims: 4 }}
+        output {{ name: "OUT" data_type: TYPE_FP32 dims: 4 }}
+        ensemble_scheduling {{ step {{ model_name: "unbatched" model_version: -1 {step} }} }}
+        """,
+    )
+    flags = ["-m", repository, "--profile-models=stateful,pipeline", *SMALL, "-c2"]
+    log = analyze(work, *flags).stderr
+    assert "'pipeline' is an ensemble" in log
+    assert "failed" not in log
+    tried = {(row["Model"], row["Instance Group"], row["Queue Delay (us)"]) for row in rows(work)}
+    assert tried == {("stateful", "1:CPU", ""), ("stateful", "2:CPU", ""), ("pipeline", "", "")}
 
 
 def test_reads_gpus_from_the_metrics(work, slow):

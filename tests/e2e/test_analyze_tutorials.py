@@ -54,6 +54,8 @@ def test_torchscript_in_docker_mode_while_the_usual_ports_are_taken(
     subprocess.run([python, "-c", SCRIPT_A_MODEL, folder / "1/model.pt"], check=True, timeout=120)
     ports = ["--http-port=8000", "--grpc-port=8001", "--metrics-port=8002"]
     other = serve(repository, "--model-control-mode=explicit", *ports)
+    other.wait_for_log("8002/metrics")
+    log_before = other.log
     work = tmp_path_factory.mktemp("work")
     result = analyze(
         work,
@@ -68,7 +70,7 @@ def test_torchscript_in_docker_mode_while_the_usual_ports_are_taken(
     assert "failed" not in result.stderr
     assert "1" in {row["Threads"] for row in rows(work)}
     assert (work / "out/tokens/1/model.pt").exists()
-    assert "tokens" not in other.log
+    assert other.log == log_before
 
 
 def write_launcher(path, *command):

@@ -43,6 +43,25 @@ static thal_status fail_unknown_model(thal_study *study)
                      repository, study->model);
 }
 
+/* Emptying the output must not pull files from under a source model that links to them. */
+static thal_status check_links(const thal_study *study)
+{
+    const char **names;
+    size_t count;
+    THAL_TRY(thal_directory_list(study->arena, study->directory, &names, &count));
+    for (size_t i = 0; i < count; i++) {
+        const char *path = thal_path_join(study->arena, study->directory, names[i]);
+        if (!path)
+            return thal_fail_memory();
+        if (thal_path_is_within(path, study->options->output_repository))
+            return thal_fail(THAL_INVALID_ARG,
+                             "'%s' lies in the output repository, which gets emptied; give another "
+                             "--output-model-repository-path",
+                             path);
+    }
+    return THAL_OK;
+}
+
 static thal_status locate(thal_study *study)
 {
     const thal_analyze_options *options = study->options;
@@ -65,7 +84,7 @@ static thal_status locate(thal_study *study)
                          "--output-model-repository-path, --export-path and "
                          "--checkpoint-directory apart from it",
                          study->directory);
-    return THAL_OK;
+    return check_links(study);
 }
 
 /* Makes the folder, and checks that the file in it may be written. */

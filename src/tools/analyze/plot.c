@@ -198,10 +198,12 @@ static void add_finalist(const plot *self, size_t rank)
     const thal_study *study = self->study;
     const thal_measurement *finalist = &study->state.ranking[rank];
     thal_text_printf(self->html, "<g class='%s'><polyline points='", thal_plot_colour(study, rank));
-    for (const thal_measurement *m = study->history; m < study->history + study->count; m++) {
-        if (is_on_curve(m, finalist))
-            thal_text_printf(self->html, "%.1f,%.1f ", x_place(self, x_value(self->kind, m)),
-                             y_place(self, m->throughput));
+    for (size_t i = 0; i < study->search.loads.count; i++) {
+        for (const thal_measurement *m = study->history; m < study->history + study->count; m++) {
+            if (is_on_curve(m, finalist) && m->trial.load == study->search.loads.items[i])
+                thal_text_printf(self->html, "%.1f,%.1f ", x_place(self, x_value(self->kind, m)),
+                                 y_place(self, m->throughput));
+        }
     }
     thal_text_add(self->html, "'/>\n");
     for (const thal_measurement *m = study->history; m < study->history + study->count; m++) {

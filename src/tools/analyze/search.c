@@ -13,6 +13,7 @@
 #define PLATEAU_LOADS 4
 #define PATIENCE 2 /* Steps along a knob that may gain nothing. */
 #define MAX_VARIANTS 512
+#define MAX_GUESSES 1024
 
 typedef struct replay {
     const thal_search *search;
@@ -21,6 +22,7 @@ typedef struct replay {
     thal_search_state state;
     thal_measurement peaks[MAX_VARIANTS]; /* Each visited variant at its best load. */
     size_t peak_count;
+    thal_trial guessed[MAX_GUESSES]; /* The first `trials_left`, so that none counts twice. */
 } replay;
 
 bool thal_variant_equal(thal_variant a, thal_variant b)
@@ -92,21 +94,37 @@ static bool is_too_slow(const replay *run, const thal_measurement *m)
     return excess(m->p99_ms, run->search->goal.latency_ms) > 0;
 }
 
+static bool is_same_trial(thal_trial a, thal_trial b)
+{
+    return a.load == b.load && a.request_batch == b.request_batch && a.confirms == b.confirms &&
+           thal_variant_equal(a.variant, b.variant);
+}
+
+static void note_missing(replay *run, thal_trial trial)
+{
+    size_t count = run->state.trials_left;
+    for (size_t i = 0; i < THAL_MIN(count, MAX_GUESSES); i++) {
+        if (is_same_trial(run->guessed[i], trial))
+            return;
+    }
+    if (count < MAX_GUESSES)
+        run->guessed[count] = trial;
+    run->state.trials_left++;
+    run->state.next = run->guessed[0];
+}
+
 static thal_measurement look_up(replay *run, thal_trial trial)
 {
     thal_measurement guess = {.throughput = trial.load};
     for (size_t i = 0; i < run->count; i++) {
         const thal_measurement *known = &run->history[i];
-        if (known->trial.load != trial.load || known->trial.request_batch != trial.request_batch)
-            continue;
-        if (known->trial.confirms == trial.confirms &&
-            thal_variant_equal(known->trial.variant, trial.variant))
+        if (is_same_trial(known->trial, trial))
             return *known;
-        if (!known->failed)
+        if (!known->failed && known->trial.load == trial.load &&
+            known->trial.request_batch == trial.request_batch)
             guess = *known;
     }
-    if (run->state.trials_left++ == 0)
-        run->state.next = trial;
+    note_missing(run, trial);
     guess.trial = trial;
     return guess;
 }
@@ -123,22 +141,56 @@ static bool is_plateau(const double *throughputs, size_t count)
     return true;
 }
 
-static void sweep_loads(replay *run, thal_trial trial, thal_measurement *peak)
+/* The first value that is at least `value`, or else the last. */
+static size_t index_near(const thal_values *values, uint32_t value)
+{
+    size_t index = 0;
+    while (index + 1 < values->count && values->items[index] < value)
+        index++;
+    return index;
+}
+
+static thal_measurement try_load(replay *run, thal_trial trial, size_t index,
+                                 thal_measurement *peak)
+{
+    trial.load = run->search->loads.items[index];
+    thal_measurement measured = look_up(run, trial);
+    if (beats(run, &measured, peak, NOISE))
+        *peak = measured;
+    return measured;
+}
+
+/* Upward from loads[first], after going down from there for as long as that is too slow. */
+static void sweep_loads(replay *run, thal_trial trial, size_t first, thal_measurement *peak)
 {
     const thal_search *search = run->search;
+    for (; first; first--) {
+        thal_measurement measured = try_load(run, trial, first, peak);
+        if (!is_too_slow(run, &measured))
+            break;
+    }
     double throughputs[THAL_SEARCH_MAX_VALUES];
     size_t too_slow = 0; /* One alone may be a hiccup. */
-    for (size_t i = 0; i < search->loads.count; i++) {
-        trial.load = search->loads.items[i];
-        thal_measurement measured = look_up(run, trial);
-        if (beats(run, &measured, peak, NOISE))
-            *peak = measured;
+    for (size_t i = 0; first + i < search->loads.count; i++) {
+        thal_measurement measured = try_load(run, trial, first + i, peak);
         throughputs[i] = measured.throughput;
         too_slow = is_too_slow(run, &measured) ? too_slow + 1 : 0;
         if (measured.failed ||
             (!search->every_load && (too_slow == 2 || is_plateau(throughputs, i + 1))))
             return;
     }
+}
+
+/* A load far below the best so far will not give a winner. */
+static size_t first_useful_load(const replay *run)
+{
+    const thal_measurement *best = &run->peaks[0];
+    for (size_t i = 1; i < run->peak_count; i++) {
+        if (beats(run, &run->peaks[i], best, NOISE))
+            best = &run->peaks[i];
+    }
+    size_t index = index_near(&run->search->loads, best->trial.load);
+    return index && !run->search->every_load && !run->search->grid ? index - 1 : 0;
 }
 
 static thal_measurement visit(replay *run, thal_variant variant)
@@ -153,18 +205,9 @@ static thal_measurement visit(replay *run, thal_variant variant)
     const thal_values *batches = &run->search->request_batches;
     for (size_t i = 0; i < batches->count; i++)
         sweep_loads(run, (thal_trial){.variant = variant, .request_batch = batches->items[i]},
-                    &peak);
+                    first_useful_load(run), &peak);
     run->peaks[run->peak_count++] = peak;
     return peak;
-}
-
-/* The first value that is at least `value`, or else the last. */
-static size_t index_near(const thal_values *values, uint32_t value)
-{
-    size_t index = 0;
-    while (index + 1 < values->count && values->items[index] < value)
-        index++;
-    return index;
 }
 
 static bool walk(replay *run, thal_knob knob, bool upward, thal_measurement *best)
@@ -173,7 +216,8 @@ static bool walk(replay *run, thal_knob knob, bool upward, thal_measurement *bes
     thal_variant variant = best->trial.variant;
     size_t index = index_near(values, variant.knobs[knob]);
     bool moved = false;
-    for (size_t misses = 0; misses < PATIENCE && (upward ? index + 1 < values->count : index);) {
+    size_t patience = upward || !thal_goal_is_met(&run->search->goal, best) ? PATIENCE : 1;
+    for (size_t misses = 0; misses < patience && (upward ? index + 1 < values->count : index);) {
         index = upward ? index + 1 : index - 1;
         variant.knobs[knob] = values->items[index];
         thal_measurement peak = visit(run, variant);
@@ -264,6 +308,7 @@ static void hold_final(replay *run)
         }
         if (!best)
             return;
+        sweep_loads(run, best->trial, 0, best); /* For the whole of its curve. */
         rank(run, confirm(run, best->trial));
         *best = run->peaks[--run->peak_count];
     }

@@ -61,7 +61,7 @@ typedef struct thal_search {
     thal_values request_batches;        /* Not empty. */
     thal_values loads;                  /* Not empty. */
     bool every_load;                    /* Goes on past a plateau or the latency budget. */
-    bool grid;                          /* Crosses batch sizes with instance counts. */
+    bool grid;                          /* Crosses batch sizes, instance counts and loads. */
     size_t finalist_count;              /* From 1 to THAL_SEARCH_MAX_FINALISTS. */
     thal_goal goal;
 } thal_search;

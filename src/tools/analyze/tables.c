@@ -29,8 +29,9 @@ static void add_row(const thal_study *study, const thal_measurement *m, thal_tex
     add_figure(csv, true, 0, m->trial.request_batch);
     add_figure(csv, !by_rate, 0, m->trial.load);
     add_cell(csv, facts.name);
-    thal_text_printf(csv, "%u:%s,%u,%s,%.1f,%.3f,%.3f,", facts.instances,
-                     facts.on_gpu ? "GPU" : "CPU", facts.max_batch_size,
+    if (facts.instances)
+        thal_text_printf(csv, "%u:%s", facts.instances, facts.on_gpu ? "GPU" : "CPU");
+    thal_text_printf(csv, ",%u,%s,%.1f,%.3f,%.3f,", facts.max_batch_size,
                      thal_goal_is_met(&study->search.goal, m) ? "Yes" : "No", m->throughput,
                      m->p99_ms, m->p50_ms);
     add_figure(csv, by_rate, 0, m->trial.load);
@@ -104,8 +105,8 @@ void thal_report_verdict(const thal_study *study, thal_text *text)
     else if (!baseline || !thal_goal_is_met(goal, baseline))
         thal_text_add(text, "The present config misses the limits. The best that meets them has ");
     else
-        thal_text_printf(text, "The best config has %.2f times the present throughput, with ",
-                         best->throughput / baseline->throughput);
+        thal_text_printf(text, "The best config has %s times the present throughput, with ",
+                         thal_figure_of(best->throughput / baseline->throughput).text);
     thal_variant_facts facts = thal_study_facts(study, best->trial.variant);
     thal_variant_describe(&facts, text);
     thal_text_add(text, ".");
