@@ -66,6 +66,7 @@ static thal_status init(thal_service *service)
                    .config_name = options->config_name,
                    .gpu_fallback = options->gpu_fallback,
                    .has_cache = options->cache_size > 0,
+                   .every_problem = options->every_problem,
                    .gpus = &runtime->gpus},
         .retry_count = options->load_retry_count,
     };
