@@ -63,6 +63,8 @@ class Target:
     high: float = math.inf
 
     def __str__(self) -> str:
+        if math.isfinite(self.low) and math.isfinite(self.high):
+            return f"{self.low:g} to {self.high:g}"
         return f"at least {self.low:g}" if self.high == math.inf else f"at most {self.high:g}"
 
 

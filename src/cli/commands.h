@@ -9,6 +9,7 @@ int thal_command_serve(char *const *arguments, size_t count);
 int thal_command_tritonserver(char *const *arguments, size_t count);
 int thal_command_check(char *const *arguments, size_t count);
 int thal_command_infer(char *const *arguments, size_t count);
+int thal_command_perf(char *const *arguments, size_t count);
 int thal_command_backends(char *const *arguments, size_t count);
 int thal_command_optimize(char *const *arguments, size_t count);
 int thal_command_version(char *const *arguments, size_t count);

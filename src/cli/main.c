@@ -18,6 +18,7 @@ static const struct command {
     {"check", thal_command_check, "Loads models without opening a port, and lists every problem"},
     {"infer", thal_command_infer, "Sends a model values, files or pictures, and prints the answer"},
     {"analyze", thal_command_analyze, "Searches for the config under which a model is fastest"},
+    {"perf", thal_command_perf, "Measures a model's throughput and latency, as perf_analyzer does"},
     {"backends", thal_command_backends, "Lists the backends, and the runtimes that they would use"},
     {"optimize", thal_command_optimize, "Converts a model to the fastest format that verifies"},
     {"version", thal_command_version, "Prints the version"},
@@ -75,6 +76,8 @@ int main(int argc, char **argv)
         return thal_command_infer(argv + 1, (size_t)argc - 1);
     if (argc > 0 && strcmp(thal_path_basename(argv[0]), "model-analyzer") == 0)
         return thal_command_analyze(argv + 1, (size_t)argc - 1);
+    if (argc > 0 && strcmp(thal_path_basename(argv[0]), "perf_analyzer") == 0)
+        return thal_command_perf(argv + 1, (size_t)argc - 1);
     if (argc > 1)
         return dispatch(argv[1], argv + 2, (size_t)argc - 2);
     print_usage(stderr);

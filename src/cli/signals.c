@@ -31,6 +31,7 @@ static void *watch(void *context)
         }
         thal_log(THAL_LOG_INFO, "Got %s; finishing the requests in hand. Repeat it to exit at once",
                  name);
+        signals->stopping = true;
         thal_latch_count_down(&signals->stop_asked);
     }
     return NULL;

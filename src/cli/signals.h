@@ -11,6 +11,7 @@ typedef struct thal_signals {
     pthread_t thread;
     atomic_bool graceful;
     atomic_bool closing;
+    atomic_bool stopping; /* The expected signal has come. For work that polls. */
     thal_latch stop_asked;
 } thal_signals;
 

@@ -235,10 +235,10 @@ static bool fill_window(const thal_perf_options *options, thal_generator *genera
     }
 }
 
-static thal_status run_windows(thal_perf *self, thal_generator *generator, bool *out_stable)
+static thal_status run_windows(thal_perf *self, thal_generator *generator, uint64_t start_ns,
+                               bool *out_stable)
 {
     const thal_perf_options *options = &self->options;
-    uint64_t start_ns = thal_now_ns();
     for (self->window_count = 0; self->window_count < options->max_windows;) {
         window *current = &self->windows[self->window_count++ % POOLED];
         current->before = self->latest;
@@ -292,9 +292,10 @@ thal_status thal_perf_measure(thal_perf *perf, thal_perf_load load, thal_perf_re
         THAL_TRY(thal_generator_finish(generator));
     }
     THAL_TRY(thal_breakdown_read(&perf->breakdown, &perf->latest));
+    uint64_t start_ns = thal_now_ns();
     THAL_TRY(thal_generator_start(&perf->workload, load, options->request_count, &generator));
     bool stable = false;
-    thal_status status = run_windows(perf, generator, &stable);
+    thal_status status = run_windows(perf, generator, start_ns, &stable);
     thal_status failure = thal_generator_finish(generator);
     if (failure) {
         thal_status_free(status);
