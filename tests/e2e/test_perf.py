@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -308,6 +309,16 @@ def test_a_server_that_is_down_or_speaks_the_other_protocol(server, protocol):
         assert f"cannot connect to {address}" in perf(server, f"-m echo -u {address}", protocol, 99)
     other = server.http_address if protocol == "grpc" else server.grpc_address
     assert "gRPC" in perf(server, f"-m echo -u {other}", protocol, 99)
+
+
+def test_a_server_that_stops_under_load_is_a_failure(serve, repository, protocol):
+    repository.add_identity("echo", dims=[4])
+    leaving = serve(repository)
+    with ThreadPoolExecutor(1) as pool:
+        report = pool.submit(perf, leaving, "-m echo --concurrency-range 4 -p 60000", protocol, 99)
+        wait_until(lambda: leaving.stats("echo")["inference_count"] > 0)
+        leaving.stop()
+        assert "a request failed" in report.result()
 
 
 def test_a_flag_that_is_not_acted_on_says_so(server):

@@ -149,12 +149,13 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream, cons
 
 static thal_status fail_refused(thal_connection *self)
 {
-    static const thal_code codes[] = {
+    static const uint8_t codes[] = {
         [3] = THAL_INVALID_ARG,  [5] = THAL_NOT_FOUND, [6] = THAL_ALREADY_EXISTS,
         [12] = THAL_UNSUPPORTED, [13] = THAL_INTERNAL, [14] = THAL_UNAVAILABLE,
     };
     size_t status = (size_t)self->http2.status;
-    thal_code code = status < THAL_COUNT(codes) && codes[status] ? codes[status] : THAL_UNKNOWN;
+    thal_code code =
+        status < THAL_COUNT(codes) && codes[status] ? (thal_code)codes[status] : THAL_UNKNOWN;
     self->refused = true;
     if (self->http2.message.size)
         return thal_fail(code, "%s", thal_text_string(&self->http2.message));
