@@ -149,6 +149,18 @@ def test_a_checkpoint_serves_only_its_own_model_and_format(work, slow, repositor
     assert "format is not version 1" in analyze(work, *flags, status=1).stderr
 
 
+def test_warns_when_repeated_measurements_disagree(work, slow):
+    flags = [*slow, *ONE_CONFIG, "--override-output"]
+    analyze(work, *flags)
+    path = work / "checkpoints/slow.json"
+    checkpoint = json.loads(path.read_text())
+    first, second = checkpoint["measurements"]
+    for ratio in [1.1, 2]:
+        first["throughput"] = ratio * second["throughput"]
+        path.write_text(json.dumps(checkpoint))
+        assert ("do not rely on this" in analyze(work, *flags).stdout) == (ratio == 2)
+
+
 def test_overwrites_only_what_it_made(work, slow, repository):
     source = Path(str(repository))
     before = contents(source)

@@ -20,7 +20,7 @@ void thal_report_csv(const thal_study *studies, size_t count, thal_text *csv);
 void thal_report_json(const thal_study *studies, size_t count, thal_text *json);
 void thal_report_summary(const thal_study *study, thal_text *text);
 
-/* One sentence, with nothing in it that HTML would need escaped. */
+/* A sentence or two, with nothing that HTML would need escaped. */
 void thal_report_verdict(const thal_study *study, thal_text *text);
 
 #endif

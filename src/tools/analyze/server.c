@@ -230,12 +230,12 @@ void thal_own_server_stop(thal_own_server *server)
     *server = (thal_own_server){0};
 }
 
-/* The number after `key` in /proc/PID/`file`, or 0. */
-static long process_figure(long pid, const char *file, const char *key)
+/* The number after `key` in /proc/PID/status, or 0. */
+static long process_figure(long pid, const char *key)
 {
     char path[64];
     char text[4096];
-    snprintf(path, sizeof path, "/proc/%ld/%s", pid, file);
+    snprintf(path, sizeof path, "/proc/%ld/status", pid);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return 0;
@@ -249,23 +249,26 @@ static long process_figure(long pid, const char *file, const char *key)
 static bool descends_from(long pid, long ancestor)
 {
     for (int i = 0; i < MAX_ANCESTORS && pid > 1 && pid != ancestor; i++)
-        pid = process_figure(pid, "status", "\nPPid:");
+        pid = process_figure(pid, "\nPPid:");
     return pid == ancestor;
 }
 
+/* The kernel's proportional figure would shrink whenever a stranger maps the same libraries. */
 double thal_own_server_memory_bytes(const thal_own_server *server)
 {
     DIR *processes = server->pid ? opendir("/proc") : NULL;
     if (!processes)
         return 0;
-    double total_kib = 0;
+    double total_kib = (double)process_figure(server->pid, "\nVmRSS:");
+    long mapped_kib = 0;
     for (struct dirent *entry; (entry = readdir(processes));) {
         long pid = strtol(entry->d_name, NULL, 10);
-        if (!descends_from(pid, server->pid))
+        if (pid == server->pid || !descends_from(pid, server->pid))
             continue;
-        long kib = process_figure(pid, "smaps_rollup", "\nPss:");
-        total_kib += (double)(kib ? kib : process_figure(pid, "status", "\nVmRSS:"));
+        long files_kib = process_figure(pid, "\nRssFile:");
+        total_kib += (double)(process_figure(pid, "\nVmRSS:") - files_kib);
+        mapped_kib = THAL_MAX(mapped_kib, files_kib);
     }
     closedir(processes);
-    return total_kib * 1024;
+    return (total_kib + (double)mapped_kib) * 1024;
 }

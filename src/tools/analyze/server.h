@@ -22,7 +22,7 @@ THAL_MUST_USE thal_status thal_own_server_start(thal_own_server *server, const c
 
 void thal_own_server_stop(thal_own_server *server);
 
-/* The memory of the server and all its descendants, with shared pages counted once. */
+/* The resident memory of the server and its workers, whose libraries count once. */
 double thal_own_server_memory_bytes(const thal_own_server *server);
 
 #endif

@@ -4,6 +4,9 @@
 #include "tools/analyze/plot.h"
 
 #include <inttypes.h>
+#include <math.h>
+
+#define UNSTEADY_RATIO 1.3
 
 static void add_cell(thal_text *csv, const char *text)
 {
@@ -93,6 +96,22 @@ void thal_report_json(const thal_study *studies, size_t count, thal_text *json)
     thal_text_add(json, "}\n");
 }
 
+/* Whether some finalist's two measurements at the same load are far apart. */
+static bool is_unsteady(const thal_study *study)
+{
+    for (size_t rank = 0; rank < study->state.ranked_count; rank++) {
+        const thal_measurement *second = &study->state.ranking[rank];
+        for (const thal_measurement *m = study->history; m < study->history + study->count; m++) {
+            if (!m->failed && m->trial.load == second->trial.load &&
+                m->trial.request_batch == second->trial.request_batch &&
+                thal_variant_equal(m->trial.variant, second->trial.variant) &&
+                fabs(log(m->throughput / second->throughput)) > log(UNSTEADY_RATIO))
+                return true;
+        }
+    }
+    return false;
+}
+
 void thal_report_verdict(const thal_study *study, thal_text *text)
 {
     const thal_measurement *best = &study->state.ranking[0];
@@ -110,6 +129,9 @@ void thal_report_verdict(const thal_study *study, thal_text *text)
     thal_variant_facts facts = thal_study_facts(study, best->trial.variant);
     thal_variant_describe(&facts, text);
     thal_text_add(text, ".");
+    if (is_unsteady(study))
+        thal_text_add(text, " Repeated measurements differ by over 30%, so do not rely on this: "
+                            "use a quieter machine, or raise --measurement-interval.");
 }
 
 void thal_report_summary(const thal_study *study, thal_text *text)
