@@ -282,6 +282,7 @@ def test_memory_is_reused_only_once_the_model_has_dropped_its_view(serve, reposi
 
 
 @pytest.mark.parametrize("size", [100 << 20, pytest.param(1 << 30, marks=pytest.mark.full)])
+@pytest.mark.timeout(600)
 def test_huge_tensors_cross_with_no_setting(serve, repository, size):
     add(repository)
     server = serve(repository)
