@@ -31,7 +31,7 @@ def server(module_serve, module_repository):
     models.add_identity("step", dims=[4])
     models.add("chain", ensembles.ensemble(ensembles.step("step", "INPUT0", "OUTPUT0"), dims=[4]))
     sequences.add_onnx(models, "sum")
-    return module_serve(models)
+    return module_serve(models, "--allow-client-shm=true")
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,14 @@ def test_we_measure_the_real_triton(triton, protocol, flags):
     assert 54 <= figures(result.stdout, "Inference count")[0] <= 66
     assert triton.get("/v2/systemsharedmemory/status").ok() == []
     assert set(Path("/dev/shm").glob("thalassa_perf_*")) <= before
+
+
+def test_we_measure_ourselves_through_shared_memory(server, protocol):
+    flags = "-m echo -b 2 --shared-memory system --request-count 30"
+    result = run_tool("perf", *target(server, protocol), *flags.split())
+    assert result.returncode == 0, result.stderr
+    assert figures(result.stdout, "Inference count") == [60]
+    assert server.get("/v2/systemsharedmemory/status").ok() == []
 
 
 def test_outputs_really_go_to_shared_memory(triton, protocol):
