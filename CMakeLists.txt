@@ -15,6 +15,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME server)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # Assertions guard our own invariants and stay on in every build.
 foreach(flags C_FLAGS_RELWITHDEBINFO CXX_FLAGS_RELWITHDEBINFO C_FLAGS_RELEASE CXX_FLAGS_RELEASE)
@@ -45,15 +46,12 @@ include(cmake/Backend.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
-set_source_files_properties(src/base/python_search.c PROPERTIES COMPILE_DEFINITIONS
-                            THAL_BUILD_PYTHON="${LIBS_libuv_PREFIX}/bin/python3")
 add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE}
             ${THALASSA_CONSOLE_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)
 target_include_directories(thalassa_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIRS}
                            ${PICTURES_INCLUDE_DIRS})
-target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}"
-                           THAL_BUILD_LIBRARY_DIRECTORY="${LIBS_libuv_LIBDIR}")
+target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(thalassa_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
 
 add_executable(thalassa src/cli/main.c)
@@ -74,6 +72,8 @@ foreach(list ${backend_lists})
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
+
+include(cmake/Install.cmake)
 
 if(THALASSA_TESTS)
   enable_testing()

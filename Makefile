@@ -6,6 +6,9 @@ TARGETS ?=
 ARGS ?=
 WERROR ?= OFF
 JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+DIST := dist
+PYTHON := python3
 
 ifeq ($(SANITIZE),)
 BUILD := build
@@ -22,7 +25,8 @@ endif
 # Resolved, because .deps may be a link to an environment that several checkouts share.
 DEPS := $(or $(realpath .deps),$(CURDIR)/.deps)
 BIN := $(DEPS)/bin
-SETUP := python3 scripts/setup.py
+SETUP := "$(PYTHON)" scripts/setup.py
+RELEASE := PYTHONPATH=scripts "$(PYTHON)" -m release
 TOOLS := PATH="$(BIN):$$PATH"
 CCACHE := $(shell command -v ccache)
 CONFIGURE := $(TOOLS) CC="$(BIN)/gcc" CXX="$(BIN)/g++" cmake -S . -B $(BUILD) -G Ninja \
@@ -40,14 +44,23 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all run pytorch configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
-	chromium lint format bench clean
+	wheel dist install chromium lint format bench clean
 
 all: deps-build
 	@$(CONFIGURE) >/dev/null
 	@$(COMPILE) $(TARGETS)
 
 run: all
-	@exec python3 scripts/run_example.py $(BUILD)/bin/thalassa $(ARGS)
+	@exec $(BUILD)/bin/thalassa serve --example $(ARGS)
+
+wheel: all
+	@$(RELEASE) wheel $(BUILD) "$(DIST)"
+
+dist: wheel
+	@$(RELEASE) tarball $(BUILD) "$(DIST)"
+
+install: all
+	@$(RELEASE) install $(BUILD) "$(DESTDIR)$(PREFIX)"
 
 # CMake remembers the setting, so later builds keep the backend.
 pytorch:
@@ -95,7 +108,7 @@ lint: configure-tests
 	@$(TOOLS) ruff check
 	@$(TOOLS) mypy
 	@$(TOOLS) mypy --explicit-package-bases backends
-	@find examples/*/models -name model.py | $(TOOLS) xargs -n 1 mypy --no-error-summary
+	@find examples/*/models examples/numpy_models -name model.py | $(TOOLS) xargs -n 1 mypy --no-error-summary
 	@$(TOOLS) python scripts/lint_c.py $(BUILD) $(ARGS)
 
 format: deps-test
@@ -107,4 +120,4 @@ bench: deps-bench deps-nvidia-tools deps-triton deps-full pytorch build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
 
 clean:
-	rm -rf build .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

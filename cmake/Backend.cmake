@@ -1,24 +1,44 @@
-# thalassa_backend(NAME SOURCES... [DIRECTORY dir]) builds dir/NAME/libthalassa_NAME.so.
-# The default directory is where the server looks: ../lib/thalassa/backends from its binary.
+set(THALASSA_BACKENDS lib/thalassa/backends)
+
+# thalassa_backend(NAME SOURCES... [DIRECTORY dir] [COMPONENT name]) builds
+# dir/NAME/libthalassa_NAME.so. The default directory is where the server looks, and only a backend
+# that is built there is installed.
 function(thalassa_backend name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" DIRECTORY "")
-  if(NOT arg_DIRECTORY)
-    set(arg_DIRECTORY ${PROJECT_BINARY_DIR}/lib/thalassa/backends)
-  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "DIRECTORY;COMPONENT" "")
   add_library(thalassa_${name} MODULE ${arg_UNPARSED_ARGUMENTS})
+  if(NOT arg_COMPONENT)
+    set(arg_COMPONENT server)
+  endif()
+  if(NOT arg_DIRECTORY)
+    set(arg_DIRECTORY ${PROJECT_BINARY_DIR}/${THALASSA_BACKENDS})
+    set_target_properties(thalassa_${name} PROPERTIES INSTALL_RPATH $ORIGIN/../../lib)
+    install(TARGETS thalassa_${name} DESTINATION ${THALASSA_BACKENDS}/${name}
+            COMPONENT ${arg_COMPONENT})
+  endif()
   target_include_directories(thalassa_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
                              ${PROJECT_SOURCE_DIR}/backends)
   set_target_properties(thalassa_${name} PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${arg_DIRECTORY}/${name})
 endfunction()
 
+# thalassa_data(FOLDER PATHS...) puts source files and folders into FOLDER below the prefix: as
+# links in the build tree, so that an edit needs no build, and as copies in an install.
+function(thalassa_data folder)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  foreach(path ${ARGN})
+    get_filename_component(name ${path} NAME)
+    file(CREATE_LINK ${path} ${PROJECT_BINARY_DIR}/${folder}/${name} SYMBOLIC)
+    if(IS_DIRECTORY ${path})
+      install(DIRECTORY ${path} DESTINATION ${folder} PATTERN __pycache__ EXCLUDE)
+    else()
+      install(FILES ${path} DESTINATION ${folder})
+    endif()
+  endforeach()
+endfunction()
+
 # thalassa_hosted_backend(NAME) puts this folder's Python files, model.py among them, where the
 # server looks for backend NAME.
 function(thalassa_hosted_backend name)
-  set(folder ${PROJECT_BINARY_DIR}/lib/thalassa/backends/${name})
-  file(MAKE_DIRECTORY ${folder})
-  file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py)
-  foreach(script ${scripts})
-    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${folder}/${script} SYMBOLIC)
-  endforeach()
+  file(GLOB scripts CONFIGURE_DEPENDS *.py)
+  thalassa_data(${THALASSA_BACKENDS}/${name} ${scripts})
 endfunction()

@@ -1,4 +1,5 @@
 """Trains the iris classifier, and writes its model and labels to examples/models/iris.
+Its twin in examples/numpy_models gets the same constants and labels.
 
     make deps-full && .deps/envs/full/bin/python examples/train_iris.py
 
@@ -6,6 +7,7 @@ The data is the Iris set that scikit-learn ships: 150 flowers measured by Edgar 
 published by R. A. Fisher (1936).
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 FOLDER = Path(__file__).resolve().parent / "models/iris"
+TWIN = FOLDER.parents[1] / "numpy_models/iris"
 
 
 def to_onnx(scaler: Any, classifier: Any) -> onnx.ModelProto:
@@ -52,9 +55,13 @@ def main() -> None:
     accuracy = cross_val_score(pipeline, iris.data, iris.target, cv=5).mean()
     pipeline.fit(iris.data, iris.target)
 
-    (FOLDER / "1").mkdir(parents=True, exist_ok=True)
-    onnx.save(to_onnx(pipeline[0], pipeline[1]), FOLDER / "1/model.onnx")
-    (FOLDER / "labels.txt").write_text("".join(f"{name}\n" for name in iris.target_names))
+    for folder in (FOLDER, TWIN):
+        (folder / "1").mkdir(parents=True, exist_ok=True)
+        (folder / "labels.txt").write_text("".join(f"{name}\n" for name in iris.target_names))
+    model = to_onnx(pipeline[0], pipeline[1])
+    onnx.save(model, FOLDER / "1/model.onnx")
+    constants = {it.name: numpy_helper.to_array(it).tolist() for it in model.graph.initializer}
+    (TWIN / "1/constants.json").write_text(json.dumps(constants) + "\n")
     print(f"wrote {FOLDER}; accuracy in 5-fold cross-validation: {accuracy:.1%}")
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import fcntl
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DEPS = (ROOT / ".deps").resolve()
+CHANNEL = os.environ.get("CONDA_FORGE_MIRROR") or "conda-forge"
 RATTLER = "py-rattler==0.30.0"
 # Groups whose packages would clash with ours. Each gets .deps/envs/NAME.
 ISOLATED_GROUPS = set(
@@ -82,7 +84,16 @@ def install_with_rattler(prefix: Path, specs: list[str]) -> None:
         run(*pip_command(bootstrap / "venv"), "--only-binary=:all:", "--target", partial, RATTLER)
         partial.rename(library)
     script = ROOT / "scripts/rattler_install.py"
-    run(sys.executable, script, prefix, *specs, env={"PYTHONPATH": str(library)})
+    run(sys.executable, script, prefix, CHANNEL, *specs, env={"PYTHONPATH": str(library)})
+
+
+def keep_licenses(prefix: Path) -> None:
+    """`make dist` needs them, and conda keeps them only in its cache, which may be cleared."""
+    for record in prefix.glob("conda-meta/*.json"):
+        package = json.loads(record.read_text())
+        source = Path(package.get("extracted_package_dir") or record, "info/licenses")
+        if source.is_dir():
+            shutil.copytree(source, prefix / "conda-licenses" / package["name"], dirs_exist_ok=True)
 
 
 def install_conda(prefix: Path, specs: list[str]) -> None:
@@ -92,9 +103,11 @@ def install_conda(prefix: Path, specs: list[str]) -> None:
     tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if tool is None:
         install_with_rattler(prefix, specs)
-        return
-    channel = ("--override-channels", "--channel", "conda-forge")
-    run(tool, "install", "--yes", "--prefix", prefix, *channel, *specs)
+    else:
+        channel = ("--override-channels", "--channel", CHANNEL)
+        run(tool, "install", "--yes", "--prefix", prefix, *channel, *specs)
+    if prefix == DEPS:
+        keep_licenses(prefix)
 
 
 def install_pypi(prefix: Path, specs: list[str]) -> None:

@@ -13,7 +13,9 @@ if(NOT LIBTORCH_INCLUDE)
 endif()
 file(SIZE ${LIBTORCH_LIBRARY} library_size)
 
-thalassa_backend(pytorch backend.c files.c library.c names.c options.c ../common/division.c)
+# It works with this one libtorch only, so `make dist` and `make install` leave its component out.
+thalassa_backend(pytorch backend.c files.c library.c names.c options.c ../common/division.c
+                 COMPONENT libtorch)
 target_link_libraries(thalassa_pytorch PRIVATE thalassa_helpers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(thalassa_pytorch PRIVATE THAL_LIBTORCH_PATH="${LIBTORCH_LIBRARY}"
                            THAL_LIBTORCH_SIZE=${library_size})
@@ -28,3 +30,4 @@ target_compile_definitions(thalassa_pytorch_bridge PRIVATE AT_PER_OPERATOR_HEADE
 target_compile_options(thalassa_pytorch_bridge PRIVATE -O1 -g1)
 get_target_property(folder thalassa_pytorch LIBRARY_OUTPUT_DIRECTORY)
 set_target_properties(thalassa_pytorch_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
+install(TARGETS thalassa_pytorch_bridge DESTINATION ${THALASSA_BACKENDS}/pytorch COMPONENT libtorch)

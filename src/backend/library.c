@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/file.h"
+#include "base/installed.h"
 #include "base/log.h"
 #include "base/python_search.h"
 
@@ -31,18 +32,6 @@ static void note_problem(search *self, const char *problem)
     self->problem = problem ? problem : "the server is out of memory";
 }
 
-/* `name` in the server's prefix, or in the one that it was built with. */
-static const char *find_ours(thal_arena *arena, const char *name)
-{
-    const char *folders[] = {thal_path_in_prefix(arena, "lib"), THAL_BUILD_LIBRARY_DIRECTORY};
-    for (size_t i = 0; i < THAL_COUNT(folders); i++) {
-        const char *path = folders[i] ? thal_path_join(arena, folders[i], name) : NULL;
-        if (path && thal_path_exists(path))
-            return path;
-    }
-    return NULL;
-}
-
 /* The library that the loader's `error` says `path` lacks, if it lies beside it or is ours. */
 static const char *find_sibling(thal_arena *arena, const char *path, const char *error)
 {
@@ -52,7 +41,7 @@ static const char *find_sibling(thal_arena *arena, const char *path, const char 
         return NULL;
     int folder_length = (int)(thal_path_basename(path) - path);
     const char *beside = thal_arena_printf(arena, "%.*s%s", folder_length, path, name);
-    return beside && thal_path_exists(beside) ? beside : find_ours(arena, name);
+    return beside && thal_path_exists(beside) ? beside : thal_installed_find_library(arena, name);
 }
 
 /* A wheel's library may count on its Python package to load its siblings first, or on the system
@@ -161,7 +150,7 @@ static thal_status open_unconfigured(search *self)
         thal_library_find_packages(self->runtime, packages);
     thal_text broken = {0};
     bool opened = (self->framework && try_python(self, packages, &broken)) ||
-                  try_found(self, find_ours(&self->arena, self->file_name),
+                  try_found(self, thal_installed_find_library(&self->arena, self->file_name),
                             "installed with the server", &broken) ||
                   try_path(self, self->file_name, "from the system");
     if (opened && broken.size)

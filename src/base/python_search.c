@@ -1,5 +1,6 @@
 #include "base/python_search.h"
 
+#include "base/installed.h"
 #include "base/program.h"
 
 #include <stdio.h>
@@ -106,6 +107,12 @@ static const char *read_version(const char *text, thal_python_candidate *candida
     return end;
 }
 
+static bool is_environment(const char *prefix)
+{
+    return thal_python_folder_has(prefix, "pyvenv.cfg") ||
+           thal_python_folder_has(prefix, "conda-meta");
+}
+
 /* True only for a venv or conda environment that plainly holds NumPy. This saves starting a
  * Python. A system's own layout differs between distributions, so it is always asked. */
 static bool read_files(thal_python_candidate *candidate)
@@ -113,9 +120,7 @@ static bool read_files(thal_python_candidate *candidate)
     char prefix[PATH_MAX];
     char target[PATH_MAX];
     memcpy(prefix, candidate->path, sizeof prefix);
-    if (!cut_to_prefix(prefix) || !realpath(candidate->path, target) ||
-        !(thal_python_folder_has(prefix, "pyvenv.cfg") ||
-          thal_python_folder_has(prefix, "conda-meta")))
+    if (!cut_to_prefix(prefix) || !realpath(candidate->path, target) || !is_environment(prefix))
         return false;
     const char *name = strrchr(target, '/') + 1;
     return strncmp(name, "python", 6) == 0 && read_version(name + 6, candidate) &&
@@ -167,22 +172,17 @@ void thal_python_examine(const char *name, const char *origin, char *const *envi
     }
 }
 
-/* PREFIX/bin/python3, where the running binary is in PREFIX/bin. */
-static const char *installed_python(char out_path[PATH_MAX])
+static const char *python_in(const char *prefix, char out_path[PATH_MAX])
 {
-    char prefix[PATH_MAX];
-    if (!realpath("/proc/self/exe", prefix) || !cut_to_prefix(prefix))
-        return NULL;
     return join(out_path, prefix, "bin/python3") && is_program(out_path) ? out_path : NULL;
 }
 
-static const char *build_python(void)
+static const char *build_python(const char *prefix, char out_path[PATH_MAX])
 {
-#ifdef THAL_BUILD_PYTHON
-    if (is_program(THAL_BUILD_PYTHON))
-        return THAL_BUILD_PYTHON;
-#endif
-    return NULL;
+    char deps[PATH_MAX];
+    return join(out_path, prefix, THAL_DEPS_LINK) && realpath(out_path, deps)
+               ? python_in(deps, out_path)
+               : NULL;
 }
 
 static bool was_tried(const thal_python_search *search, const char *name)
@@ -199,15 +199,21 @@ static bool was_tried(const thal_python_search *search, const char *name)
 
 void thal_python_list_defaults(thal_python_defaults *out_defaults)
 {
-    const thal_python_name order[THAL_PYTHON_CANDIDATE_COUNT] = {
+    char prefix[PATH_MAX];
+    bool known = realpath("/proc/self/exe", prefix) && cut_to_prefix(prefix);
+    const char *installed = known ? python_in(prefix, out_defaults->installed) : NULL;
+    /* Like any command that pip installs, the server belongs to its environment, active or not. */
+    bool belongs = installed && is_environment(prefix);
+    const thal_python_name order[] = {
+        {belongs ? installed : NULL, "installed with the server"},
         {getenv("VIRTUAL_ENV"), "from VIRTUAL_ENV"},
         {getenv("CONDA_PREFIX"), "from CONDA_PREFIX"},
-        {installed_python(out_defaults->installed), "installed with the server"},
-        {build_python(), "from the server's build"},
+        {belongs ? NULL : installed, "installed with the server"},
+        {known ? build_python(prefix, out_defaults->built) : NULL, "from the server's build"},
         {"python3", "from PATH"},
     };
     out_defaults->count = 0;
-    for (size_t i = 0; i < THAL_PYTHON_CANDIDATE_COUNT; i++) {
+    for (size_t i = 0; i < sizeof order / sizeof *order; i++) {
         if (order[i].name && order[i].name[0])
             out_defaults->names[out_defaults->count++] = order[i];
     }

@@ -50,6 +50,7 @@ typedef struct thal_python_defaults {
     thal_python_name names[THAL_PYTHON_CANDIDATE_COUNT];
     size_t count;
     char installed[PATH_MAX];
+    char built[PATH_MAX];
 } thal_python_defaults;
 void thal_python_list_defaults(thal_python_defaults *out_defaults);
 

@@ -56,12 +56,23 @@ thal_status thal_ports_protect(thal_ports *ports)
     return THAL_OK;
 }
 
-static void add_endpoint(thal_text *text, const thal_port *port)
+static void add_host_and_port(thal_text *text, const char *host, const thal_port *port)
 {
-    const char *host = port->address->host;
     bool bare_ipv6 = strchr(host, ':') && host[0] != '[';
     thal_text_printf(text, bare_ipv6 ? "[%s]:%u" : "%s:%u", host,
                      thal_listener_port(port->listener));
+}
+
+static void add_endpoint(thal_text *text, const thal_port *port)
+{
+    add_host_and_port(text, port->address->host, port);
+}
+
+void thal_port_add_local_url(const thal_port *port, thal_text *out_text)
+{
+    const char *host = port->address->host;
+    thal_text_add(out_text, port->scheme);
+    add_host_and_port(out_text, is_wildcard(host) ? "localhost" : host, port);
 }
 
 static void announce(thal_port *port, thal_listener *listener)

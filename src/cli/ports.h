@@ -53,4 +53,7 @@ bool thal_ports_drain(thal_ports *ports, uint64_t deadline_ns);
 /* Before the service is destroyed. */
 void thal_ports_deinit(thal_ports *ports);
 
+/* Appends the scheme, host and port under which this machine reaches an open port. */
+void thal_port_add_local_url(const thal_port *port, thal_text *out_text);
+
 #endif

@@ -1,6 +1,8 @@
 /* The life of a server: check, load, open the ports, wait for a signal, drain. */
 #include "base/clock.h"
 #include "cli/commands.h"
+#include "cli/example.h"
+#include "cli/launcher.h"
 #include "cli/model_table.h"
 #include "cli/ports.h"
 #include "cli/signals.h"
@@ -13,7 +15,10 @@
 
 typedef struct server {
     const thal_serve_options *options;
+    thal_arena arena;
     thal_signals signals;
+    thal_launcher launcher;
+    thal_service_options service_options;
     thal_service *service;
     thal_ports ports;
 } server;
@@ -49,6 +54,19 @@ static void log_serving(server *self)
     thal_text_deinit(&tables);
 }
 
+static thal_status add_example(thal_arena *arena, thal_service_options *service)
+{
+    thal_repository_options *models = &service->models;
+    const char **paths = THAL_ARENA_NEW(arena, const char *, models->path_count + 1);
+    if (!paths)
+        return thal_fail_memory();
+    for (size_t i = 0; i < models->path_count; i++)
+        paths[i] = models->paths[i];
+    models->paths = paths;
+    return thal_example_find(arena, service->backend_settings, service->backend_setting_count,
+                             &paths[models->path_count++]);
+}
+
 static thal_status start(server *self)
 {
     const thal_serve_options *options = self->options;
@@ -59,9 +77,12 @@ static thal_status start(server *self)
     if (!options->allow_http && !options->allow_grpc)
         thal_log(THAL_LOG_WARNING, "no client can reach the models; set --allow-http or "
                                    "--allow-grpc to true");
+    THAL_TRY(thal_launcher_init(&self->launcher, options->launcher_fd));
     THAL_TRY(thal_ports_check(&self->ports));
     THAL_TRY(thal_ports_protect(&self->ports));
-    THAL_TRY(thal_service_create(&options->service, &self->service));
+    if (options->example)
+        THAL_TRY(add_example(&self->arena, &self->service_options));
+    THAL_TRY(thal_service_create(&self->service_options, &self->service));
     size_t failed_count = 0;
     THAL_TRY(thal_service_start(self->service, &failed_count));
     if (failed_count && options->exit_on_error)
@@ -69,6 +90,9 @@ static thal_status start(server *self)
     thal_signals_expect(&self->signals);
     THAL_TRY(thal_ports_open(&self->ports, self->service));
     log_serving(self);
+    if (options->example)
+        thal_log_status(THAL_LOG_WARNING, thal_example_invite(&self->arena, &self->ports));
+    thal_launcher_announce(&self->launcher, &self->ports);
     return THAL_OK;
 }
 
@@ -134,7 +158,7 @@ static void report_failure(const char *program, const thal_log_options *log, tha
 
 static int serve(const char *program, const thal_serve_options *options)
 {
-    server self = {.options = options};
+    server self = {.options = options, .service_options = options->service};
     thal_status status = thal_log_configure(&options->log);
     if (status || (status = thal_signals_init(&self.signals)))
         return print_failure(program, status);
@@ -154,7 +178,9 @@ static int serve(const char *program, const thal_serve_options *options)
         thal_ports_deinit(&self.ports);
     if (started)
         thal_log(THAL_LOG_INFO, "Thalassa has stopped");
+    thal_launcher_deinit(&self.launcher);
     thal_signals_deinit(&self.signals);
+    thal_arena_deinit(&self.arena);
     return started ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -105,6 +105,9 @@ static const thal_flag rows[] = {
          "The server is ready only while every model is"),
     OURS("loop-count", INTEGER("N", 1, 1024), loop_count, NULL,
          "Event loops. Without it, one for each core that the process may use"),
+    OURS("launcher-fd", INTEGER("FD", 3, INT32_MAX), launcher_fd, NULL,
+         "An inherited socket. The server sends its addresses there once it is serving, and stops "
+         "when the other end closes"),
     FLAG("allow-client-shm", BOOL, service.allow_client_shm, "false",
          "Lets clients pass tensors in system and CUDA shared memory"),
 
@@ -113,6 +116,8 @@ static const thal_flag rows[] = {
          "A folder of models"),
     FLAG("model-store", LIST("PATH", check_path), given.repositories, NULL,
          "Another name for --model-repository"),
+    OURS("example", SWITCH, example, NULL,
+         "Serves the example model, and prints a curl line to try"),
     FLAG("model-config-name", TEXT("NAME", NULL), service.config_name, NULL,
          "Prefers a model's configs/NAME.pbtxt to its config.pbtxt"),
     FLAG("disable-auto-complete-config", SWITCH, given.disable_auto_complete, NULL,

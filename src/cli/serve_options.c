@@ -10,12 +10,13 @@ static thal_status complete_paths(thal_serve_options *options, bool as_triton)
     thal_flag_list loose = options->given.loose_paths;
     thal_flag_list repositories = options->given.repositories;
     size_t count = loose.count + repositories.count;
-    if (!count)
+    if (!count && !options->example)
         return thal_fail(THAL_INVALID_ARG, "%s",
                          as_triton ? "--model-repository must be specified; give it the folder "
                                      "that holds your models"
                                    : "name what to serve: thalassa serve PATH, where PATH is a "
-                                     "model repository, one model's folder or a model file");
+                                     "model repository, one model's folder or a model file; or "
+                                     "try: thalassa serve --example");
     const char **paths = THAL_ARENA_NEW(&options->arena, const char *, count);
     if (!paths)
         return thal_fail_memory();

@@ -20,6 +20,7 @@ typedef struct thal_tls_flags {
 typedef struct thal_serve_options {
     bool help;
     bool version;
+    bool example;
     thal_log_options log;
     thal_service_options service;
     thal_http_options http;
@@ -32,6 +33,7 @@ typedef struct thal_serve_options {
     int32_t exit_timeout_s;
     uint32_t shutdown_grace_s;
     uint32_t loop_count;
+    int32_t launcher_fd;
 
     /* Flags that the members above are worked out from. */
     struct {

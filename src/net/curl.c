@@ -1,5 +1,7 @@
 #include "net/curl.h"
 
+#include "base/installed.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -30,10 +32,7 @@ static const char *bind_calls(void *library, thal_curl *curl)
 
 static void load(void)
 {
-    /* A sanitizer's dlopen does not see the program's run path, hence the second attempt. */
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        library = dlopen(THAL_BUILD_LIBRARY_DIRECTORY "/" LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    void *library = thal_installed_open_library(LIBRARY);
     const char *problem = library ? bind_calls(library, &loaded.calls) : dlerror();
     if (problem)
         snprintf(loaded.problem, sizeof loaded.problem, "%s", problem);
@@ -45,7 +44,8 @@ thal_status thal_curl_load(const thal_curl **out_curl)
     pthread_once(&loaded.once, load);
     if (loaded.problem[0])
         return thal_fail(THAL_UNAVAILABLE,
-                         "cannot load libcurl (%s); install it, as libcurl4 on Debian and Ubuntu",
+                         "cannot load libcurl (%s); install it, as libcurl4 on Debian and Ubuntu, "
+                         "or as libcurl with dnf or conda",
                          loaded.problem);
     *out_curl = &loaded.calls;
     return THAL_OK;

@@ -1,24 +1,11 @@
 #include "net/openssl.h"
 
 #include "base/checked.h"
-#include "base/file.h"
+#include "base/installed.h"
 
 #include <dlfcn.h>
 
 #define LIBRARY "libssl.so.3"
-
-/* The one installed with the server comes before the system's. */
-static void *open_library(void)
-{
-    thal_arena arena = {0};
-    const char *paths[] = {thal_path_in_prefix(&arena, "lib/" LIBRARY),
-                           THAL_BUILD_LIBRARY_DIRECTORY "/" LIBRARY, LIBRARY};
-    void *library = NULL;
-    for (size_t i = 0; i < THAL_COUNT(paths) && !library; i++)
-        library = paths[i] ? dlopen(paths[i], RTLD_NOW | RTLD_LOCAL) : NULL;
-    thal_arena_deinit(&arena);
-    return library;
-}
 
 thal_status thal_openssl_open(thal_openssl *out_api)
 {
@@ -28,7 +15,7 @@ thal_status thal_openssl_open(thal_openssl *out_api)
         void **address;
     } entries[] = {THAL_OPENSSL_FUNCTIONS(ENTRY)};
 #undef ENTRY
-    void *library = open_library();
+    void *library = thal_installed_open_library(LIBRARY);
     bool complete = library != NULL;
     for (size_t i = 0; i < THAL_COUNT(entries) && complete; i++) {
         *entries[i].address = dlsym(library, entries[i].name);

@@ -266,7 +266,9 @@ static thal_status check_library(const thal_s3_session *session)
     const curl_version_info_data *library = session->curl->version_info(CURLVERSION_NOW);
     if (!session->credentials.key_id || library->version_num >= OLDEST_CURL_THAT_SIGNS_HEADERS)
         return THAL_OK;
-    return thal_fail(THAL_UNSUPPORTED, "libcurl %s cannot sign S3 requests; install 7.86 or later",
+    return thal_fail(THAL_UNSUPPORTED,
+                     "libcurl %s cannot sign S3 requests; install 7.86 or later, or put "
+                     "the folder of one on LD_LIBRARY_PATH",
                      library->version);
 }
 

@@ -1,11 +1,10 @@
-"""`make run` serves the example, and the curl line that it prints works."""
+"""`make run` and `--example` serve the example, and the curl line that they print works."""
 
 import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def until_ctrl_c(command, **options):
 
 
 def assert_the_printed_line_works(process, timeout=30):
-    line = process.wait_for_log(r"^ +(curl 127\.0\.0\.1:.*)$", timeout=timeout)[1]
+    line = process.wait_for_log(r"^ +(curl http://127\.0\.0\.1:.*)$", timeout=timeout)[1]
     reply = subprocess.check_output(["/bin/sh", "-c", line], env={"PATH": DEPS / "bin"})
     score, index, label = json.loads(reply)["outputs"][0]["data"][0].split(":")
     assert (index, label) == ("0", "setosa")
@@ -46,14 +45,13 @@ def probabilities(server, protocol):
 
 
 def test_the_printed_line_works_and_ctrl_c_stops_the_server():
-    script = ROOT / "scripts/run_example.py"
-    with until_ctrl_c([sys.executable, script, THALASSA, *ANY_PORTS]) as process:
+    with until_ctrl_c([THALASSA, "serve", "--example", *ANY_PORTS]) as process:
         assert_the_printed_line_works(process)
     assert process.wait() == 0
 
 
 def test_a_refused_start_prints_no_line():
-    process = Process([sys.executable, ROOT / "scripts/run_example.py", THALASSA, "--no-such-flag"])
+    process = Process([THALASSA, "serve", "--example", "--no-such-flag"])
     assert process.wait() != 0
     assert "no-such-flag" in process.log
     assert "curl" not in process.log
@@ -62,6 +60,19 @@ def test_a_refused_start_prints_no_line():
 def test_the_example_tells_the_species_apart(serve, protocol):
     server = serve(ROOT / "examples/models")
     assert probabilities(server, protocol).argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def test_the_example_is_served_beside_other_models(serve, repository):
+    repository.add_identity("echo")
+    server = serve(repository, "--example")
+    assert [model["name"] for model in server.post("/v2/repository/index").ok()] == ["echo", "iris"]
+
+
+def test_the_numpy_twin_answers_as_the_onnx_model_does(serve):
+    onnx, twin = (serve(ROOT / "examples" / name) for name in ("models", "numpy_models"))
+    np.testing.assert_allclose(probabilities(twin, "http"), probabilities(onnx, "http"), atol=1e-6)
+    labels = [ROOT / "examples" / name / "iris/labels.txt" for name in ("models", "numpy_models")]
+    assert labels[0].read_text() == labels[1].read_text()
 
 
 @pytest.mark.full

@@ -32,21 +32,12 @@ def venvs(tmp_path_factory):
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """Makes the test's servers run from a prefix of their own."""
+    """Makes the test's servers run from a prefix of their own, which knows nothing of the build."""
     prefix = tmp_path / "prefix"
     shutil.copytree(BUILD / "lib", prefix / "lib")
     (prefix / "bin").mkdir()
     monkeypatch.setattr("harness.server.THALASSA", shutil.copy(THALASSA, prefix / "bin"))
     return prefix
-
-
-@pytest.fixture
-def shipped(installed):
-    """The same on another machine, which lacks the Python that the server was built with."""
-    plugin = installed / "lib/thalassa/backends/python/libthalassa_python.so"
-    code, built_with = plugin.read_bytes(), bytes(DEPS / "bin/python3")
-    assert built_with in code
-    plugin.write_bytes(code.replace(built_with, built_with[:-1] + b"_"))
 
 
 def script(path, text):
@@ -86,8 +77,7 @@ def test_an_active_venv_beats_an_active_conda_environment(serve, repository, ven
     assert_chosen(serve(repository, env=active), venvs / "first", "from VIRTUAL_ENV")
 
 
-def test_one_without_numpy_is_passed_over(serve, repository, venvs, installed):
-    make_venv(installed)
+def test_one_without_numpy_is_passed_over(serve, repository, venvs):
     add_model(repository)
     conda = environment_of("python-oldest")
     server = serve(repository, env={"VIRTUAL_ENV": str(venvs / "bare"), "CONDA_PREFIX": str(conda)})
@@ -95,10 +85,23 @@ def test_one_without_numpy_is_passed_over(serve, repository, venvs, installed):
     assert f"{venvs}/bare/bin/python3 (from VIRTUAL_ENV): it has no NumPy" in server.log
 
 
-def test_the_python_installed_with_the_server_beats_that_of_the_build(serve, repository, installed):
+def test_the_environment_that_holds_the_server_beats_an_active_one(
+    serve, repository, venvs, installed
+):
     make_venv(installed)
     add_model(repository)
-    assert_chosen(serve(repository), installed, "installed with the server")
+    active = {"VIRTUAL_ENV": str(venvs / "first"), "CONDA_PREFIX": str(venvs / "second")}
+    assert_chosen(serve(repository, env=active), installed, "installed with the server")
+
+
+def test_any_other_python_beside_the_server_comes_after_an_active_one(
+    serve, repository, venvs, installed
+):
+    script(installed / "bin/python3", f'exec {venvs}/second/bin/python3 "$@"')
+    add_model(repository)
+    active = {"VIRTUAL_ENV": str(venvs / "first")}
+    assert_chosen(serve(repository, env=active), venvs / "first", "from VIRTUAL_ENV")
+    assert report(serve(repository))["prefix"] == str(venvs / "second")
 
 
 def test_the_python_of_the_build_beats_the_path(serve, repository, venvs):
@@ -107,13 +110,13 @@ def test_the_python_of_the_build_beats_the_path(serve, repository, venvs):
     assert_chosen(server, DEPS, "from the server's build")
 
 
-def test_the_path_comes_last(serve, repository, venvs, shipped):
+def test_the_path_comes_last(serve, repository, venvs, installed):
     add_model(repository)
     server = serve(repository, env={"PATH": f"/nowhere::{venvs}/first/bin:{venvs}/second/bin"})
     assert_chosen(server, venvs / "first", "from PATH")
 
 
-def test_when_none_fits_the_error_lists_each_and_the_pip_line(repository, venvs, shipped):
+def test_when_none_fits_the_error_lists_each_and_the_pip_line(repository, venvs, installed):
     add_model(repository)
     variables = {"VIRTUAL_ENV": "/gone", "CONDA_PREFIX": str(venvs / "bare"), "PATH": "/nowhere"}
     assert (

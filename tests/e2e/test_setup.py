@@ -26,9 +26,9 @@ class Checkout:
         script.write_text(f'#!/bin/sh\necho "{client} called with $*"\nexit {status}\n')
         script.chmod(0o755)
 
-    def set_up(self, *groups):
+    def set_up(self, *groups, **variables):
         command = [sys.executable, self.path / "scripts/setup.py", *groups]
-        env = {"PATH": str(self.path / "bin")}
+        env = {"PATH": str(self.path / "bin"), **variables}
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
@@ -74,3 +74,9 @@ def test_a_linked_environment_is_installed_under_its_real_path(checkout, tmp_pat
     (tmp_path / "common").mkdir()
     (checkout.path / ".deps").symlink_to(tmp_path / "common")
     assert f"--prefix {tmp_path}/common " in checkout.set_up("build").stderr
+
+
+def test_a_mirror_takes_the_place_of_conda_forge(checkout):
+    checkout.provide("micromamba")
+    result = checkout.set_up("build", CONDA_FORGE_MIRROR="file:///mirror/conda-forge")
+    assert result.stderr.endswith("--channel file:///mirror/conda-forge gcc=14\n")

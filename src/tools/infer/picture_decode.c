@@ -1,6 +1,8 @@
 /* Both libraries are opened only when a picture needs them, so a server never pays for them. */
 #include "tools/infer/picture.h"
 
+#include "base/installed.h"
+
 #include <dlfcn.h>
 #include <png.h>
 #include <string.h>
@@ -23,13 +25,6 @@ typedef struct jpeg_calls {
 typedef struct png_calls {
     PNG_CALLS(DECLARE)
 } png_calls;
-
-/* A sanitizer's dlopen does not see the program's run path, hence the second attempt. */
-static void *open_library(const char *name, const char *in_build)
-{
-    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-    return library ? library : dlopen(in_build, RTLD_NOW | RTLD_LOCAL);
-}
 
 static thal_status fail_missing(const char *library, const char *package)
 {
@@ -76,7 +71,7 @@ static thal_status read_jpeg(const jpeg_calls *calls, tjhandle handle, thal_aren
 static thal_status decode_jpeg(thal_arena *arena, const char *bytes, size_t size,
                                thal_picture *picture)
 {
-    void *library = open_library(JPEG_LIBRARY, THAL_BUILD_LIBRARY_DIRECTORY "/" JPEG_LIBRARY);
+    void *library = thal_installed_open_library(JPEG_LIBRARY);
     jpeg_calls calls;
     bool bound = library;
     JPEG_CALLS(BIND)
@@ -94,7 +89,7 @@ static thal_status decode_jpeg(thal_arena *arena, const char *bytes, size_t size
 static thal_status decode_png(thal_arena *arena, const char *bytes, size_t size,
                               thal_picture *picture)
 {
-    void *library = open_library(PNG_LIBRARY, THAL_BUILD_LIBRARY_DIRECTORY "/" PNG_LIBRARY);
+    void *library = thal_installed_open_library(PNG_LIBRARY);
     png_calls calls;
     bool bound = library;
     PNG_CALLS(BIND)
