@@ -43,16 +43,17 @@ pkg_check_modules(OPENSSL REQUIRED libssl>=3)
 include(cmake/Schema.cmake)
 include(cmake/Console.cmake)
 include(cmake/Backend.cmake)
+include(cmake/Os.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli/main\\.c$|base/(linux|posix)/)")
 add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE}
             ${THALASSA_CONSOLE_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)
 target_include_directories(thalassa_core SYSTEM PUBLIC ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIRS}
                            ${PICTURES_INCLUDE_DIRS})
 target_compile_definitions(thalassa_core PRIVATE THAL_VERSION="${PROJECT_VERSION}")
-target_link_libraries(thalassa_core PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(thalassa_core PUBLIC thalassa_os PkgConfig::LIBS m)
 
 add_executable(thalassa src/cli/main.c)
 target_link_libraries(thalassa PRIVATE thalassa_core)
@@ -61,10 +62,10 @@ add_custom_command(TARGET thalassa POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink thalassa $<TARGET_FILE_DIR:thalassa>/tritonserver)
 
 # The parts of src/base that have no state, of which our own backends may link a copy.
-add_library(thalassa_helpers STATIC src/base/arena.c src/base/program.c src/base/python_search.c
-            src/base/text.c src/base/utf8.c)
+add_library(thalassa_helpers STATIC src/base/arena.c src/base/child.c src/base/program.c
+            src/base/python_search.c src/base/text.c src/base/utf8.c)
 target_include_directories(thalassa_helpers PUBLIC include src)
-target_link_libraries(thalassa_helpers PRIVATE PkgConfig::LIBS)
+target_link_libraries(thalassa_helpers PUBLIC thalassa_os PRIVATE PkgConfig::LIBS)
 target_link_options(thalassa_helpers INTERFACE LINKER:--as-needed)
 
 file(GLOB backend_lists CONFIGURE_DEPENDS backends/*/CMakeLists.txt)

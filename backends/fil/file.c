@@ -1,6 +1,8 @@
 /* Reads a model file, and hands it to the library that its content calls for. */
 #include "forest.h"
 
+#include "base/os.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -112,7 +114,7 @@ thal_status fil_load_file(fil_forest *self)
         return self->host->fail(THAL_NOT_FOUND,
                                 "cannot open '%s' (%s); put the model there, or name its file in "
                                 "the config's default_model_filename",
-                                path, strerror_r(errno, reason, sizeof reason));
+                                path, thal_os_reason(errno, reason, sizeof reason));
     }
     thal_status status = load_descriptor(self, fd);
     close(fd);

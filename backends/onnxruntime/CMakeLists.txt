@@ -9,4 +9,4 @@ endif()
 thalassa_backend(onnxruntime backend.c library.c options.c preload.c providers.c signature.c
                  values.c ../common/division.c)
 target_include_directories(thalassa_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
-target_link_libraries(thalassa_onnxruntime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(thalassa_onnxruntime PRIVATE thalassa_os)

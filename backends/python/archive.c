@@ -6,6 +6,7 @@
 #include "archive.h"
 
 #include "archive_cache.h"
+#include "base/os.h"
 #include "base/program.h"
 #include "base/python_search.h"
 
@@ -32,7 +33,7 @@ static thal_status fail_to_write(const unpacking *job)
     char reason[128];
     return job->host->fail(THAL_UNAVAILABLE,
                            "cannot unpack '%s' into '%s': %s; set XDG_CACHE_HOME to another folder",
-                           job->archive, job->entry, strerror_r(errno, reason, sizeof reason));
+                           job->archive, job->entry, thal_os_reason(errno, reason, sizeof reason));
 }
 
 /* Passes on PATH alone: TAR_OPTIONS could lift tar's guards, and PYTHONHOME mislead Python. */
@@ -93,7 +94,7 @@ static thal_status relocate(const unpacking *job)
 /* The files reach the disk first, so that a power cut cannot leave the mark without them. */
 static thal_status mark_ready(const unpacking *job)
 {
-    syncfs(job->lock);
+    thal_os_sync_files(job->lock);
     int mark = python_cache_lock(job->entry, "ready", LOCK_SH);
     if (mark < 0)
         return fail_to_write(job);

@@ -4,6 +4,8 @@
  * Entries are made and removed only under the cache's own lock. */
 #include "archive_cache.h"
 
+#include "base/os.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -187,7 +189,7 @@ thal_status python_cache_claim(const thal_host *host, const char *archive, char 
         return host->fail(THAL_UNAVAILABLE,
                           "cannot make room for '%s' in '%s': %s; set XDG_CACHE_HOME to another "
                           "folder",
-                          archive, cache, strerror_r(error, reason, sizeof reason));
+                          archive, cache, thal_os_reason(error, reason, sizeof reason));
     }
     *out_lease = lease;
     return THAL_OK;

@@ -202,7 +202,7 @@ static uint64_t memory_used(void *instance_state)
 {
     python_worker *worker = instance_state;
     pthread_mutex_lock(&worker->lock);
-    uint64_t bytes = process_resident_bytes(&worker->process);
+    uint64_t bytes = thal_os_resident_bytes(worker->process.child.pid);
     pthread_mutex_unlock(&worker->lock);
     return bytes;
 }

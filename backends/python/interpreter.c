@@ -1,11 +1,11 @@
 #include "interpreter.h"
 
 #include "archive.h"
+#include "base/os.h"
 #include "base/python_search.h"
 #include "interpreter_variables.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -125,7 +125,18 @@ static thal_status resolve(const thal_host *host, thal_model *model, const char 
     return host->fail(THAL_INVALID_ARG,
                       "cannot open EXECUTION_ENV_PATH '%s': %s; name a venv, a conda environment "
                       "or a conda-pack archive, with " MODEL_DIRECTORY " for the model's folder",
-                      path, strerror_r(errno, reason, sizeof reason));
+                      path, thal_os_reason(errno, reason, sizeof reason));
+}
+
+/* Whether it ends in /bin/python and a version, if any. */
+static bool names_an_interpreter(const char *path)
+{
+    const char *ending = "/bin/python";
+    size_t end = strlen(path);
+    while (end && strchr("0123456789.t", path[end - 1]))
+        end--;
+    return end >= strlen(ending) &&
+           memcmp(path + end - strlen(ending), ending, strlen(ending)) == 0;
 }
 
 /* Turns EXECUTION_ENV_PATH into a folder. */
@@ -144,7 +155,7 @@ static thal_status open_environment(const thal_host *host, thal_model *model, co
         memcpy(out_prefix, path, strlen(path) + 1);
         return THAL_OK;
     }
-    if (fnmatch("*/bin/python*([0-9.t])", written, FNM_EXTMATCH) == 0)
+    if (names_an_interpreter(written))
         return host->fail(THAL_INVALID_ARG,
                           "EXECUTION_ENV_PATH '%s' is an interpreter; name the folder that holds "
                           "its bin",

@@ -2,10 +2,10 @@
  * sparse, so the slack costs nothing, and reusing a block spares both sides its page faults. */
 #include "memory.h"
 
+#include "base/os.h"
 #include "protocol.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -27,27 +27,17 @@ typedef struct memory_block {
     bool cached;
 } memory_block;
 
-static int create_file(const char *name, off_t size)
-{
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0 || (ftruncate(fd, size) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0))
-        return fd;
-    int error = errno;
-    close(fd);
-    errno = error;
-    return -1;
-}
-
 int memory_open(python_memory *memory)
 {
-    *memory = (python_memory){.inbound_fd = create_file("thalassa-inbound", FIRST_FILE_SIZE),
-                              .outbound_fd = -1,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .inbound_size = FIRST_FILE_SIZE,
-                              .inbound_used = SLOT_COUNT};
+    *memory =
+        (python_memory){.inbound_fd = thal_os_anonymous_file("thalassa-inbound", FIRST_FILE_SIZE),
+                        .outbound_fd = -1,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .inbound_size = FIRST_FILE_SIZE,
+                        .inbound_used = SLOT_COUNT};
     if (memory->inbound_fd < 0)
         return errno;
-    memory->outbound_fd = create_file("thalassa-outbound", 0);
+    memory->outbound_fd = thal_os_anonymous_file("thalassa-outbound", 0);
     if (memory->outbound_fd < 0)
         return errno;
     void *flags = mmap(NULL, SLOT_COUNT, PROT_READ | PROT_WRITE, MAP_SHARED, memory->inbound_fd, 0);
@@ -67,11 +57,6 @@ void memory_close(python_memory *memory)
         close(memory->outbound_fd);
     free(memory->blocks);
     *memory = (python_memory){.inbound_fd = -1, .outbound_fd = -1};
-}
-
-static void drop_pages(int fd, uint64_t offset, uint64_t size)
-{
-    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
 }
 
 static int add_block(python_memory *memory, uint64_t capacity)
@@ -148,7 +133,7 @@ bool memory_release(python_memory *memory, size_t index)
         /* Freeing gigabytes takes a while, and an event loop may want the lock. */
         memory_block dropped = *block;
         pthread_mutex_unlock(&memory->lock);
-        drop_pages(memory->inbound_fd, dropped.offset, dropped.capacity);
+        thal_os_drop_pages(memory->inbound_fd, dropped.offset, dropped.capacity);
         pthread_mutex_lock(&memory->lock);
         memory->blocks[index].busy = false;
     } else if (held) {
@@ -174,7 +159,7 @@ void memory_trim(python_memory *memory)
     for (size_t i = 0; i < memory->block_count; i++) {
         memory_block *block = &memory->blocks[i];
         if (block->cached)
-            drop_pages(memory->inbound_fd, block->offset, block->capacity);
+            thal_os_drop_pages(memory->inbound_fd, block->offset, block->capacity);
         block->cached = false;
     }
     memory->cached_size = 0;
@@ -204,5 +189,5 @@ bool memory_get(const python_memory *memory, uint64_t offset, void *out_bytes, s
 void memory_done_reading(const python_memory *memory, uint64_t extent)
 {
     if (extent > OUTBOUND_KEPT)
-        drop_pages(memory->outbound_fd, 0, extent);
+        thal_os_drop_pages(memory->outbound_fd, 0, extent);
 }

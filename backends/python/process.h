@@ -6,11 +6,10 @@
 #include "interpreter.h"
 #include "memory.h"
 
-#include <sys/types.h>
+#include "base/child.h"
 
 typedef struct python_process {
-    pid_t pid; /* 0 if there is none. */
-    int lifeline_fd;
+    thal_child child;
     python_channel work;
     python_channel events;
     python_channel reports;
@@ -22,9 +21,6 @@ void process_init(python_process *process);
 /* `label` shows in the process list. Returns 0 or an errno; close it either way. */
 int process_start(python_process *process, const python_interpreter *interpreter,
                   const char *script, const char *label);
-
-/* 0 if that cannot be told. */
-uint64_t process_resident_bytes(const python_process *process);
 
 typedef struct process_ending {
     char text[128]; /* Such as "exited with status 3". */

@@ -13,7 +13,6 @@ enum {
     FD_INBOUND,  /* Memory that the server writes: request flags, then large tensors. */
     FD_OUTBOUND, /* Memory that the worker writes: the large tensors of one message. */
     FD_LIFELINE,
-    FD_COUNT,
 };
 
 enum {

@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #define FIRST_BACK_OFF_NS (100 * THAL_NS_PER_MS)
@@ -158,7 +157,7 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
     worker->dozing = false;
     struct pollfd fds[] = {
         {process->reports.fd, dozing ? 0 : POLLIN, 0},
-        {worker->wake_fd, POLLIN, 0},
+        {worker->waker.fd, POLLIN, 0},
         {process->work.fd, channel_has_unsent(&process->work) ? POLLIN | POLLOUT : POLLIN, 0},
         {channel_has_unsent(&process->events) ? process->events.fd : -1, POLLOUT, 0},
     };
@@ -180,8 +179,7 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
         shutdown(process->reports.fd, SHUT_RD); /* It can take no more work, so it has ended. */
 
     if (fds[1].revents) {
-        eventfd_t count;
-        eventfd_read(worker->wake_fd, &count);
+        thal_os_waker_clear(&worker->waker);
         calls_deliver(worker);
     }
     if ((fds[2].revents & POLLOUT) || fds[3].revents) {
@@ -192,7 +190,7 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
     }
     if (self->give_up_ns != THAL_NEVER && thal_now_ns() >= self->give_up_ns)
         give_up_waiting(self);
-    return fds[0].revents || (dozing && process->pid);
+    return fds[0].revents || (dozing && process->child.pid);
 }
 
 /* Returns when the process has gone, or with the reason why it must be ended. */

@@ -4,12 +4,10 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 void worker_wake(python_worker *worker)
 {
-    eventfd_write(worker->wake_fd, 1);
+    thal_os_waker_wake(&worker->waker);
 }
 
 bool worker_send(python_worker *worker, python_channel *channel, thal_text *message)
@@ -35,8 +33,7 @@ static thal_status wait_to_leave(python_worker *worker, worker_state state)
 
 static void free_worker(python_worker *worker)
 {
-    if (worker->wake_fd >= 0)
-        close(worker->wake_fd);
+    thal_os_waker_deinit(&worker->waker);
     requests_deinit(worker);
     thal_text_deinit(&worker->event);
     worker->host->status_free(worker->failure);
@@ -56,7 +53,7 @@ static int start_thread(python_worker *worker)
     int error = pthread_create(&worker->thread, NULL, worker_supervise, worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!error)
-        pthread_setname_np(worker->thread, "python");
+        thal_os_name_thread(worker->thread, "python");
     return error;
 }
 
@@ -68,11 +65,10 @@ thal_status worker_create(python_model *model, const char *draft_json, python_wo
         return worker_fail_memory(model->host);
     *worker = (python_worker){.model = model,
                               .host = model->host,
-                              .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                               .send_lock = PTHREAD_MUTEX_INITIALIZER,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .draft_json = draft_json};
-    int error = worker->wake_fd < 0 ? errno : 0;
+    int error = thal_os_waker_init(&worker->waker) == 0 ? 0 : errno;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);

@@ -12,6 +12,7 @@
 #include "wire.h"
 
 #include "base/list.h"
+#include "base/os.h"
 
 /* What a model's instances share. It does not change once they exist. */
 typedef struct python_model {
@@ -43,7 +44,7 @@ typedef struct python_worker {
     python_model *model;
     const thal_host *host;
     pthread_t thread;
-    int wake_fd;
+    thal_os_waker waker;
 
     /* Held while a batch is written, and while the process is replaced. */
     pthread_mutex_t send_lock;

@@ -1,8 +1,10 @@
 #include "backend/inventory.h"
 
 #include "backend/plugin.h"
+#include "base/bytes.h"
 #include "base/checked.h"
 #include "base/file.h"
+#include "base/os.h"
 #include "base/python_search.h"
 
 #include <dlfcn.h>
@@ -32,7 +34,7 @@ static const char *recorded_version(thal_arena *arena, const char *names, const 
             continue;
         const char *version = strchr(thal_path_basename(record), '-') + 1;
         size_t length = strcspn(version, "-");
-        const char *suffix = memrchr(version, '.', length);
+        const char *suffix = thal_bytes_find_last(version, '.', length);
         if (suffix && (!strcmp(suffix, ".dist-info") || !strcmp(suffix, ".egg-info")))
             length = (size_t)(suffix - version);
         const char *copy = thal_arena_copy(arena, version, length);
@@ -165,7 +167,7 @@ static thal_status open_linked(thal_inventory *self, thal_inventory_row *row)
             return thal_fail(THAL_UNAVAILABLE, "%s; its models run in the Python worker",
                              dlerror());
     }
-    row->place = thal_library_path(handle);
+    row->place = thal_os_library_path(handle, it->symbol);
     row->version = recorded_version(&self->arena, it->metadata, row->place);
     return THAL_OK;
 }

@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "base/installed.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "base/python_search.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
 
 enum {
@@ -61,12 +61,6 @@ static void *open_with_siblings(search *self, const char *path, int depth)
     return NULL;
 }
 
-const char *thal_library_path(void *handle)
-{
-    struct link_map *map = NULL;
-    return dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map) == 0 ? map->l_name : "";
-}
-
 static bool try_path(search *self, const char *path, const char *origin)
 {
     void *loaded = dlopen(path, OPEN_FLAGS | RTLD_NOLOAD);
@@ -77,7 +71,8 @@ static bool try_path(search *self, const char *path, const char *origin)
         note_problem(self, thal_arena_printf(&self->arena, "%s is not %s", path, self->title));
         return false;
     }
-    *self->result = (thal_library){.handle = handle, .path = thal_library_path(handle)};
+    const char *symbol = self->framework ? self->framework->symbol : NULL;
+    *self->result = (thal_library){.handle = handle, .path = thal_os_library_path(handle, symbol)};
     thal_log(loaded ? THAL_LOG_VERBOSE : THAL_LOG_INFO, "Opened %s %s (%s)", self->title,
              self->result->path, origin);
     return true;

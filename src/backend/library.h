@@ -17,9 +17,6 @@ typedef struct thal_library {
 THAL_MUST_USE thal_status thal_library_open(const thal_runtime *runtime, const char *backend,
                                             const char *file_name, thal_library *out_library);
 
-/* The file behind a handle from dlopen. */
-const char *thal_library_path(void *handle);
-
 /* The packages of --python, or of the default Python. */
 void thal_library_find_packages(const thal_runtime *runtime, thal_python_packages *out_packages);
 

@@ -1,10 +1,11 @@
 #include "base/program.h"
 
+#include "base/os.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -24,8 +25,8 @@ static int spawn_with(const thal_program *program, const posix_spawn_file_action
     sigfillset(&signals);
     posix_spawnattr_setsigdefault(&attributes, &signals);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    error = posix_spawnp(out_pid, program->arguments[0], actions, &attributes,
-                         (char *const *)program->arguments, program->environment);
+    error = thal_os_spawn(out_pid, program->arguments[0], actions, &attributes,
+                          (char *const *)program->arguments, program->environment);
     posix_spawnattr_destroy(&attributes);
     return error;
 }
@@ -99,7 +100,7 @@ bool thal_program_run(thal_program *program)
     int ends[2];
     pid_t pid = 0;
     bool succeeded = false;
-    int error = pipe2(ends, O_CLOEXEC) == 0 ? 0 : errno;
+    int error = thal_os_pipe(ends) == 0 ? 0 : errno;
     if (!error) {
         error = spawn(program, ends[1], &pid);
         close(ends[1]);
@@ -109,7 +110,7 @@ bool thal_program_run(thal_program *program)
     if (error) {
         char reason[128];
         snprintf(program->output, sizeof program->output, "cannot start %s: %s",
-                 program->arguments[0], strerror_r(error, reason, sizeof reason));
+                 program->arguments[0], thal_os_reason(error, reason, sizeof reason));
     }
     return succeeded;
 }

@@ -1,6 +1,7 @@
 #include "base/python_search.h"
 
 #include "base/installed.h"
+#include "base/os.h"
 #include "base/program.h"
 
 #include <stdio.h>
@@ -200,7 +201,7 @@ static bool was_tried(const thal_python_search *search, const char *name)
 void thal_python_list_defaults(thal_python_defaults *out_defaults)
 {
     char prefix[PATH_MAX];
-    bool known = realpath("/proc/self/exe", prefix) && cut_to_prefix(prefix);
+    bool known = thal_os_program_path(prefix) == 0 && cut_to_prefix(prefix);
     const char *installed = known ? python_in(prefix, out_defaults->installed) : NULL;
     /* Like any command that pip installs, the server belongs to its environment, active or not. */
     bool belongs = installed && is_environment(prefix);

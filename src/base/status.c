@@ -1,5 +1,6 @@
 #include "base/status.h"
 
+#include "base/os.h"
 #include "base/utf8.h"
 
 #include <errno.h>
@@ -84,7 +85,7 @@ thal_status thal_fail_errno(int error, const char *format, ...)
     va_end(arguments);
     char reason[128];
     thal_status status = thal_fail(code_for_errno(error), "%s (%s)", what->message,
-                                   strerror_r(error, reason, sizeof reason));
+                                   thal_os_reason(error, reason, sizeof reason));
     thal_status_free(what);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "base/thread.h"
 
 #include "base/clock.h"
+#include "base/os.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -20,7 +21,7 @@ thal_status thal_thread_start(const char *name, void *(*run)(void *context), voi
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)
         return thal_fail_errno(error, "cannot start a thread; raise the limit on processes");
-    pthread_setname_np(*out_thread, name);
+    thal_os_name_thread(*out_thread, name);
     return THAL_OK;
 }
 

@@ -2,7 +2,7 @@
 #include "base/timer.h"
 
 #include "base/clock.h"
-#include "base/system.h"
+#include "base/os.h"
 #include "base/task.h"
 #include "base/thread.h"
 
@@ -70,7 +70,7 @@ static void fire(thal_timers *timers, thal_timer *timer)
 static void *run(void *context)
 {
     thal_timers *timers = context;
-    thal_system_sharpen_timers();
+    thal_os_sharpen_timers();
     pthread_mutex_lock(&timers->lock);
     while (!timers->closing) {
         uint64_t deadline_ns = timers->count ? timers->heap[0]->deadline_ns : THAL_NEVER;

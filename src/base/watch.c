@@ -1,17 +1,11 @@
 #include "base/watch.h"
 
 #include "base/log.h"
+#include "base/os.h"
 #include "base/task.h"
 #include "base/thread.h"
 
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
-
-enum {
-    EVENTS_A_PASS = 32
-};
 
 struct thal_watch {
     thal_watches *watches;
@@ -26,8 +20,7 @@ struct thal_watches {
     pthread_cond_t returned;
     bool started;
     pthread_t thread;
-    int epoll_fd;
-    int stop_fd;
+    thal_os_poller *poller; /* Its alarm stops the thread. */
     const thal_watch *running;
     /* An event that was already fetched may name these, so they are freed after its pass. */
     thal_watch *destroyed;
@@ -58,12 +51,12 @@ static void *run(void *context)
 {
     thal_watches *watches = context;
     for (bool stopped = false; !stopped;) {
-        struct epoll_event events[EVENTS_A_PASS];
-        int count = epoll_wait(watches->epoll_fd, events, EVENTS_A_PASS, -1);
+        thal_os_event events[THAL_OS_MAX_EVENTS];
+        size_t count = thal_os_poller_wait(watches->poller, events, -1);
         pthread_mutex_lock(&watches->lock);
-        for (int i = 0; i < count; i++) {
-            if (events[i].data.ptr)
-                call(watches, events[i].data.ptr);
+        for (size_t i = 0; i < count; i++) {
+            if (events[i].data)
+                call(watches, events[i].data);
             else
                 stopped = true;
         }
@@ -73,28 +66,18 @@ static void *run(void *context)
     return NULL;
 }
 
-static void close_descriptors(thal_watches *watches)
-{
-    if (watches->epoll_fd >= 0)
-        close(watches->epoll_fd);
-    if (watches->stop_fd >= 0)
-        close(watches->stop_fd);
-}
-
 static bool start(thal_watches *watches)
 {
     if (watches->started)
         return true;
-    watches->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    watches->stop_fd = eventfd(0, EFD_CLOEXEC);
-    struct epoll_event stop = {.events = EPOLLIN};
-    if (epoll_ctl(watches->epoll_fd, EPOLL_CTL_ADD, watches->stop_fd, &stop) == 0) {
+    watches->poller = thal_os_poller_create();
+    if (watches->poller) {
         thal_status status = thal_thread_start("watches", run, watches, &watches->thread);
         watches->started = !status;
         thal_log_status(THAL_LOG_ERROR, status);
     }
     if (!watches->started)
-        close_descriptors(watches);
+        thal_os_poller_destroy(watches->poller);
     return watches->started;
 }
 
@@ -113,9 +96,9 @@ void thal_watches_destroy(thal_watches *watches)
     if (!watches)
         return;
     if (watches->started) {
-        eventfd_write(watches->stop_fd, 1);
+        thal_os_poller_alarm(watches->poller, 0);
         pthread_join(watches->thread, NULL);
-        close_descriptors(watches);
+        thal_os_poller_destroy(watches->poller);
     }
     free_destroyed(watches);
     pthread_cond_destroy(&watches->returned);
@@ -130,8 +113,7 @@ thal_watch *thal_watch_create(thal_watches *watches, int fd, void (*callback)(vo
     thal_watch *watch = start(watches) ? malloc(sizeof *watch) : NULL;
     if (watch) {
         *watch = (thal_watch){watches, fd, callback, context, NULL};
-        struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
-        if (epoll_ctl(watches->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0) {
+        if (thal_os_poller_add(watches->poller, fd, THAL_OS_READABLE, watch) != 0) {
             free(watch);
             watch = NULL;
         }
@@ -142,8 +124,8 @@ thal_watch *thal_watch_create(thal_watches *watches, int fd, void (*callback)(vo
 
 void thal_watch_writable(thal_watch *watch, bool wanted)
 {
-    struct epoll_event event = {.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, .data.ptr = watch};
-    epoll_ctl(watch->watches->epoll_fd, EPOLL_CTL_MOD, watch->fd, &event);
+    uint32_t flags = THAL_OS_READABLE | (wanted ? THAL_OS_WRITABLE : 0);
+    thal_os_poller_change(watch->watches->poller, watch->fd, flags, watch);
 }
 
 void thal_watch_destroy(thal_watch *watch)
@@ -152,7 +134,7 @@ void thal_watch_destroy(thal_watch *watch)
         return;
     thal_watches *watches = watch->watches;
     pthread_mutex_lock(&watches->lock);
-    epoll_ctl(watches->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    thal_os_poller_remove(watches->poller, watch->fd);
     watch->callback = NULL;
     while (watches->running == watch && !pthread_equal(watches->thread, pthread_self()))
         pthread_cond_wait(&watches->returned, &watches->lock);

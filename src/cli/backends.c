@@ -2,11 +2,14 @@
  * so that they load side by side and one that crashes or hangs costs only its row. */
 #include "backend/inventory.h"
 #include "base/checked.h"
+#include "base/os.h"
 #include "base/pool.h"
 #include "base/program.h"
 #include "cli/commands.h"
 #include "cli/settings.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -58,9 +61,12 @@ static thal_status prepare_opening(thal_arena *arena, char *const *arguments, si
 {
     const char **words = THAL_ARENA_NEW(arena, const char *, count + 4);
     const char *flag = thal_arena_printf(arena, "--open=%zu", index);
-    if (!words || !flag)
+    char *binary = THAL_ARENA_NEW(arena, char, PATH_MAX);
+    if (!words || !flag || !binary)
         return thal_fail_memory();
-    words[0] = "/proc/self/exe";
+    if (thal_os_program_path(binary) != 0)
+        return thal_fail_errno(errno, "cannot find this program's own file");
+    words[0] = binary;
     words[1] = "backends";
     words[2] = flag;
     for (size_t i = 0; i < count; i++)

@@ -1,6 +1,7 @@
 /* `thalassa optimize` is written in Python. This chooses the interpreter, and becomes it. */
 #include "backend/plugin.h"
 #include "base/file.h"
+#include "base/os.h"
 #include "base/python_search.h"
 #include "cli/commands.h"
 
@@ -54,7 +55,7 @@ static thal_status become_python(thal_arena *arena, char *const *arguments, size
     const char *script = thal_path_in_prefix(arena, SCRIPT);
     if (!search || !words || !binary || !script)
         return thal_fail_memory();
-    if (!realpath("/proc/self/exe", binary))
+    if (thal_os_program_path(binary) != 0)
         return thal_fail_errno(errno, "cannot find this program's own file");
     if (!thal_path_exists(script))
         return thal_fail(THAL_NOT_FOUND, "'%s' is missing; it comes with the Python backend",

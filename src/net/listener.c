@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "base/thread.h"
 #include "net/socket_group.h"
 
@@ -137,7 +138,7 @@ static int accept_waiting(thal_listener *listener)
 {
     int error = 0;
     for (int i = 0; i < ACCEPTS_PER_PASS && !error; i++) {
-        int descriptor = accept4(listener->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int descriptor = thal_os_accept(listener->descriptor);
         if (descriptor >= 0)
             thal_socket_group_add(&claim_shard(listener)->group, descriptor);
         else if (errno != ECONNABORTED && errno != EINTR)
@@ -211,7 +212,7 @@ static void abort_sockets(thal_task *task)
 /* Returns the descriptor, or -1 with errno set. Accepted sockets inherit its options. */
 static int bind_to(const struct addrinfo *info, bool reuse_port)
 {
-    int descriptor = socket(info->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int descriptor = thal_os_socket(info->ai_family);
     if (descriptor < 0)
         return -1;
     const int on = 1;

@@ -9,11 +9,11 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "base/utf8.h"
 #include "observe/sampler.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 enum {
@@ -58,7 +58,7 @@ thal_status thal_tracer_init(thal_tracer *tracer, const thal_trace_setting *sett
     pthread_mutex_init(&self->lock, NULL);
     for (size_t i = 0; i < BUCKET_COUNT; i++)
         thal_list_init(&self->open[i]);
-    if (getrandom(&self->random, sizeof self->random, GRND_NONBLOCK) != sizeof self->random)
+    if (!thal_os_random(&self->random, sizeof self->random))
         self->random = thal_clock_ns(CLOCK_REALTIME) ^ (uint64_t)getpid() << 32;
 
     thal_trace_config *config = &tracer->config;

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/os.h"
 
 #include <stdlib.h>
 
@@ -44,10 +45,7 @@ thal_status thal_repository_create(const thal_loader *loader,
     thal_latch_init(&repository->watcher_stop, 1);
     thal_list_init(&repository->demands);
     /* Requests read all the time, and must not keep an update waiting. */
-    pthread_rwlockattr_t attributes;
-    pthread_rwlockattr_init(&attributes);
-    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&repository->lock, &attributes);
+    thal_os_rwlock_init(&repository->lock);
     thal_status status = init(repository);
     if (status)
         thal_repository_destroy(repository);

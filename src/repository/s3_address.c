@@ -1,3 +1,4 @@
+#include "base/bytes.h"
 #include "repository/s3.h"
 
 #include <stdio.h>
@@ -75,7 +76,7 @@ static char *to_prefix(thal_arena *arena, const char *path)
     char *prefix = thal_arena_alloc(arena, strlen(path) + 2, 1);
     for (char *end = prefix; prefix && *(path += strspn(path, "/"));) {
         size_t length = strcspn(path, "/");
-        end = mempcpy(end, path, length);
+        end = thal_bytes_put(end, path, length);
         *end++ = '/';
         path += length;
     }

@@ -4,9 +4,9 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/os.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 
 static void remember_unloaded(thal_entry *entry, int64_t number)
 {
@@ -41,7 +41,7 @@ static void retire(thal_task *task)
     pthread_rwlock_unlock(&repository->lock);
     thal_version_destroy(version);
     if (!atomic_load(&repository->stopping))
-        malloc_trim(0); /* Otherwise the allocator keeps a model's weights for ever. */
+        thal_os_trim_heap(); /* Otherwise the allocator keeps a model's weights for ever. */
     thal_log(THAL_LOG_INFO, "successfully unloaded '%s' version %" PRId64, entry->name, number);
 }
 

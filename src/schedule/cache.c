@@ -62,7 +62,11 @@ void thal_cache_destroy(thal_cache *cache)
 {
     if (!cache)
         return;
-    tdestroy(cache->tree, release);
+    THAL_LIST_EACH (link, &cache->uses) {
+        entry *self = THAL_CONTAINER(link, entry, link);
+        tdelete(self, &cache->tree, compare);
+        release(self);
+    }
     pthread_mutex_destroy(&cache->lock);
     free(cache);
 }

@@ -68,7 +68,7 @@ thal_status thal_resource_limit_parse(thal_arena *arena, const char *text,
                                       thal_resource_limit *out_limit)
 {
     const char *count_at = strchr(text, ':');
-    const char *device_at = count_at ? strchrnul(count_at + 1, ':') : NULL;
+    const char *device_at = count_at ? count_at + 1 + strcspn(count_at + 1, ":") : NULL;
     uint64_t count;
     uint64_t device = 0;
     if (!count_at || count_at == text ||

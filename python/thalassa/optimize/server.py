@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import http.client
 import json
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -16,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
+from .._tether import tethered
 from .samples import DATATYPES, DTYPES
 from .source import Problem, Tensors
 
 PATIENCE_S = 600
 JSON_SIZE = "Inference-Header-Content-Length"
-PR_SET_PDEATHSIG = 1
 
 
 class Client:
@@ -88,18 +86,13 @@ def serving(binary: str, folder: Path, batched: bool) -> Iterator[Client]:
     command = [binary, "serve", str(folder), f"--python={sys.executable}", "--host=127.0.0.1"]
     command += ["--http-port=0", "--allow-grpc=false", "--allow-metrics=false"]
     log = folder.parent / f"{folder.name}.log"
-    prctl = ctypes.CDLL(None).prctl
     with log.open("wb") as stream:
-        # The server must not outlive this process, however that ends.
-        process = subprocess.Popen(
-            command,
-            stdout=stream,
-            stderr=stream,
-            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL)),
-        )
+        process = subprocess.Popen(command, stdout=stream, stderr=stream)
     try:
-        with closing(Client(_wait_for_port(process, log), folder.name, batched)) as client:
-            yield client
+        with tethered(process.pid):
+            port = _wait_for_port(process, log)
+            with closing(Client(port, folder.name, batched)) as client:
+                yield client
     finally:
         process.terminate()
         try:

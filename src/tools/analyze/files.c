@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "repository/scan.h"
 
 #include <dirent.h>
@@ -12,7 +13,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -96,10 +96,7 @@ static thal_status copy_file(const char *from, const char *to, mode_t mode)
 {
     int source = open(from, O_RDONLY | O_CLOEXEC);
     int target = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0777);
-    ssize_t count = target < 0 ? -1 : 1;
-    while (count > 0)
-        count = sendfile(target, source, NULL, 1 << 30);
-    int error = count < 0 ? errno : 0;
+    int error = target < 0 || thal_os_copy_file(source, target) != 0 ? errno : 0;
     if (target >= 0 && close(target) != 0 && !error)
         error = errno;
     if (source >= 0)

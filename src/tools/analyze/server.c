@@ -3,23 +3,21 @@
 #include "base/arena.h"
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/os.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define START_LIMIT_S 30
 #define STOP_LIMIT_S 5
-#define MAX_ANCESTORS 16
 
 enum {
     HTTP,
@@ -46,7 +44,7 @@ static thal_status pick_ports(unsigned ports[PORT_COUNT])
         struct sockaddr_in address = {.sin_family = AF_INET,
                                       .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
         socklen_t size = sizeof address;
-        sockets[i] = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        sockets[i] = thal_os_socket(AF_INET);
         if (sockets[i] < 0 || bind(sockets[i], (struct sockaddr *)&address, size) != 0 ||
             getsockname(sockets[i], (struct sockaddr *)&address, &size) != 0)
             error = errno;
@@ -63,10 +61,11 @@ static const char **make_arguments(thal_arena *arena, const char *program,
                                    const thal_analyze_options *options, const unsigned *ports)
 {
     const char **words = THAL_ARENA_NEW(arena, const char *, options->server_flags.count + 16);
-    if (!words)
+    char *ours = THAL_ARENA_NEW(arena, char, PATH_MAX);
+    if (!words || !ours)
         return NULL;
     size_t count = 0;
-    words[count++] = program ? program : "thalassa";
+    words[count++] = program ? program : thal_os_program_path(ours) == 0 ? ours : "thalassa";
     if (!program)
         words[count++] = "serve";
     words[count++] = thal_arena_printf(arena, "--model-repository=%s", options->repository);
@@ -99,24 +98,6 @@ static const char **make_environment(thal_arena *arena)
     return variables;
 }
 
-/* In a process group of its own, the server does not get the terminal's Ctrl-C. */
-static _Noreturn void become_server(const char *program, const char **words, const char **variables,
-                                    int log, pid_t parent)
-{
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (input >= 0 && setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 &&
-        getppid() == parent && dup2(input, STDIN_FILENO) >= 0 && dup2(log, STDOUT_FILENO) >= 0 &&
-        dup2(log, STDERR_FILENO) >= 0)
-        execvpe(program ? program : "/proc/self/exe", (char *const *)words,
-                (char *const *)variables);
-    static const char excuse[] = "it is not a program that can be run";
-    (void)!write(log, excuse, sizeof excuse - 1);
-    _exit(127);
-}
-
 static thal_status spawn(thal_own_server *server, thal_arena *arena, const char *program,
                          const thal_analyze_options *options)
 {
@@ -127,19 +108,19 @@ static thal_status spawn(thal_own_server *server, thal_arena *arena, const char 
     const char **variables = make_environment(arena);
     if (!words || !variables)
         return thal_fail_memory();
-    int log = memfd_create("server-log", MFD_CLOEXEC);
+    int log = thal_os_anonymous_file("server-log", 0);
     if (log < 0)
         return thal_fail_errno(errno, "cannot make a file for its log");
-    pid_t parent = getpid();
-    pid_t pid = fcntl(log, F_SETFL, O_APPEND) == 0 ? fork() : -1;
-    if (pid == 0)
-        become_server(program, words, variables, log, parent);
-    if (pid < 0) {
-        thal_status status = thal_fail_errno(errno, "cannot start a process");
+    thal_child_options child = {.arguments = words, .environment = variables, .output = log};
+    *server = (thal_own_server){.log = log};
+    int error =
+        fcntl(log, F_SETFL, O_APPEND) == 0 ? thal_child_start(&server->child, &child) : errno;
+    if (error) {
         close(log);
-        return status;
+        return error == ENOENT || error == EACCES || error == ENOEXEC || error == ENOTDIR
+                   ? thal_fail(THAL_UNAVAILABLE, "it is not a program that can be run")
+                   : thal_fail_errno(error, "cannot start a process");
     }
-    *server = (thal_own_server){.pid = pid, .log = log};
     return THAL_OK;
 }
 
@@ -147,7 +128,8 @@ static thal_status spawn(thal_own_server *server, thal_arena *arena, const char 
 static bool has_ended(const thal_own_server *server)
 {
     siginfo_t info = {0};
-    return waitid(P_PID, (id_t)server->pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
+    return waitid(P_PID, (id_t)server->child.pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+           info.si_pid;
 }
 
 static void pause_briefly(void)
@@ -216,59 +198,18 @@ thal_status thal_own_server_start(thal_own_server *server, const char *program,
 
 void thal_own_server_stop(thal_own_server *server)
 {
-    if (!server->pid)
+    if (!server->child.pid)
         return;
-    kill(server->pid, SIGTERM);
+    kill(server->child.pid, SIGTERM);
     uint64_t deadline_ns = thal_deadline(thal_now_ns(), STOP_LIMIT_S, THAL_NS_PER_S);
     while (!has_ended(server) && thal_now_ns() < deadline_ns)
         pause_briefly();
-    kill(server->pid, SIGKILL);
-    kill(-server->pid, SIGKILL); /* A wrapper script's children. */
-    while (waitpid(server->pid, NULL, 0) < 0 && errno == EINTR)
-        ;
+    thal_child_end(&server->child);
     close(server->log);
     *server = (thal_own_server){0};
 }
 
-/* The number after `key` in /proc/PID/status, or 0. */
-static long process_figure(long pid, const char *key)
-{
-    char path[64];
-    char text[4096];
-    snprintf(path, sizeof path, "/proc/%ld/status", pid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return 0;
-    ssize_t size = read(fd, text, sizeof text - 1);
-    close(fd);
-    text[THAL_MAX(size, 0)] = '\0';
-    const char *line = strstr(text, key);
-    return line ? strtol(line + strlen(key), NULL, 10) : 0;
-}
-
-static bool descends_from(long pid, long ancestor)
-{
-    for (int i = 0; i < MAX_ANCESTORS && pid > 1 && pid != ancestor; i++)
-        pid = process_figure(pid, "\nPPid:");
-    return pid == ancestor;
-}
-
-/* The kernel's proportional figure would shrink whenever a stranger maps the same libraries. */
 double thal_own_server_memory_bytes(const thal_own_server *server)
 {
-    DIR *processes = server->pid ? opendir("/proc") : NULL;
-    if (!processes)
-        return 0;
-    double total_kib = (double)process_figure(server->pid, "\nVmRSS:");
-    long mapped_kib = 0;
-    for (struct dirent *entry; (entry = readdir(processes));) {
-        long pid = strtol(entry->d_name, NULL, 10);
-        if (pid == server->pid || !descends_from(pid, server->pid))
-            continue;
-        long files_kib = process_figure(pid, "\nRssFile:");
-        total_kib += (double)(process_figure(pid, "\nVmRSS:") - files_kib);
-        mapped_kib = THAL_MAX(mapped_kib, files_kib);
-    }
-    closedir(processes);
-    return (total_kib + (double)mapped_kib) * 1024;
+    return server->child.pid ? (double)thal_os_family_bytes(server->child.pid) : 0;
 }

@@ -2,13 +2,12 @@
 #ifndef THAL_ANALYZE_SERVER_H
 #define THAL_ANALYZE_SERVER_H
 
+#include "base/child.h"
 #include "tools/analyze/analyze.h"
-
-#include <sys/types.h>
 
 /* A zeroed one is not running. */
 typedef struct thal_own_server {
-    pid_t pid;
+    thal_child child;
     int log;
     char http_address[32];
     char grpc_address[32];
@@ -16,7 +15,7 @@ typedef struct thal_own_server {
 } thal_own_server;
 
 /* Runs `program`, which takes tritonserver's flags, or this binary if that is NULL, and waits until
- * it listens. The kernel kills it when the calling thread ends. Failure leaves nothing running. */
+ * it listens. It cannot outlive this process. Failure leaves nothing running. */
 THAL_MUST_USE thal_status thal_own_server_start(thal_own_server *server, const char *program,
                                                 const thal_analyze_options *options);
 

@@ -7,8 +7,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <unistd.h>
 
 enum {
     STOP_CHECK_MS = 50,
@@ -29,8 +27,8 @@ thal_status thal_client_create(const thal_client_options *options, thal_client *
     thal_client *client = calloc(1, sizeof *client);
     if (!client)
         return thal_fail_memory();
-    thal_connection_init(&client->connection, &client->endpoint, epoll_create1(EPOLL_CLOEXEC));
-    thal_status status = client->connection.poller < 0
+    thal_connection_init(&client->connection, &client->endpoint, thal_os_poller_create());
+    thal_status status = !client->connection.poller
                              ? thal_fail_errno(errno, "cannot create a client")
                              : thal_endpoint_init(&client->endpoint, options);
     if (!status)
@@ -47,8 +45,7 @@ void thal_client_destroy(thal_client *client)
     if (!client)
         return;
     thal_connection_deinit(&client->connection);
-    if (client->connection.poller >= 0)
-        close(client->connection.poller);
+    thal_os_poller_destroy(client->connection.poller);
     if (client->schema)
         thal_schema_destroy(client->schema);
     thal_endpoint_deinit(&client->endpoint);
@@ -74,9 +71,9 @@ static thal_status attempt(thal_client *client, const thal_call *call)
     uint64_t deadline_ns = thal_deadline(thal_now_ns(), options->timeout_ns, 1);
     THAL_TRY(thal_connection_start(connection, call));
     while (connection->busy) {
-        struct epoll_event event;
-        if (epoll_wait(connection->poller, &event, 1, STOP_CHECK_MS) == 1)
-            THAL_TRY(thal_connection_handle(connection, event.events));
+        thal_os_event events[THAL_OS_MAX_EVENTS];
+        if (thal_os_poller_wait(connection->poller, events, STOP_CHECK_MS))
+            THAL_TRY(thal_connection_handle(connection, events[0].flags));
         else if (options->stop && atomic_load(options->stop))
             return thal_fail(THAL_CANCELLED, "interrupted");
         if (connection->busy && thal_now_ns() > deadline_ns)

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 static bool is_grpc(const thal_connection *self)
@@ -17,7 +16,8 @@ static const thal_client_wire *wire(const thal_connection *self)
     return is_grpc(self) ? &thal_client_http2 : &thal_client_http1;
 }
 
-void thal_connection_init(thal_connection *connection, const thal_endpoint *endpoint, int poller)
+void thal_connection_init(thal_connection *connection, const thal_endpoint *endpoint,
+                          thal_os_poller *poller)
 {
     *connection = (thal_connection){.endpoint = endpoint, .poller = poller, .fd = -1};
 }
@@ -26,8 +26,10 @@ void thal_connection_close(thal_connection *connection)
 {
     connection->busy = false;
     thal_client_http2_close(connection);
-    if (connection->fd >= 0)
+    if (connection->fd >= 0) {
+        thal_os_poller_remove(connection->poller, connection->fd);
         close(connection->fd);
+    }
     connection->fd = -1;
 }
 
@@ -59,21 +61,21 @@ static thal_status fail_socket(const thal_connection *self, int error)
     return thal_fail(THAL_UNAVAILABLE,
                      "cannot connect to %s (%s); start the server with `thalassa serve PATH`, or "
                      "name its address with -u",
-                     self->endpoint->address, strerror_r(error, reason, sizeof reason));
+                     self->endpoint->address, thal_os_reason(error, reason, sizeof reason));
 }
 
 static thal_status open_socket(thal_connection *self)
 {
     const struct addrinfo *address = self->endpoint->chosen;
-    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = self}};
+    uint32_t flags = THAL_OS_READABLE | THAL_OS_WRITABLE | THAL_OS_EDGES;
     int on = 1;
     self->connected = false;
-    self->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    self->fd = thal_os_socket(address->ai_family);
     if (self->fd < 0 && errno == EMFILE)
         return thal_fail_errno(errno, "cannot open another connection; raise `ulimit -n`");
     if (self->fd < 0 || setsockopt(self->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
         (connect(self->fd, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) ||
-        epoll_ctl(self->poller, EPOLL_CTL_ADD, self->fd, &event) != 0)
+        thal_os_poller_add(self->poller, self->fd, flags, self) != 0)
         return fail_socket(self, errno);
     return THAL_OK;
 }
@@ -97,8 +99,12 @@ thal_status thal_connection_write(thal_connection *connection, const thal_view *
     if (!left)
         return THAL_OK;
     ssize_t size = sendmsg(connection->fd, &message, MSG_NOSIGNAL);
+    if (size < 0 && errno != EAGAIN)
+        return fail_socket(connection, errno);
+    if (size != (ssize_t)left)
+        thal_os_poller_await_room(connection->poller, connection->fd);
     if (size < 0)
-        return errno == EAGAIN ? THAL_OK : fail_socket(connection, errno);
+        return THAL_OK;
     connection->connected = true;
     connection->written += (size_t)size;
     *out_finished = (size_t)size == left;
@@ -154,6 +160,7 @@ static thal_status receive(thal_connection *self, bool closing)
 
 thal_status thal_connection_handle(thal_connection *connection, uint32_t events)
 {
-    bool closing = events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
-    return settle(connection, closing || events & EPOLLIN ? receive(connection, closing) : THAL_OK);
+    bool closing = events & THAL_OS_CLOSED;
+    return settle(connection,
+                  closing || events & THAL_OS_READABLE ? receive(connection, closing) : THAL_OK);
 }

@@ -1,11 +1,12 @@
 /* One connection that never blocks and carries one call at a time, over HTTP/1.1 or gRPC.
  *
- * It connects when a call needs it to, and adds itself to its owner's epoll set with itself as the
+ * It connects when a call needs it to, and adds itself to its owner's poller with itself as the
  * data, so it must not move. The owner hands it each event, and looks at `busy` afterwards. After a
  * failure it is closed and idle, and may be used again. One thread at a time. */
 #ifndef THAL_CONNECTION_H
 #define THAL_CONNECTION_H
 
+#include "base/os.h"
 #include "tools/client/endpoint.h"
 
 #define THAL_GRPC_SERVICE "/inference.GRPCInferenceService/"
@@ -23,7 +24,7 @@ typedef struct thal_call {
 
 typedef struct thal_connection {
     const thal_endpoint *endpoint;
-    int poller;
+    thal_os_poller *poller;
 
     /* Of the latest call. The reply lasts until the next call or event, and a stream has none. */
     bool busy;
@@ -62,7 +63,8 @@ typedef struct thal_connection {
 } thal_connection;
 
 /* `endpoint` must outlive it. */
-void thal_connection_init(thal_connection *connection, const thal_endpoint *endpoint, int poller);
+void thal_connection_init(thal_connection *connection, const thal_endpoint *endpoint,
+                          thal_os_poller *poller);
 void thal_connection_deinit(thal_connection *connection);
 
 /* Only while it is idle. Success leaves it busy. */

@@ -1,24 +1,21 @@
 /* A lane is a connection with at most one request in flight, and the sequence that it is in. Each
- * worker thread has an epoll set of lanes. A closed loop sends on every idle lane at once. An open
+ * worker thread has a poller of lanes. A closed loop sends on every idle lane at once. An open
  * loop sends when its schedule says, adding lanes as needed; a request that finds none waits, and
  * since its latency counts from the scheduled time, a slow server cannot hide by slowing us. */
 #include "tools/perf/generator.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/os.h"
 #include "base/system.h"
 #include "base/thread.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
 
 enum {
     MAX_OPEN_LOOP_LANES = 1024,
-    MAX_EVENTS = 64,
     CHECK_MS = 20,
     DRAIN_S = 30,
     DEFAULT_SEQUENCE_LENGTH = 20,
@@ -41,8 +38,7 @@ typedef struct lane {
 typedef struct worker {
     thal_generator *owner;
     pthread_t thread;
-    int poller;
-    int timer;
+    thal_os_poller *poller;
     thal_arena arena;
     lane *lanes;
     lane *first_idle;
@@ -249,9 +245,7 @@ static thal_status send_what_is_due(worker *self)
         if (!owner->load.concurrency) {
             due_ns = owner->start_ns + (uint64_t)self->due_offset_ns;
             if (due_ns > thal_now_ns()) {
-                struct itimerspec time = {
-                    .it_value = {(time_t)(due_ns / THAL_NS_PER_S), (long)(due_ns % THAL_NS_PER_S)}};
-                timerfd_settime(self->timer, TFD_TIMER_ABSTIME, &time, NULL);
+                thal_os_poller_alarm(self->poller, due_ns);
                 break;
             }
             advance_schedule(self, owner->worker_count);
@@ -265,13 +259,13 @@ static thal_status send_what_is_due(worker *self)
     return THAL_OK;
 }
 
-static thal_status handle(worker *self, const struct epoll_event *event)
+static thal_status handle(worker *self, const thal_os_event *event)
 {
-    if (!event->data.ptr)
+    if (!event->data)
         return send_what_is_due(self);
-    lane *item = THAL_CONTAINER(event->data.ptr, lane, connection);
+    lane *item = THAL_CONTAINER(event->data, lane, connection);
     bool was_busy = item->connection.busy;
-    thal_status status = thal_connection_handle(&item->connection, event->events);
+    thal_status status = thal_connection_handle(&item->connection, event->flags);
     if (!was_busy || item->connection.busy)
         return status;
     self->busy_count--;
@@ -285,9 +279,9 @@ static thal_status handle(worker *self, const struct epoll_event *event)
 
 static thal_status poll_once(worker *self)
 {
-    struct epoll_event events[MAX_EVENTS];
-    int count = epoll_wait(self->poller, events, MAX_EVENTS, CHECK_MS);
-    for (int i = 0; i < count; i++)
+    thal_os_event events[THAL_OS_MAX_EVENTS];
+    size_t count = thal_os_poller_wait(self->poller, events, CHECK_MS);
+    for (size_t i = 0; i < count; i++)
         THAL_TRY(handle(self, &events[i]));
     uint64_t timeout_ns = self->owner->endpoint->options.timeout_ns;
     if (self->busy_count && thal_now_ns() - self->progress_ns > timeout_ns)
@@ -329,7 +323,7 @@ static thal_status work(worker *self)
 static void *run(void *context)
 {
     worker *self = context;
-    thal_system_sharpen_timers();
+    thal_os_sharpen_timers();
     self->failure = work(self);
     if (self->failure)
         atomic_store(&self->owner->ending, true);
@@ -343,11 +337,8 @@ static void *run(void *context)
 
 static thal_status start_worker(worker *self)
 {
-    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
-    self->poller = epoll_create1(EPOLL_CLOEXEC);
-    self->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (self->poller < 0 || self->timer < 0 ||
-        epoll_ctl(self->poller, EPOLL_CTL_ADD, self->timer, &event) != 0)
+    self->poller = thal_os_poller_create();
+    if (!self->poller)
         return thal_fail_errno(errno, "cannot start the load");
     return thal_thread_start("thal-load", run, self, &self->thread);
 }
@@ -397,8 +388,6 @@ thal_status thal_generator_start(const thal_workload *workload, thal_perf_load l
     thal_latch_init(&self->running, count);
     for (uint32_t i = 0; i < count; i++) {
         self->workers[i] = (worker){.owner = self,
-                                    .poller = -1,
-                                    .timer = -1,
                                     .lane_limit = lanes / count + (i < lanes % count),
                                     .position = i,
                                     .random = {(unsigned short)i, 1, 2},
@@ -445,10 +434,7 @@ thal_status thal_generator_finish(thal_generator *generator)
             thal_status_free(each->failure);
         else
             status = each->failure;
-        if (each->poller >= 0)
-            close(each->poller);
-        if (each->timer >= 0)
-            close(each->timer);
+        thal_os_poller_destroy(each->poller);
         pthread_mutex_destroy(&each->lock);
         thal_text_deinit(&each->tally.latencies);
         thal_arena_deinit(&each->arena);

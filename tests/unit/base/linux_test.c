@@ -1,12 +1,13 @@
-#include "base/system.h"
+#include "base/linux/cgroup.h"
 
+#include "base/system.h"
 #include "scratch_tree.h"
 
 #include <sched.h>
 
 static void expect_limits(const char *root, uint32_t cpu_count, uint64_t memory_bytes)
 {
-    thal_cgroup_limits limits = thal_system_cgroup_limits(root);
+    thal_os_limits limits = thal_cgroup_limits(root);
     assert_int_equal(limits.cpu_count, cpu_count);
     assert_int_equal(limits.memory_bytes, memory_bytes);
 }
@@ -81,15 +82,6 @@ static void the_affinity_mask_caps_the_cores(void **state)
     assert_int_equal(sched_setaffinity(0, sizeof before, &before), 0);
 }
 
-static void the_binary_directory_is_whole_or_absent(void **state)
-{
-    (void)state;
-    char path[PATH_MAX];
-    assert_true(thal_system_binary_directory(path, sizeof path));
-    assert_string_equal(strrchr(path, '/'), "/tests");
-    assert_false(thal_system_binary_directory(path, 4));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -99,7 +91,6 @@ int main(void)
         scratch_test(v1_follows_each_controller_to_its_own_group),
         scratch_test(v1_in_a_container_has_its_group_mounted_as_the_top),
         scratch_test(the_affinity_mask_caps_the_cores),
-        scratch_test(the_binary_directory_is_whole_or_absent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,23 @@
+# thalassa_os is src/base/os.h, as one of the folders beside it implements it. No other source is
+# compiled differently, so changing THALASSA_OS costs these few files and linking.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set(ways linux posix)
+else()
+  set(ways posix)
+endif()
+list(GET ways 0 best)
+set(THALASSA_OS ${best} CACHE STRING "Which system calls to use: linux or posix")
+if(NOT THALASSA_OS IN_LIST ways)
+  message(FATAL_ERROR "THALASSA_OS is '${THALASSA_OS}'; use one of: ${ways}")
+endif()
+
+foreach(way ${ways})
+  file(GLOB sources CONFIGURE_DEPENDS src/base/${way}/*.c)
+  add_library(thalassa_os_${way} STATIC ${sources})
+  target_include_directories(thalassa_os_${way} PUBLIC src)
+  target_link_libraries(thalassa_os_${way} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+if(NOT APPLE)
+  target_link_options(thalassa_os_posix INTERFACE LINKER:--export-dynamic-symbol=thal_os_anchor)
+endif()
+add_library(thalassa_os ALIAS thalassa_os_${THALASSA_OS})
