@@ -90,6 +90,21 @@ static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb r
     return request.store->failed ? thal_fail_memory() : THAL_OK;
 }
 
+/* Scripts for Triton count on an empty body, as in `curl -s -w %{http_code}`. KServe's SDK needs
+ * JSON but does not ask for it, so it is known by its HTTP library. */
+static bool wants_json_verdict(const thal_http_job *job)
+{
+    thal_span lines = thal_exchange_head(job->exchange)->headers;
+    for (thal_span name, value; thal_http1_next_header(&lines, &name, &value);) {
+        if (thal_span_is(name, "accept") && thal_span_is(value, "application/json"))
+            return true;
+        if (thal_span_is(name, "user-agent") &&
+            thal_span_equals(thal_span_split(&value, '/'), "python-httpx"))
+            return true;
+    }
+    return false;
+}
+
 static void answer(thal_task *task)
 {
     thal_http_job *job = THAL_CONTAINER(task, thal_http_job, task);
@@ -97,7 +112,10 @@ static void answer(thal_task *task)
     thal_call *call = job->call;
     if (route->verdict_field) {
         bool yes = !call->status && thal_pb_int(call->response, route->verdict_field);
-        thal_http_job_reply(job, yes ? 200 : 400, NULL);
+        if (wants_json_verdict(job))
+            thal_text_printf(&job->text, "{\"%s\":%s}", route->verdict_field,
+                             yes ? "true" : "false");
+        thal_http_job_reply(job, yes ? 200 : 400, "application/json");
         return;
     }
     thal_status error = call->status;

@@ -22,7 +22,7 @@ struct thal_http_route {
     thal_status (*read)(const thal_json *body, thal_pb request);
     /* Optional; without it the reply is empty. Appends the reply's JSON. */
     void (*write)(thal_pb response, thal_text *out_text);
-    const char *verdict_field; /* The reply is an empty 200 if this is true, else an empty 400. */
+    const char *verdict_field; /* The status is 200 if this is true, else 400. */
     bool unknown_is_400;
     bool takes_files; /* Its body may be large. */
 

@@ -49,6 +49,17 @@ def test_health_is_a_status_with_no_body(server, path, status):
     assert (reply.status, reply.body) == (status, b"")
 
 
+@pytest.mark.parametrize(
+    "headers", [{"Accept": "application/json"}, {"User-Agent": "python-httpx/0.28.1"}]
+)
+def test_health_is_json_for_a_client_that_needs_it(server, headers):
+    assert server.get("/v2/health/live", headers).ok() == {"live": True}
+    assert server.get("/v2/models/pair/ready", headers).ok() == {"ready": True}
+    reply = server.get("/v2/health/ready", headers)
+    assert (reply.status, reply.json()) == (400, {"ready": False})
+    assert server.get("/v2/health/live", {"Accept": "*/*", "User-Agent": "curl/8"}).body == b""
+
+
 def test_server_metadata(server):
     metadata = server.http_client().get_server_metadata()
     assert list(metadata) == ["name", "version", "extensions"]
