@@ -77,10 +77,17 @@ static thal_status read_message(thal_config_state *state, const thal_config_sour
     return state->origin ? THAL_OK : thal_fail_memory();
 }
 
+/* ModelMesh names a folder NAME__isvc-HASH or NAME__ksp-HASH, which no config can foresee. It takes
+ * the name out of a config, but not out of one with a field that it does not know. */
+static bool is_named_by_modelmesh(const char *folder)
+{
+    return strstr(folder, "__isvc-") || strstr(folder, "__ksp-");
+}
+
 static thal_status fill_name(thal_config *config)
 {
     thal_view name = thal_pb_view(config->message, "name");
-    if (name.size && !thal_view_is(name, config->name))
+    if (name.size && !thal_view_is(name, config->name) && !is_named_by_modelmesh(config->name))
         return thal_config_fail(config, config->message, "name",
                                 "the name \"%.*s\" differs from the model's folder, '%s'; write "
                                 "name: \"%s\", remove the line, or rename the folder",
