@@ -97,7 +97,7 @@ chromium:
 		>/dev/null || command -v google-chrome >/dev/null || { echo "The console's tests need" \
 		"Chromium on PATH: apt-get install chromium, or dnf install chromium" >&2; exit 1; }
 
-test-full: chromium deps-browser \
+test-full: chromium deps-browser deps-clients \
 		deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
 		deps-nvidia-tools deps-prometheus deps-s3 deps-trees deps-triton pytorch test test-sanitize
 	@$(WITH_BUILD) $(PYTEST) -m full $(ARGS)

@@ -2,15 +2,15 @@
 
 import re
 import socket
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, Exit, Server, onnx_models, run_thalassa, serve_and_fail
+from harness import ROOT, Exit, Server, onnx_models, run_thalassa, serve_and_fail
+from harness.paths import TRITONSERVER
 from harness.process import Process
+from harness.server import tritonserver
 
-TRITONSERVER = BUILD / "bin/tritonserver"
 LOCAL = ["--http-address=127.0.0.1", "--grpc-address=127.0.0.1", "--metrics-port=0"]
 FREE_PORTS = ["--http-port=0", "--grpc-port=0"]
 
@@ -60,15 +60,6 @@ def models(module_repository):
     return module_repository
 
 
-@contextmanager
-def tritonserver(*arguments):
-    """The binary under Triton's name, with exactly these arguments."""
-    server = Server()
-    server.command = [str(TRITONSERVER), *arguments]
-    with server:
-        yield server
-
-
 def run_tritonserver(*arguments):
     process = Process([TRITONSERVER, *arguments])
     return Exit(process.wait(), process.log)
@@ -107,26 +98,6 @@ def test_unique_prefixes_work(models):
     with tritonserver(*flags, *LOCAL, "--http-p", "0", "--grpc-po=0") as server:
         assert server.get("/v2").ok()["name"] == "short"
         assert "--host-policy is not acted on" in server.log
-
-
-def test_kserves_arguments(models):
-    flags = [f"--model-store={models}", *FREE_PORTS, "--allow-grpc=true", "--allow-http=true"]
-    with tritonserver(*flags, *LOCAL) as server:
-        assert is_ready(server)
-        assert server.grpc_client().is_model_ready("identity")
-        assert warnings(server) == []
-
-
-def test_modelmeshs_arguments_are_ready_with_no_models(repository):
-    flags = """model-control-mode=explicit strict-model-config=false strict-readiness=false
-        allow-http=true allow-sagemaker=false"""
-    path = f"--model-repository={repository}"
-    with tritonserver(path, *dashed(flags), *LOCAL, *FREE_PORTS) as server:
-        assert server.get("/v2/health/live").status == 200
-        client = server.grpc_client()
-        assert client.is_server_ready()
-        assert not client.get_model_repository_index().models
-        assert client.get_server_metadata().version
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,12 @@
 """The real Prometheus scrapes the server, and its promtool reads the page."""
 
-import json
 import re
-import shutil
 import subprocess
-from pathlib import Path
-from urllib.parse import urlencode
 
 import pytest
 
-from harness import infer, wait_until
-from harness.paths import CACHE, environment_of
-from harness.ports import HOST, free_ports
-from harness.process import Process
-from harness.reply import send
+from harness import debian, infer, prometheus, wait_until
 from harness.traces import ROW
-from harness.waiting import TIMEOUT_S
 
 pytestmark = pytest.mark.full
 
@@ -35,20 +26,10 @@ def server(module_serve, module_repository):
 
 @pytest.fixture
 def promtool():
-    """conda-forge's Prometheus comes without it: take the one on PATH, or else unpack Debian's."""
-    folder = CACHE / "promtool"
-    program = shutil.which("promtool") or folder / "usr/bin/promtool"
-    for package in ("promtool", "prometheus"):  # Older releases have it in the second.
-        if not Path(program).exists() and shutil.which("apt-get"):
-            folder.mkdir(parents=True, exist_ok=True)
-            subprocess.run(["apt-get", "download", package], cwd=folder, check=False)
-            for archive in folder.glob("*.deb"):
-                subprocess.run(["dpkg", "--extract", archive, folder], check=True)
-                archive.unlink()
-    assert Path(program).exists(), "promtool is missing; put it on PATH, or run `apt-get update`"
+    """conda-forge's Prometheus comes without it. Older Debians have it in the second package."""
+    command = [*debian.program("promtool", "promtool", "prometheus"), "check", "metrics"]
 
     def check(page):
-        command = [program, "check", "metrics"]
         result = subprocess.run(command, input=page, capture_output=True, text=True, check=False)
         return result.stderr.splitlines()
 
@@ -63,19 +44,7 @@ def test_promtool_objects_only_to_tritons_names(server, promtool):
 
 
 def test_prometheus_stores_every_series(server, tmp_path):
-    job = {"job_name": "thalassa", "static_configs": [{"targets": [server.metrics_address]}]}
-    config = tmp_path / "prometheus.yml"
-    config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
-    address = f"{HOST}:{free_ports(1)[0]}"
-    flags = [f"--config.file={config}", f"--web.listen-address={address}"]
-    prometheus = Process([environment_of("prometheus") / "bin/prometheus", *flags], cwd=tmp_path)
-
-    def query(text):
-        reply = send(address, "GET", f"/api/v1/query?{urlencode({'query': text})}")
-        return reply.ok()["data"]["result"]
-
-    try:
-        prometheus.wait_for_log("Server is ready to receive web requests", 0, TIMEOUT_S)
+    with prometheus.scraping(server, tmp_path) as query:
         (up,) = wait_until(lambda: query("up"))
         assert up["value"][1] == "1"
         (successes,) = query("nv_inference_request_success")
@@ -83,5 +52,3 @@ def test_prometheus_stores_every_series(server, tmp_path):
         assert successes["metric"]["model"] == MODEL
         assert successes["metric"]["_team"] == 'a"} 1\nforged{b="\\n'
         assert len(query('{__name__=~"(nv|thalassa)_.*"}')) == len(server.metrics().samples)
-    finally:
-        prometheus.kill()

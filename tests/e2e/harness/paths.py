@@ -7,8 +7,10 @@ ROOT = Path(__file__).resolve().parents[3]
 DEPS = (ROOT / ".deps").resolve()
 BUILD = Path(os.environ.get("THALASSA_BUILD", ROOT / "build")).resolve()
 THALASSA = BUILD / "bin/thalassa"
+TRITONSERVER = BUILD / "bin/tritonserver"
 TEST_BACKENDS = BUILD / "tests/backends"
-SHARED_MODELS = ROOT.parent / "shared/models"
+SHARED = ROOT.parent / "shared"
+SHARED_MODELS = SHARED / "models"
 CACHE = DEPS / "cache"
 
 

@@ -11,7 +11,7 @@ import tritonclient.grpc
 import tritonclient.http
 
 from .metrics import Metrics
-from .paths import DEPS, TEST_BACKENDS, THALASSA
+from .paths import DEPS, TEST_BACKENDS, THALASSA, TRITONSERVER
 from .ports import HOST
 from .process import Process, assert_no_sanitizer_report
 from .reply import Reply, send
@@ -30,6 +30,10 @@ DEFAULT_FLAGS = {
 # A later setting wins, so SEARCH_FOR_ONNX_RUNTIME undoes this one.
 OUR_ONNX_RUNTIME = f"--backend-config=onnxruntime,library={DEPS}/lib/libonnxruntime.so.1"
 SEARCH_FOR_ONNX_RUNTIME = "--backend-config=onnxruntime,library="
+
+# Put last, these keep any command line on this machine and off its usual ports.
+LOCAL_PORTS = [f"--{each}-address={HOST}" for each in ("http", "grpc", "metrics")]
+LOCAL_PORTS += [f"--{each}-port=0" for each in ("http", "grpc", "metrics")]
 
 Argument = str | Path | Repository
 
@@ -162,6 +166,13 @@ class Server:
         reply = send(self.metrics_address, "GET", "/metrics")
         assert reply.status == 200, reply.body
         return Metrics(reply.text)
+
+
+def tritonserver(*arguments: Argument, env: Mapping[str, str] | None = None) -> Server:
+    """The binary under Triton's name, with exactly these arguments."""
+    server = Server(env=env)
+    server.command = [str(TRITONSERVER), *map(str, arguments)]
+    return server
 
 
 class Exit(NamedTuple):
