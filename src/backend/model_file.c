@@ -4,7 +4,9 @@
 #include "base/file.h"
 #include "config/file_kind.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 enum {
     MAX_DEPTH = 3,
@@ -100,10 +102,19 @@ thal_status thal_model_file_check(thal_model *model)
     return path ? check_pointer(path) : thal_fail_memory();
 }
 
+/* Frameworks call such a file missing, or give a bare error number. */
+static thal_status check_access(const char *path)
+{
+    int needed = thal_path_is_directory(path) ? R_OK | X_OK : R_OK;
+    return access(path, needed) != 0 && errno == EACCES
+               ? thal_fail_errno(EACCES, "cannot read '%s'", path)
+               : THAL_OK;
+}
+
 /* Looks at the entries of `folder` whose names start with `stem`, and at all below them. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static thal_status find_pointer(thal_arena *arena, const char *folder, const char *stem, int depth,
-                                int *files_left)
+static thal_status find_bad_file(thal_arena *arena, const char *folder, const char *stem, int depth,
+                                 int *files_left)
 {
     const char **names = NULL;
     size_t count = 0;
@@ -113,15 +124,17 @@ static thal_status find_pointer(thal_arena *arena, const char *folder, const cha
         if (!path || strncmp(names[i], stem, strlen(stem)) != 0)
             continue;
         --*files_left;
+        THAL_TRY(check_access(path));
         THAL_TRY(check_pointer(path));
         if (depth < MAX_DEPTH && thal_path_is_directory(path))
-            THAL_TRY(find_pointer(arena, path, "", depth + 1, files_left));
+            THAL_TRY(find_bad_file(arena, path, "", depth + 1, files_left));
     }
     return THAL_OK;
 }
 
 static thal_status find_cause(thal_model *model)
 {
+    THAL_TRY(check_access(model->info.version_directory));
     const format *expected = format_of(model);
     if (expected)
         THAL_TRY(check_content(model, expected, true));
@@ -129,7 +142,7 @@ static thal_status find_cause(thal_model *model)
     const char *name = thal_path_basename(model->info.path);
     const char *stem = thal_arena_copy(&model->arena, name, expected ? stem_length(name) : 0);
     int files_left = MAX_FILES;
-    return stem ? find_pointer(&model->arena, model->info.version_directory, stem, 1, &files_left)
+    return stem ? find_bad_file(&model->arena, model->info.version_directory, stem, 1, &files_left)
                 : THAL_OK;
 }
 

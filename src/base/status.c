@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MESSAGE_LIMIT = 16 << 10
@@ -77,6 +78,16 @@ static thal_code code_for_errno(int error)
     }
 }
 
+/* A container's user is seldom the one who owns what is mounted in it. */
+static void advise(int error, char *out_text, size_t size)
+{
+    if (error == EACCES && getenv("container"))
+        snprintf(out_text, size,
+                 "; the server runs as user %u: give that user access, or start the container "
+                 "with --user \"$(id -u):$(id -g)\"",
+                 (unsigned)geteuid());
+}
+
 thal_status thal_fail_errno(int error, const char *format, ...)
 {
     va_list arguments;
@@ -84,8 +95,10 @@ thal_status thal_fail_errno(int error, const char *format, ...)
     thal_status what = thal_fail_v(THAL_INTERNAL, format, arguments);
     va_end(arguments);
     char reason[128];
-    thal_status status = thal_fail(code_for_errno(error), "%s (%s)", what->message,
-                                   thal_os_reason(error, reason, sizeof reason));
+    char advice[160] = "";
+    advise(error, advice, sizeof advice);
+    thal_status status = thal_fail(code_for_errno(error), "%s (%s)%s", what->message,
+                                   thal_os_reason(error, reason, sizeof reason), advice);
     thal_status_free(what);
     return status;
 }

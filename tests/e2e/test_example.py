@@ -6,12 +6,12 @@ import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from harness import DEPS, ROOT, THALASSA, infer
+from harness.isolation import path_without_conda
 from harness.paths import environment_of
 from harness.process import Process, assert_no_sanitizer_report
 
@@ -82,18 +82,6 @@ def test_the_script_trains_the_committed_model(serve, tmp_path):
     fresh, committed = (serve(top / "models") for top in (tmp_path, ROOT / "examples"))
     expected = probabilities(committed, "http")
     np.testing.assert_allclose(probabilities(fresh, "http"), expected, atol=1e-4)
-
-
-def path_without_conda(folder):
-    """A PATH like a new user's: the system's commands, less every conda client."""
-    folder.mkdir()
-    for directory in map(Path, os.environ["PATH"].split(os.pathsep)):
-        if directory.is_dir() and not directory.resolve().is_relative_to(DEPS):
-            for command in directory.iterdir():
-                link = folder / command.name
-                if command.name not in {"micromamba", "mamba", "conda"} and not link.is_symlink():
-                    link.symlink_to(command)
-    return str(folder)
 
 
 @pytest.mark.full
