@@ -142,6 +142,9 @@ static bool read_request_line(thal_http1_parser *parser, thal_span line)
     head->is_http10 = thal_span_equals(line, " HTTP/1.0");
     if (!head->is_http10 && !thal_span_equals(line, " HTTP/1.1"))
         return fail(parser, 505, "this port speaks HTTP/1.1; gRPC clients need the gRPC port");
+    /* Other parsers take what follows its head for a tunnel, whatever its length says. */
+    if (thal_span_equals(head->method, "CONNECT"))
+        return fail(parser, 501, "this server is not a proxy; send requests straight to it");
     return read_target(parser, target);
 }
 
@@ -275,6 +278,27 @@ static bool gather_head(thal_http1_parser *parser, thal_span *input)
     }
 }
 
+/* Takes the rest of a string whose opening quote has been taken. */
+static bool take_quoted(thal_span *span)
+{
+    while (span->size && *span->data != '"')
+        take(span, *span->data == '\\' && span->size > 1 ? 2 : 1);
+    return take_byte(span, '"');
+}
+
+/* They are ignored, but a proxy that sees an open quote may end the line elsewhere. */
+static bool are_chunk_extensions(thal_span line)
+{
+    while (take_byte(&line, ';')) {
+        if (!take_token(&line).size)
+            return false;
+        if (take_byte(&line, '=') &&
+            !(take_byte(&line, '"') ? take_quoted(&line) : take_token(&line).size > 0))
+            return false;
+    }
+    return !line.size;
+}
+
 static bool read_chunk_size(thal_http1_parser *parser, thal_span line)
 {
     static const char digits[] = "0123456789abcdef0123456789ABCDEF";
@@ -289,6 +313,8 @@ static bool read_chunk_size(thal_http1_parser *parser, thal_span line)
     take(&line, count);
     if (!count || (line.size && *line.data != ';') || has_control_bytes(line))
         return fail(parser, 400, "a chunk must start with its size in hexadecimal");
+    if (!are_chunk_extensions(line))
+        return fail(parser, 400, "a chunk's extension is not of the form ';name=value'");
     parser->remaining = size;
     parser->state = size ? IN_CHUNK : IN_TRAILERS;
     return true;

@@ -61,6 +61,7 @@ static const struct {
     {POST "Content-Length: 0\r\nTransfer-Encoding: chunked\r\n\r\n", "!400"},
     {POST "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n\r\n", "!400"},
     {POST "Transfer-Encoding: gzip, chunked\r\n\r\n", "!501"},
+    {"CONNECT / HTTP/1.1\r\nContent-Length: 1\r\n\r\na", "!501"},
     {"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n", "!400"},
 };
 
@@ -75,6 +76,13 @@ static const struct {
     {"-1\r\n", "!400"},
     {"1 \r\na\r\n", "!400"},
     {"1\na\r\n", "!400"},
+    {"1;a;b=c;d=\"\\\" ;\"\r\nx\r\n", "x"},
+    {"1;\r\na\r\n", "!400"},
+    {"1;a b\r\na\r\n", "!400"},
+    {"1;a=\r\na\r\n", "!400"},
+    {"1;a=\"b\r\n\"\r\n", "!400"},
+    {"1;a=\"b\\\"\r\na\r\n", "!400"},
+    {"1;a=\"b\"c\r\na\r\n", "!400"},
     {"1;a\rb\r\na\r\n", "!400"},
     {"10000000000000001\r\na\r\n", "!400"},
     {"1\r\nab\r\n", "a!400"},
