@@ -1,5 +1,6 @@
 /* Messages as JSON. upb reads it; the writer is ours because Triton's differs from protobuf's. */
 #include "base/checked.h"
+#include "base/json_syntax.h"
 #include "base/number.h"
 #include "proto/reflect.h"
 
@@ -174,7 +175,8 @@ static thal_status read_json(thal_pb pb, const char *json, size_t size, int opti
     upb_Status_Clear(&error);
     if (upb_JsonDecode(json, size, pb.message, pb.type, thal_schema_pool(pb.store->schema), options,
                        pb.store->arena, &error))
-        return THAL_OK;
+        /* upb lets through strings that are not Unicode, which no gRPC client could read back. */
+        return size ? thal_json_check_syntax(json, size) : THAL_OK;
     return thal_fail(THAL_INVALID_ARG, "the JSON is not a valid %s: %s",
                      upb_MessageDef_Name(pb.type), upb_Status_ErrorMessage(&error));
 }

@@ -89,6 +89,19 @@ static void json_follows_triton(void **state)
     assert_json(pb, "\"minimum_slot_utilization\":\"NaN\"");
 }
 
+static void json_strings_must_be_unicode(void **state)
+{
+    static const char *const texts[] = {"{\"name\":\"\xff\"}", "{\"name\":\"\\udc00\"}",
+                                        "{\"parameters\":{\"\xc3\":{}}}"};
+    for (size_t i = 0; i < THAL_COUNT(texts); i++) {
+        thal_pb pb = thal_pb_create(*state, "inference.ModelConfig");
+        thal_status status = thal_pb_read_json(pb, texts[i], strlen(texts[i]));
+        assert_non_null(status);
+        assert_int_equal(thal_status_code(status), THAL_INVALID_ARG);
+        thal_status_free(status);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -97,6 +110,7 @@ int main(void)
         cmocka_unit_test(iterates_over_every_entry),
         cmocka_unit_test(lookups_that_lead_nowhere_give_null),
         cmocka_unit_test(json_follows_triton),
+        cmocka_unit_test(json_strings_must_be_unicode),
     };
     return cmocka_run_group_tests(tests, store_setup, store_teardown);
 }
