@@ -18,6 +18,7 @@ typedef struct scanner {
 enum {
     END = -1,
     EXCERPT_SIZE = 24,
+    LONGEST_EXPONENT = 19, /* That simdjson reads. */
 };
 
 static int peek(const scanner *s)
@@ -155,8 +156,11 @@ static const char *scan_number(scanner *s)
         return "a number must not start with a zero";
     bool exponent = take(&ahead, "e") || take(&ahead, "E");
     bool shrinks = exponent && !take(&ahead, "+") && take(&ahead, "-");
-    if (exponent && !skip_digits(&ahead))
+    size_t exponent_digits = exponent ? skip_digits(&ahead) : 1;
+    if (!exponent_digits)
         return "the exponent of this number has no digits";
+    if (exponent_digits > LONGEST_EXPONENT)
+        return "the exponent of this number has too many digits; three are enough for FP64";
     if (((exponent && !shrinks) || digits > 308) && is_too_large(s->at, (size_t)(ahead.at - s->at)))
         return "this number is too large for FP64; write Infinity if that is meant";
     *s = ahead;

@@ -81,6 +81,7 @@ static void faults_are_located_and_explained(void **state)
         {"[.5]", "digits on both sides"},
         {"[01]", "start with a zero"},
         {"[1e]", "exponent"},
+        {"[0e-00000000000000000001]", "too many digits"},
         {"[1e999]", "too large"},
         {"[\"a]", "no closing quote"},
         {"[\"a\nb\"]", "control character"},
