@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(thalassa VERSION 0.1.0 LANGUAGES C CXX)
 
 option(THALASSA_TESTS "Build the unit tests and the plug-ins that tests load" OFF)
+option(THALASSA_FUZZ "Build only the fuzz programs; needs Clang" OFF)
 option(THALASSA_WERROR "Treat warnings as errors" OFF)
 set(THALASSA_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 
@@ -39,6 +40,11 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libuv libnghttp2 zlib upb utf8_r
 pkg_check_modules(CURL REQUIRED libcurl)
 pkg_check_modules(PICTURES REQUIRED libturbojpeg>=2 libpng16)
 pkg_check_modules(OPENSSL REQUIRED libssl>=3)
+
+if(THALASSA_FUZZ)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
 
 include(cmake/Schema.cmake)
 include(cmake/Console.cmake)

@@ -9,6 +9,8 @@ JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 DIST := dist
 PYTHON := python3
+FUZZ_SECONDS ?= 600
+FUZZERS ?=
 
 ifeq ($(SANITIZE),)
 BUILD := build
@@ -44,7 +46,7 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all run pytorch configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
-	wheel dist install chromium lint format bench clean
+	wheel dist install chromium lint format bench fuzz clean
 
 all: deps-build
 	@$(CONFIGURE) >/dev/null
@@ -118,6 +120,21 @@ format: deps-test
 
 bench: deps-bench deps-nvidia-tools deps-triton deps-full pytorch build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
+
+# Clang takes the C and C++ libraries that gcc has in .deps, which the other libraries expect.
+CLANG := $(DEPS)/envs/fuzz/bin/clang
+CLANG_FLAGS = --no-default-config --sysroot=$(wildcard $(DEPS)/*-conda-linux-gnu/sysroot) \
+	--gcc-install-dir=$(dir $(wildcard $(DEPS)/lib/gcc/*-conda-linux-gnu/*/crtbegin.o))
+
+fuzz: deps-fuzz
+	@$(TOOLS) CC="$(CLANG)" CXX="$(CLANG) --driver-mode=g++" CFLAGS="$(CLANG_FLAGS)" \
+		CXXFLAGS="$(CLANG_FLAGS)" LDFLAGS="-L$(DEPS)/lib -Wl,-rpath,$(DEPS)/lib" \
+		cmake -S . -B build/fuzz -G Ninja -DCMAKE_PREFIX_PATH="$(DEPS)" -DTHALASSA_FUZZ=ON \
+		-DCMAKE_C_COMPILER_LAUNCHER="$(CCACHE)" -DCMAKE_CXX_COMPILER_LAUNCHER="$(CCACHE)" \
+		-DTHALASSA_SANITIZE=address,undefined -DTHALASSA_WERROR=$(WERROR) >/dev/null
+	@$(TOOLS) ninja -C build/fuzz -j $(JOBS) $(FUZZERS:%=%_fuzz)
+	@PATH="$(dir $(CLANG)):$$PATH" $(BIN)/python tests/fuzz/run.py build/fuzz \
+		--seconds $(FUZZ_SECONDS) --jobs $(JOBS) $(FUZZERS)
 
 clean:
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

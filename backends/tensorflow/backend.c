@@ -39,6 +39,15 @@ char *tf_keep_printf(tf_model *self, const char *format, ...)
     return text;
 }
 
+void tf_free_kept(tf_model *self)
+{
+    while (self->blocks) {
+        tf_block *block = self->blocks;
+        self->blocks = block->next;
+        free(block);
+    }
+}
+
 void tf_names_add(tf_names *names, tf_bytes name)
 {
     size_t used = strlen(names->text);
@@ -54,11 +63,7 @@ static void unload(void *model_state)
     tf_close_sessions(self);
     if (self->graph)
         self->api->DeleteGraph(self->graph);
-    while (self->blocks) {
-        tf_block *block = self->blocks;
-        self->blocks = block->next;
-        free(block);
-    }
+    tf_free_kept(self);
     pthread_mutex_destroy(&self->sessions_lock);
     free(self);
 }

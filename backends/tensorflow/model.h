@@ -107,6 +107,7 @@ thal_status tf_fail_memory(const tf_model *self);
 /* backend.c. Zeroed memory and strings that last as long as the model, or NULL. Only in `load`. */
 void *tf_keep(tf_model *self, size_t count, size_t size);
 char *tf_keep_printf(tf_model *self, const char *format, ...) THAL_PRINTF(2, 3);
+void tf_free_kept(tf_model *self);
 
 /* A list of names for a message, cut short when it is full. */
 typedef struct tf_names {

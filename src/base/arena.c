@@ -35,23 +35,32 @@ void thal_arena_deinit(thal_arena *arena)
     *arena = (thal_arena){0};
 }
 
+static void *add_block(thal_arena *arena, size_t capacity)
+{
+    struct thal_arena_block *block = malloc(sizeof *block + capacity);
+    if (!block)
+        return NULL;
+    block->next = arena->blocks;
+    arena->blocks = block;
+    arena->size += capacity;
+    return block->bytes;
+}
+
 static void *take(thal_arena *arena, size_t size)
 {
     if (size > PTRDIFF_MAX / 2)
         return NULL;
+#ifdef THAL_EXACT_ARENAS /* For fuzzing: ASan sees an overrun only at the end of a heap block. */
+    return add_block(arena, size);
+#endif
     size = (THAL_MAX(size, 1) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (size > (uintptr_t)arena->end - (uintptr_t)arena->next) {
         size_t usual = THAL_MIN(THAL_MAX(arena->size, SMALLEST_BLOCK), LARGEST_BLOCK);
         size_t capacity = THAL_MAX(size, usual);
-        struct thal_arena_block *block = malloc(sizeof *block + capacity);
-        if (!block)
-            return NULL;
-        block->next = arena->blocks;
-        arena->blocks = block;
-        arena->size += capacity;
-        if (size >= usual)
-            return block->bytes;
-        arena->next = (char *)block->bytes;
+        char *block = add_block(arena, capacity);
+        if (!block || size >= usual)
+            return block;
+        arena->next = block;
         arena->end = arena->next + capacity;
     }
     void *bytes = arena->next;

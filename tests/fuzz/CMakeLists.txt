@@ -1,0 +1,37 @@
+# Each NAME_fuzz.c is a libFuzzer program. To keep the build short, only the parsers and what they
+# call are compiled, and the linker drops the functions that would need the rest of the server.
+add_compile_options(-fsanitize=fuzzer-no-link -fprofile-instr-generate -fcoverage-mapping
+                    -gline-tables-only -ffunction-sections -fdata-sections)
+add_compile_definitions(THAL_EXACT_ARENAS)
+add_link_options(-fsanitize=fuzzer -fprofile-instr-generate
+                 LINKER:--gc-sections,-z,start-stop-gc,--as-needed)
+
+include(${PROJECT_SOURCE_DIR}/cmake/Schema.cmake)
+
+set(patterns
+    base/*.c base/*.cc base/linux/*.c proto/*.c tensor/*.c config/*.c
+    net/compress.c net/http1_parser.c observe/traceparent.c service/service.c
+    repository/s3_address.c repository/s3_listing.c repository/s3_xml.c
+    grpc/contents.c grpc/decode.c grpc/encode.c grpc/framing.c
+    http/decode*.c http/encode.c http/generate_codec.c http/routes.c http/tensor_json_*.c
+    tools/client/connection.c tools/client/decode.c tools/client/elements.c tools/client/encode.c
+    tools/client/http?.c tools/infer/npy.c
+    ../backends/python/channel.c ../backends/python/marshal.c ../backends/python/memory.c
+    ../backends/python/wire.c ../backends/tensorflow/*.c)
+list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/src/)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+list(FILTER sources EXCLUDE REGEX "/base/(child|cuda_memory|program|python_.*|pool|timer|watch)\\.c$")
+
+add_library(fuzzed STATIC ${sources} ${THALASSA_SCHEMA_SOURCE} fuzz.c round_trip.c)
+target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
+                           ${PROJECT_SOURCE_DIR}/backends)
+target_include_directories(fuzzed SYSTEM PUBLIC ${CURL_INCLUDE_DIRS})
+target_compile_definitions(fuzzed PRIVATE THAL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fuzzed PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
+
+file(GLOB programs CONFIGURE_DEPENDS *_fuzz.c)
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE fuzzed)
+endforeach()
