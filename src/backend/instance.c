@@ -94,6 +94,20 @@ static bool is_repeatable(const thal_model *model)
                                   : backend->flags & THAL_BACKEND_REPEATABLE;
 }
 
+/* After their batch has failed. A client may have gone while it, or another's turn, took time. */
+static void run_singly(thal_instance *instance)
+{
+    thal_batch *batch = &instance->batch;
+    for (size_t i = 0; i < batch->count; i++) {
+        thal_request *const *request = &batch->requests[i];
+        answer(instance, request, 1,
+               thal_request_is_cancelled(*request)
+                   ? thal_fail(THAL_CANCELLED, "the request was cancelled before model '%s' ran it",
+                               instance->model->info.name)
+                   : run_joined(instance, request, 1));
+    }
+}
+
 static void run_batches(thal_task *task)
 {
     thal_instance *instance = THAL_CONTAINER(task, thal_instance, task);
@@ -104,9 +118,7 @@ static void run_batches(thal_task *task)
         bool singly = status && batch->count > 1 && is_repeatable(model);
         if (singly) {
             thal_status_free(status);
-            for (size_t i = 0; i < batch->count; i++)
-                answer(instance, &batch->requests[i], 1,
-                       run_joined(instance, &batch->requests[i], 1));
+            run_singly(instance);
         }
         /* In one turn, so that loops wake once, and to an instance that is free again. */
         thal_turn_begin();

@@ -252,12 +252,15 @@ static void on_cancel(void *context)
 }
 
 /* A limit counts only requests that really have to wait: not those that a free instance would take
- * at the end of this turn, nor those whose clients have gone. Called with the lock held. */
+ * at the end of this turn, nor those whose clients have gone. The queue is searched for those only
+ * after a cancellation, so a refusal costs the same however long it is. Called with the lock held.
+ */
 static void make_room(batcher *self)
 {
     dropped out;
     dropped_init(&out);
-    thal_queue_sweep(&self->queue, SIZE_MAX, &out.cancelled);
+    if (atomic_exchange(&self->sweep_due, false))
+        thal_queue_sweep(&self->queue, SIZE_MAX, &out.cancelled);
     pthread_mutex_unlock(&self->lock);
     answer_dropped(self, &out);
     dispatch(self);
@@ -267,7 +270,6 @@ static void make_room(batcher *self)
 static void on_sweep_timer(void *context)
 {
     batcher *self = context;
-    atomic_store(&self->sweep_due, false);
     pthread_mutex_lock(&self->lock);
     make_room(self);
     pthread_mutex_unlock(&self->lock);

@@ -1,0 +1,39 @@
+/* Answers INPUT0 as OUTPUT0, but only for one row at a time, so the server must retry its batches.
+ * It logs each run, and waits in it while the file that FUSSY_GATE names exists. */
+#include "thalassa/backend.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static thal_status load(const thal_host *host, thal_model *model, void **out_state)
+{
+    (void)model;
+    *out_state = (void *)host;
+    return THAL_OK;
+}
+
+static void unload(void *state)
+{
+    (void)state;
+}
+
+static thal_status run(void *state, thal_batch *batch, const thal_run *tensors)
+{
+    const thal_host *host = state;
+    thal_tensor output = tensors->inputs[0];
+    host->log(THAL_LOG_INFO, "running %d rows", (int)output.shape[0]);
+    for (const char *gate = getenv("FUSSY_GATE"); gate && access(gate, F_OK) == 0;)
+        usleep(1000);
+    if (output.shape[0] > 1)
+        return host->fail(THAL_INTERNAL, "too many rows");
+    output.name = "OUTPUT0";
+    return host->batch_output(batch, &output);
+}
+
+const thal_backend *thal_backend_entry(void)
+{
+    static const thal_backend backend = {
+        THAL_BACKEND_VERSION, sizeof backend,   .flags = THAL_BACKEND_REPEATABLE,
+        .load = load,         .unload = unload, .run = run};
+    return &backend;
+}
