@@ -13,6 +13,34 @@ static bool is_own(thal_span origin, thal_span host)
     return same_text(origin, host);
 }
 
+/* Whether a Host is a name that anyone could point at this machine: not an address or localhost. */
+static bool is_rebindable(thal_span host)
+{
+    if (*host.data == '[')
+        return false;
+    thal_span name = thal_span_split(&host, ':');
+    bool is_address = true;
+    for (thal_span label, rest = name; rest.size;) {
+        label = thal_span_split(&rest, '.');
+        if (!rest.size && thal_span_is(label, "localhost"))
+            return false;
+        uint64_t number;
+        is_address &= thal_parse_u64(label.data, label.size, &number);
+    }
+    return !is_address;
+}
+
+/* A site can point its own name at a visitor's machine (DNS rebinding), and its pages then look
+ * like the server's own. A server for local clients has no such name, and TLS would expose the
+ * site. */
+static bool may_be_rebound(thal_span host, const thal_address *address)
+{
+    const char *own = address->host;
+    bool is_local = strncmp(own, "127.", strlen("127.")) == 0 || strcmp(own, "::1") == 0 ||
+                    strcmp(own, "[::1]") == 0 || strcasecmp(own, "localhost") == 0;
+    return is_local && !address->tls && is_rebindable(host);
+}
+
 static bool is_listed(thal_span origin, const thal_http_options *options)
 {
     for (size_t i = 0; i < options->cors_origin_count; i++) {
@@ -42,7 +70,8 @@ bool thal_http_admit_origin(thal_http_job *job)
     thal_exchange *exchange = job->exchange;
     const thal_http1_head *head = thal_exchange_head(exchange);
     thal_span origin = job->headers.origin;
-    if (!origin.data || is_own(origin, head->host))
+    if (!origin.data ||
+        (is_own(origin, head->host) && !may_be_rebound(head->host, &job->server->options.address)))
         return true;
     if (!is_listed(origin, &job->server->options)) {
         thal_exchange_fail(exchange, 403,

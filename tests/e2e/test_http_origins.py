@@ -33,6 +33,24 @@ def test_the_servers_own_pages_need_no_flag(server):
     assert (reply.status, reply.headers[ALLOW_ORIGIN]) == (200, None)
 
 
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("localhost:8000", 200),
+        ("console.localhost", 200),
+        ("[::1]:8000", 200),
+        ("app.example", 200),
+        ("rebound.example:8000", 403),
+        ("localhost.example", 403),
+        ("127.0.0.1.example", 403),
+    ],
+)
+def test_a_site_that_points_its_name_at_a_local_server_is_refused(server, host, status):
+    headers = {"Host": host, "Origin": f"https://{host}"}
+    assert server.post(ECHO, json_body([1]), headers).status == status
+    assert server.post(ECHO, json_body([1]), {"Host": host}).status == 200  # Through a proxy.
+
+
 @pytest.mark.parametrize(("body", "status"), [(json_body([1]), 200), (b"{", 400)])
 def test_an_allowed_origin_can_read_answers_and_errors(server, body, status):
     reply = server.post(ECHO, body, {"Origin": APP})
