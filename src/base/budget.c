@@ -2,6 +2,11 @@
 
 #include "base/checked.h"
 
+enum {
+    OVERDRAFT_SHARE = 4,
+    LARGEST_SMALL_ANSWER = 32 << 10,
+};
+
 thal_status thal_budget_charge(thal_budget *budget, size_t size)
 {
     size_t used = atomic_load_explicit(&budget->used, memory_order_relaxed);
@@ -20,6 +25,20 @@ thal_status thal_budget_charge(thal_budget *budget, size_t size)
 void thal_budget_force(thal_budget *budget, size_t size)
 {
     atomic_fetch_add_explicit(&budget->used, size, memory_order_relaxed);
+}
+
+thal_status thal_budget_check_answer(thal_budget *budget, size_t size, size_t own_size)
+{
+    if (size <= LARGEST_SMALL_ANSWER)
+        return THAL_OK;
+    size_t used = atomic_load_explicit(&budget->used, memory_order_relaxed);
+    used -= THAL_MIN(own_size, used);
+    if (used <= budget->limit || used - budget->limit <= budget->limit / OVERDRAFT_SHARE)
+        return THAL_OK;
+    return thal_fail(THAL_UNAVAILABLE,
+                     "an answer of %zu bytes was dropped, because unsent ones have taken the "
+                     "server's byte budget of %zu to %zu; retry later or raise --byte-budget",
+                     size, budget->limit, used);
 }
 
 void thal_budget_refund(thal_budget *budget, size_t size)

@@ -18,8 +18,9 @@ static thal_status keep_string(thal_arena *arena, const char **string, size_t si
     return *string ? THAL_OK : thal_fail_memory();
 }
 
-/* Moves a value that has just been read into the arena, with all that it holds. */
-static thal_status keep(thal_arena *arena, thal_json_cursor *cursor, thal_json *value, size_t depth)
+/* Moves a value that has just been read into the arena, with all that it holds. The cursor's
+ * depth bounds the recursion. */
+static thal_status keep(thal_arena *arena, thal_json_cursor *cursor, thal_json *value)
 {
     if (value->key)
         THAL_TRY(keep_string(arena, &value->key, value->key_size));
@@ -27,28 +28,25 @@ static thal_status keep(thal_arena *arena, thal_json_cursor *cursor, thal_json *
         return keep_string(arena, &value->as.string, value->size);
     if (value->kind != THAL_JSON_ARRAY && value->kind != THAL_JSON_OBJECT)
         return THAL_OK;
-    if (depth == THAL_JSON_MAX_DEPTH)
-        return thal_fail(THAL_INVALID_ARG,
-                         "JSON is nested too deeply; at most %d levels are allowed",
-                         THAL_JSON_MAX_DEPTH);
     thal_json *items = NULL;
     thal_json item;
     while (thal_json_next(cursor, &item)) {
         items = thal_arena_grow(arena, items, value->size, sizeof item);
         if (!items)
             return thal_fail_memory();
-        THAL_TRY(keep(arena, cursor, &item, depth + 1));
+        THAL_TRY(keep(arena, cursor, &item));
         items[value->size++] = item;
     }
     value->as.items = items;
     return THAL_OK;
 }
 
-static thal_status parse_padded(thal_arena *arena, const char *text, size_t size, thal_json *root)
+static thal_status parse_padded(const thal_json_limits *limits, thal_arena *arena, const char *text,
+                                size_t size, thal_json *root)
 {
     thal_json_cursor *cursor;
-    THAL_TRY(thal_json_open(text, size, &cursor, root));
-    return thal_json_close(cursor, keep(arena, cursor, root, 0));
+    THAL_TRY(thal_json_open_within(limits, text, size, &cursor, root));
+    return thal_json_close(cursor, keep(arena, cursor, root));
 }
 
 static bool starts_array_or_object(const char *text, size_t size)
@@ -61,6 +59,13 @@ static bool starts_array_or_object(const char *text, size_t size)
 
 thal_status thal_json_parse(thal_arena *arena, const char *text, size_t size,
                             const thal_json **out_root)
+{
+    static const thal_json_limits limits = {THAL_JSON_MAX_DEPTH, "flatten it", NULL};
+    return thal_json_parse_within(&limits, arena, text, size, out_root);
+}
+
+thal_status thal_json_parse_within(const thal_json_limits *limits, thal_arena *arena,
+                                   const char *text, size_t size, const thal_json **out_root)
 {
     static const char padding[THAL_JSON_PADDING] = {0};
     *out_root = NULL;
@@ -79,8 +84,9 @@ thal_status thal_json_parse(thal_arena *arena, const char *text, size_t size,
     thal_text_append(&copy, padding, sizeof padding);
 
     thal_json *root = copy.failed ? NULL : THAL_ARENA_NEW(arena, thal_json, 1);
-    thal_status status = root ? parse_padded(arena, copy.data, copy.size - sizeof padding, root)
-                              : thal_fail_memory();
+    thal_status status =
+        root ? parse_padded(limits, arena, copy.data, copy.size - sizeof padding, root)
+             : thal_fail_memory();
     thal_text_deinit(&copy);
     if (!status)
         *out_root = wrapped ? root->as.items : root;

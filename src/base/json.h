@@ -9,8 +9,15 @@
 
 #include <string.h>
 
-/* The most arrays and objects that may be open at once. */
+/* The most arrays and objects that may be open at once, unless limits say otherwise. */
 #define THAL_JSON_MAX_DEPTH 100
+
+/* For a document from a client. */
+typedef struct thal_json_limits {
+    size_t depth;               /* Up to THAL_JSON_CURSOR_DEPTH, which 0 stands for. */
+    const char *depth_advice;   /* The fix for a deeper one. A constant. */
+    struct thal_budget *budget; /* Counts the parser's memory for a large one. May be NULL. */
+} thal_json_limits;
 
 typedef enum thal_json_kind {
     THAL_JSON_NULL,
@@ -45,6 +52,9 @@ struct thal_json {
  * the line, the column and the cause. */
 THAL_MUST_USE thal_status thal_json_parse(thal_arena *arena, const char *text, size_t size,
                                           const thal_json **out_root);
+THAL_MUST_USE thal_status thal_json_parse_within(const thal_json_limits *limits, thal_arena *arena,
+                                                 const char *text, size_t size,
+                                                 const thal_json **out_root);
 
 static inline bool thal_json_has_key(const thal_json *member, const char *key)
 {

@@ -13,6 +13,7 @@
 
 extern "C" {
 #include "base/json_cursor.h"
+#include "base/json_memory.h"
 #include "base/json_syntax.h"
 }
 
@@ -39,7 +40,10 @@ struct thal_json_cursor {
     ondemand::array newest_array;
     std::string_view text;
     const char *position; /* The start of a value that has been reached. */
+    thal_json_limits limits;
+    size_t charged;
     bool broken;
+    bool too_deep; /* Why it is broken. */
     size_t depth;
     Level levels[THAL_JSON_CURSOR_DEPTH];
 };
@@ -47,7 +51,8 @@ struct thal_json_cursor {
 namespace
 {
 
-/* A parser holds about six times its largest document, so only small ones are kept for reuse. */
+/* A parser holds about six times its largest document. So each thread keeps only a small one for
+ * reuse, and larger ones count in the budget. */
 constexpr size_t LARGEST_KEPT_PARSER = 1 << 20;
 
 /* Freed when the thread ends. */
@@ -59,9 +64,14 @@ std::unique_ptr<thal_json_cursor> &spare_cursor()
 
 void recycle(thal_json_cursor *cursor)
 {
-    std::unique_ptr<thal_json_cursor> owned(cursor);
+    thal_budget *budget = cursor->limits.budget;
+    size_t charged = cursor->charged;
     if (cursor->parser.capacity() <= LARGEST_KEPT_PARSER)
-        spare_cursor() = std::move(owned);
+        spare_cursor().reset(cursor);
+    else
+        delete cursor;
+    if (charged)
+        thal_json_memory_refund(budget, charged);
 }
 
 bool give_up(thal_json_cursor *cursor)
@@ -78,8 +88,10 @@ std::string_view token_of(ondemand::value &value)
 
 bool enter(thal_json_cursor *cursor, ondemand::value &value, bool is_object)
 {
-    if (cursor->depth == THAL_JSON_CURSOR_DEPTH)
+    if (cursor->depth == cursor->limits.depth) {
+        cursor->too_deep = true;
         return false;
+    }
     Level &level = cursor->levels[cursor->depth++];
     level.is_object = is_object;
     level.taken = false;
@@ -212,14 +224,31 @@ template <typename Number> size_t read_run(thal_json_cursor *cursor, Number *out
 thal_status thal_json_open(const char *text, size_t size, thal_json_cursor **out_cursor,
                            thal_json *out_root)
 {
+    static const thal_json_limits limits = {0, "flatten it", nullptr};
+    return thal_json_open_within(&limits, text, size, out_cursor, out_root);
+}
+
+thal_status thal_json_open_within(const thal_json_limits *limits, const char *text, size_t size,
+                                  thal_json_cursor **out_cursor, thal_json *out_root)
+{
     *out_cursor = nullptr;
     *out_root = {};
     thal_json_cursor *cursor = spare_cursor().release();
     if (!cursor && !(cursor = new (std::nothrow) thal_json_cursor))
         return thal_fail_memory();
     cursor->text = {text, size};
-    cursor->broken = false;
-    cursor->depth = 0;
+    cursor->limits = *limits;
+    if (!limits->depth || limits->depth > THAL_JSON_CURSOR_DEPTH)
+        cursor->limits.depth = THAL_JSON_CURSOR_DEPTH;
+    cursor->broken = cursor->too_deep = false;
+    cursor->depth = cursor->charged = 0;
+    if (size > LARGEST_KEPT_PARSER && limits->budget) {
+        if (thal_status status =
+                thal_json_memory_charge(limits->budget, text, size, &cursor->charged)) {
+            recycle(cursor);
+            return status;
+        }
+    }
 
     auto error = cursor->parser.iterate(text, size, size + THAL_JSON_PADDING).get(cursor->document);
     if (!error && enter_root(cursor, out_root)) {
@@ -239,6 +268,13 @@ thal_status thal_json_close(thal_json_cursor *cursor, thal_status status)
 {
     bool broken = cursor->broken || (!status && !cursor->document.at_end());
     std::string_view text = cursor->text;
+    if (cursor->too_deep) {
+        thal_status_free(status);
+        status = thal_fail(THAL_INVALID_ARG, "the JSON is nested too deeply, past %zu levels; %s",
+                           cursor->limits.depth, cursor->limits.depth_advice);
+        recycle(cursor);
+        return status;
+    }
     recycle(cursor);
     if (!broken && (!status || thal_status_code(status) != THAL_INVALID_ARG))
         return status;

@@ -13,8 +13,8 @@
 /* Readable bytes that must follow the text. Their values do not matter. */
 #define THAL_JSON_PADDING 64
 
-/* Above THAL_JSON_MAX_DEPTH, so that a value of that depth fits inside an envelope. */
-#define THAL_JSON_CURSOR_DEPTH 128
+/* The most arrays and objects that a cursor can have open. */
+#define THAL_JSON_CURSOR_DEPTH 256
 
 typedef struct thal_json_cursor thal_json_cursor;
 
@@ -22,6 +22,10 @@ typedef struct thal_json_cursor thal_json_cursor;
  * closed. *out_root tells which. On failure there is nothing to close. */
 THAL_MUST_USE thal_status thal_json_open(const char *text, size_t size,
                                          thal_json_cursor **out_cursor, thal_json *out_root);
+/* The same; THAL_UNAVAILABLE if the budget has no room for the parser. */
+THAL_MUST_USE thal_status thal_json_open_within(const thal_json_limits *limits, const char *text,
+                                                size_t size, thal_json_cursor **out_cursor,
+                                                thal_json *out_root);
 
 /* Takes the outcome of the caller's reading and returns it, unless the JSON is broken: that is
  * the deeper cause, and is returned instead. With THAL_OK, the root must have been left. */

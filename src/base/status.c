@@ -72,15 +72,19 @@ static thal_code code_for_errno(int error)
     case ENFILE:
     case ENOMEM:
     case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
         return THAL_UNAVAILABLE;
     default:
         return THAL_INTERNAL;
     }
 }
 
-/* A container's user is seldom the one who owns what is mounted in it. */
 static void advise(int error, char *out_text, size_t size)
 {
+    if (error == EMFILE)
+        snprintf(out_text, size, "; raise `ulimit -n`");
+    /* A container's user is seldom the one who owns what is mounted in it. */
     if (error == EACCES && getenv("container"))
         snprintf(out_text, size,
                  "; the server runs as user %u: give that user access, or start the container "

@@ -1,5 +1,22 @@
 #include "cli/ports.h"
 
+#include "base/checked.h"
+
+#include <sys/resource.h>
+
+enum {
+    USUAL_MAX_CONNECTIONS = 65536
+};
+
+/* The other descriptors stay free for loading models and restarting their workers. */
+static size_t usual_max_connections(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return USUAL_MAX_CONNECTIONS;
+    return (size_t)THAL_MIN(files.rlim_cur / 4 * 3, USUAL_MAX_CONNECTIONS);
+}
+
 void thal_ports_init(thal_ports *ports, const thal_serve_options *options)
 {
     *ports = (thal_ports){.options = options};
@@ -89,14 +106,18 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
 {
     const thal_serve_options *options = ports->options;
     THAL_TRY(thal_loops_create(options->loop_count, &ports->loops));
+    ports->connections.most =
+        options->max_connections ? options->max_connections : usual_max_connections();
     if (options->allow_metrics) {
-        THAL_TRY(
-            thal_http_server_create(service, ports->loops, &options->metrics, &ports->metrics));
+        thal_http_options metrics = options->metrics;
+        metrics.address.limit = &ports->connections;
+        THAL_TRY(thal_http_server_create(service, ports->loops, &metrics, &ports->metrics));
         announce(&ports->each[THAL_PORT_METRICS], thal_http_server_listener(ports->metrics));
     }
     if (options->allow_grpc) {
         thal_grpc_options grpc = options->grpc;
         grpc.address.tls = ports->protection.grpc_tls;
+        grpc.address.limit = &ports->connections;
         grpc.gate = ports->protection.gate;
         THAL_TRY(thal_grpc_server_create(service, ports->loops, &grpc, &ports->grpc));
         announce(&ports->each[THAL_PORT_GRPC], thal_grpc_server_listener(ports->grpc));
@@ -104,6 +125,7 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
     if (options->allow_http) {
         thal_http_options http = options->http;
         http.address.tls = ports->protection.http_tls;
+        http.address.limit = &ports->connections;
         http.gate = ports->protection.gate;
         THAL_TRY(thal_http_server_create(service, ports->loops, &http, &ports->http));
         announce(&ports->each[THAL_PORT_HTTP], thal_http_server_listener(ports->http));

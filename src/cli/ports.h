@@ -24,6 +24,7 @@ typedef struct thal_ports {
     const thal_serve_options *options;
     thal_port each[THAL_PORT_COUNT];
     thal_protection protection;
+    thal_connection_limit connections;
     thal_loops *loops;
     thal_http_server *http;
     thal_grpc_server *grpc;

@@ -163,6 +163,7 @@ static int serve(const char *program, const thal_serve_options *options)
     if (status || (status = thal_signals_init(&self.signals)))
         return print_failure(program, status);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as one to a full disk. */
     raise_descriptor_limit();
     thal_ports_init(&self.ports, options);
 

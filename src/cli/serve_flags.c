@@ -4,6 +4,7 @@
 #include "cli/serve_options.h"
 
 #include "base/checked.h"
+#include "base/json_cursor.h"
 #include "cli/settings.h"
 #include "net/forward.h"
 
@@ -153,6 +154,11 @@ static const thal_flag rows[] = {
          "Requests that may wait in a queue whose config sets no limit; 0 for any number"),
     OURS("max-header-size", SIZE(1024, 64 << 20), http.max_header_size, "64K",
          "Caps one request's HTTP headers or gRPC metadata"),
+    OURS("max-tensor-count", INTEGER("N", 1, UINT16_MAX), http.limits.tensor_count, "4096",
+         "Caps one request's inputs, its requested outputs and its parameters, each"),
+    OURS("max-connections", INTEGER("N", 1, INT32_MAX), max_connections, NULL,
+         "Caps the connections to all ports together. Without it, 65536 or three quarters of the "
+         "descriptors that the process may open, whichever is less"),
     OURS("idle-timeout-secs", INTEGER("SECONDS", 1, INT32_MAX), given.idle_timeout_s, "300",
          "Closes a connection whose peer neither sends nor reads when it should"),
     FLAG("rate-limit", CHOICE("off|execution_count"), service.rate_limit, "off",
@@ -170,6 +176,8 @@ static const thal_flag rows[] = {
          "An upper bound on --loop-count"),
     FLAG("http-max-input-size", SIZE(1, PTRDIFF_MAX), http.max_input_size, "64M",
          "Caps a JSON, raw or inflated body"),
+    OURS("http-max-json-depth", INTEGER("N", 4, THAL_JSON_CURSOR_DEPTH), http.limits.json_depth,
+         "128", "Caps how deeply a body's arrays and objects are nested"),
     FLAG("http-header-forward-pattern", TEXT("REGEX", check_pattern), http.forward_pattern, NULL,
          "Headers whose names match reach the model as parameters"),
     OURS("allow-console", BOOL, http.allow_console, "true", "Serves the console for browsers at /"),
@@ -195,6 +203,8 @@ static const thal_flag rows[] = {
          "Lets several servers share the gRPC port"),
     OURS("grpc-max-message-size", SIZE(1, INT32_MAX), grpc.max_message_size, "2147483647",
          "Caps a message, before and after inflating"),
+    OURS("grpc-max-streams", INTEGER("N", 1, 1 << 20), grpc.max_streams, "4096",
+         "Caps the streaming calls on one connection"),
     FLAG("grpc-infer-response-compression-level", CHOICE("none|low|medium|high"),
          grpc.compression_level, "none", "Compresses inference responses"),
     FLAG("grpc-header-forward-pattern", TEXT("REGEX", check_pattern), grpc.forward_pattern, NULL,

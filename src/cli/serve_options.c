@@ -116,6 +116,7 @@ static void complete_front_ends(thal_serve_options *options, bool as_triton)
     http->cors_origins = options->given.cors_origins.items;
     http->cors_origin_count = options->given.cors_origins.count;
     options->grpc.idle_timeout_ms = http->idle_timeout_ms;
+    options->grpc.limits = http->limits;
     options->grpc.max_header_size = http->max_header_size;
 
     thal_address metrics_address = options->metrics.address;

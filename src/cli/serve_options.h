@@ -34,6 +34,7 @@ typedef struct thal_serve_options {
     uint32_t shutdown_grace_s;
     uint32_t loop_count;
     int32_t launcher_fd;
+    uint32_t max_connections; /* 0 to follow the limit on descriptors. */
 
     /* Flags that the members above are worked out from. */
     struct {

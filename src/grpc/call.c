@@ -9,6 +9,7 @@
 
 enum {
     FIELD_OVERHEAD = 32, /* What HTTP/2 counts for each header, besides its text. */
+    HEALTH_MESSAGE_SIZE = 1024,
 };
 
 static thal_grpc_call *call_of(thal_http2_stream *stream)
@@ -68,6 +69,7 @@ static void make_over(thal_grpc_call *call, thal_grpc_code code)
         thal_access_log_add(call->server->access_log, call->access);
     }
     call->over = true;
+    call->peer->stream_count -= call->counted;
     call->stream.expecting = false;
     thal_grpc_deframer_deinit(&call->deframer);
     if (call->deadline)
@@ -280,6 +282,30 @@ static bool admit(thal_grpc_call *call)
     return false;
 }
 
+/* A health check finds room however full the server is. */
+static bool find_room(thal_grpc_call *call)
+{
+    thal_grpc_peer *peer = call->peer;
+    const thal_grpc_options *options = &call->server->options;
+    if (call->api == THAL_API_HEALTH)
+        call->deframer.uncharged_below = HEALTH_MESSAGE_SIZE;
+    if (peer->surplus && (call->api != THAL_API_HEALTH || call->method->server_streams)) {
+        thal_grpc_call_finish(call, thal_connection_limit_explain(options->address.limit));
+        return false;
+    }
+    if (call->method->server_streams && peer->stream_count == options->max_streams) {
+        thal_grpc_call_finish_as(call, THAL_GRPC_RESOURCE_EXHAUSTED,
+                                 thal_fail(THAL_UNAVAILABLE,
+                                           "this connection has %" PRIu32 " streams, which is the "
+                                           "limit; close one, or raise --grpc-max-streams",
+                                           options->max_streams));
+        return false;
+    }
+    call->counted = call->method->server_streams;
+    peer->stream_count += call->counted;
+    return true;
+}
+
 static void on_headers_end(thal_http2_stream *stream)
 {
     thal_grpc_call *call = call_of(stream);
@@ -291,7 +317,7 @@ static void on_headers_end(thal_http2_stream *stream)
         thal_status refusal = call->refusal;
         call->refusal = THAL_OK;
         thal_grpc_call_finish_as(call, call->refusal_code, refusal);
-    } else if (admit(call)) {
+    } else if (find_room(call) && admit(call)) {
         if (call->timeout_ms != THAL_NEVER)
             start_deadline(call);
         thal_grpc_inbound_pump(call);
@@ -314,7 +340,7 @@ static void on_stall(thal_http2_stream *stream)
     thal_grpc_call *call = call_of(stream);
     thal_grpc_call_finish_as(call, THAL_GRPC_DEADLINE_EXCEEDED,
                              thal_fail(THAL_CANCELLED,
-                                       "the request is incomplete and nothing came for %" PRIu64
+                                       "too little of the request came within %" PRIu64
                                        " ms; send it without pauses or raise --idle-timeout-secs",
                                        call->server->options.idle_timeout_ms));
 }

@@ -32,6 +32,8 @@ typedef struct thal_grpc_peer {
     thal_grpc_server *server;
     thal_loop *loop;
     size_t references;
+    uint32_t stream_count; /* Its streaming calls that are not over. */
+    bool surplus;
     thal_peer_name name; /* Only for an access log. */
 } thal_grpc_peer;
 
@@ -42,6 +44,7 @@ typedef struct thal_grpc_call thal_grpc_call;
 typedef struct thal_grpc_method {
     /* Otherwise the client must send exactly one message, which is passed on at its half-close. */
     bool client_streams;
+    bool server_streams;
     /* Takes the message, which is never compressed. */
     void (*on_message)(thal_grpc_call *call, thal_grpc_message message);
     /* If the client streams: it has half-closed, after its last message. */
@@ -82,7 +85,8 @@ struct thal_grpc_call {
     thal_http2_stream stream;
     thal_grpc_peer *peer;
     size_t references;
-    bool closed; /* The stream is gone. */
+    bool closed;  /* The stream is gone. */
+    bool counted; /* In the peer's `stream_count`. */
     thal_arena arena;
     size_t metadata_size;
     thal_credentials credentials;

@@ -121,6 +121,11 @@ static thal_status make_room(thal_grpc_deframer *deframer, size_t size)
     size_t needed = padding(deframer) + deframer->received + size;
     size_t whole = padding(deframer) + deframer->size;
     size_t capacity = needed > whole / GROWTH ? whole : needed * GROWTH;
+    if (deframer->size < deframer->uncharged_below) {
+        if (!deframer->buffer)
+            deframer->buffer = thal_buffer_create(whole);
+        return deframer->buffer ? THAL_OK : thal_fail_memory();
+    }
     if (!deframer->buffer)
         return thal_buffer_create_charged(deframer->budget, capacity, &deframer->buffer);
     if (needed <= deframer->buffer->charged)

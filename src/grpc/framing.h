@@ -43,11 +43,12 @@ typedef struct thal_grpc_message {
     bool compressed;
 } thal_grpc_message;
 
-/* Cuts a stream of bytes into messages. Set the first two fields and zero the rest. Memory is
+/* Cuts a stream of bytes into messages. Set the first three fields and zero the rest. Memory is
  * taken as bytes arrive, never on the word of a length prefix. */
 typedef struct thal_grpc_deframer {
     thal_budget *budget;
     size_t max_size;
+    size_t uncharged_below; /* A message of fewer bytes is not counted in the budget. */
 
     unsigned char prefix[THAL_GRPC_PREFIX_SIZE];
     size_t prefix_size;

@@ -117,6 +117,7 @@ static void end_watch(thal_grpc_call *call)
 }
 
 const thal_grpc_method thal_grpc_health_watch = {
+    .server_streams = true,
     .on_message = start_watch,
     .on_leaving = report_leaving,
     .on_stop = stop_watch,

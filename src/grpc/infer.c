@@ -259,6 +259,7 @@ static void on_message(thal_grpc_call *call, thal_grpc_message message)
         .call = call, .request = request, .message = message, .size = message.bytes.size};
     request->on_response = on_response;
     request->context = self;
+    request->limits = call->server->options.limits;
     thal_list_insert(&call->exchanges, &self->link);
     thal_grpc_call_add_load(call, self->size);
 
@@ -290,6 +291,7 @@ const thal_grpc_method thal_grpc_infer = {.on_message = on_message, .on_over = o
 
 const thal_grpc_method thal_grpc_stream_infer = {
     .client_streams = true,
+    .server_streams = true,
     .on_message = on_message,
     .on_end = on_end,
     .on_over = on_over,

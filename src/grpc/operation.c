@@ -7,12 +7,16 @@
 
 enum {
     QUICK_SIZE = 16 << 10,
+    SMALL_SIZE = 1 << 10, /* Never charged for, so that health checks always pass. */
+    DECODED_PER_BYTE = 32,
+    MOST_DECODED = 16 << 20, /* Where thal_pb_decode gives up. */
 };
 
 typedef struct pending {
     thal_call operation;
     thal_grpc_call *call;
     thal_grpc_message message; /* The request's strings point into it. */
+    size_t charged;
     thal_grpc_result_callback *on_result;
     thal_task task;
 } pending;
@@ -27,6 +31,7 @@ static void deliver(thal_task *task)
         self->on_result(call, self->operation.response);
     thal_call_deinit(&self->operation);
     thal_buffer_release(self->message.buffer);
+    thal_budget_refund(call->server->budget, self->charged);
     free(self);
     thal_grpc_call_remove_load(call, 0);
 }
@@ -38,11 +43,21 @@ static void on_done(thal_call *operation)
     thal_loop_post(self->call->loop, &self->task);
 }
 
-static void start(pending *self)
+static thal_status decode(pending *self)
 {
     thal_view bytes = self->message.bytes;
+    if (bytes.size >= SMALL_SIZE) {
+        size_t needed = THAL_MIN(bytes.size * DECODED_PER_BYTE, (size_t)MOST_DECODED);
+        THAL_TRY(thal_budget_charge(self->call->server->budget, needed));
+        self->charged = needed;
+    }
+    return thal_pb_decode(self->operation.request, bytes.data, bytes.size, true);
+}
+
+static void start(pending *self)
+{
     self->operation.done = on_done;
-    self->operation.status = thal_pb_decode(self->operation.request, bytes.data, bytes.size, true);
+    self->operation.status = decode(self);
     if (self->operation.status)
         on_done(&self->operation);
     else

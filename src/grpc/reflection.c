@@ -182,6 +182,7 @@ static void on_end(thal_grpc_call *call)
 
 const thal_grpc_method thal_grpc_reflection = {
     .client_streams = true,
+    .server_streams = true,
     .on_message = on_message,
     .on_end = on_end,
 };

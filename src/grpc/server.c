@@ -6,6 +6,12 @@
 
 #define INFERENCE "/inference.GRPCInferenceService/"
 
+/* HTTP/2's own limit makes a client wait, which would be for ever behind calls that never end. So
+ * streaming calls are refused before they reach it, and these places are left for unary ones. */
+enum {
+    UNARY_STREAMS = 1024
+};
+
 static const char http1_reply[] =
     "HTTP/1.1 505 HTTP Version Not Supported\r\n"
     "Content-Type: application/json\r\n"
@@ -68,6 +74,7 @@ static void on_accept(void *context, thal_socket *socket)
         return;
     }
     *peer = (thal_grpc_peer){.server = server, .loop = thal_socket_loop(socket), .references = 1};
+    peer->surplus = thal_socket_is_surplus(socket);
     if (server->access_log)
         peer->name = thal_socket_peer_name(socket);
     pthread_mutex_lock(&server->lock);
@@ -94,6 +101,7 @@ thal_status thal_grpc_server_create(thal_service *service, thal_loops *loops,
     server->http2 = (thal_http2_options){
         .handlers = thal_grpc_stream_handlers,
         .max_header_size = options->max_header_size,
+        .max_streams = options->max_streams + UNARY_STREAMS,
         .idle_timeout_ms = options->idle_timeout_ms,
         .keepalive_time_ms = options->keepalive_time_ms,
         .keepalive_timeout_ms = options->keepalive_timeout_ms,

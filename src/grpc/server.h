@@ -11,9 +11,11 @@ typedef struct thal_grpc_server thal_grpc_server;
 /* What it points to is borrowed, and must outlive the server. */
 typedef struct thal_grpc_options {
     thal_address address;
-    const thal_gate *gate;       /* May be NULL. */
-    size_t max_message_size;     /* Before and after inflating. At most INT32_MAX. */
-    size_t max_header_size;      /* Caps one call's metadata. */
+    const thal_gate *gate;   /* May be NULL. */
+    size_t max_message_size; /* Before and after inflating. At most INT32_MAX. */
+    size_t max_header_size;  /* Caps one call's metadata. */
+    uint32_t max_streams;    /* Streaming calls on one connection. */
+    thal_request_limits limits;
     uint64_t idle_timeout_ms;    /* For a peer that stalls in a message, or stops reading. */
     int compression_level;       /* Of inference responses: 0 none, 1 low, 2 medium, 3 high. */
     const char *forward_pattern; /* Metadata that becomes request parameters. May be NULL. */

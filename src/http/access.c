@@ -16,6 +16,11 @@ bool thal_http_admit_client(thal_http_job *job)
 
     const thal_http_route *route = job->route;
     thal_api api = route->operation ? thal_api_of_operation(route->operation) : route->api;
+    if (api != THAL_API_HEALTH && api != THAL_API_METRICS &&
+        thal_exchange_is_surplus(job->exchange)) {
+        thal_http_job_fail(job, thal_connection_limit_explain(job->server->options.address.limit));
+        return false;
+    }
     thal_refusal refusal;
     thal_status status = thal_gate_admit(gate, api, &credentials, &refusal);
     if (!status)

@@ -3,6 +3,7 @@
 #ifndef THAL_HTTP_CODEC_H
 #define THAL_HTTP_CODEC_H
 
+#include "base/json.h"
 #include "base/text.h"
 #include "config/config.h"
 #include "tensor/response.h"
@@ -17,13 +18,22 @@ typedef struct thal_http_body {
     size_t json_size; /* Inference-Header-Content-Length if it was sent, else `size`. Not 0. */
 } thal_http_body;
 
+static inline thal_json_limits thal_http_json_limits(thal_request_limits limits,
+                                                     thal_budget *budget)
+{
+    return (thal_json_limits){.depth = limits.json_depth,
+                              .depth_advice = "flatten it, or raise --http-max-json-depth",
+                              .budget = budget};
+}
+
 /* What the request said about the form of its answer, beyond each wanted output's `tag`. */
 typedef struct thal_http_reply_form {
     bool binary_by_default;
 } thal_http_reply_form;
 
 /* Fills in the request's id, inputs, outputs and parameters. Tensors that it builds from JSON are
- * charged to the budget. On failure the request is partly filled, and only good for releasing. */
+ * charged to the budget, as is the parser's memory meanwhile. On failure the request is partly
+ * filled, and only good for releasing. */
 THAL_MUST_USE thal_status thal_http_decode_infer(const thal_http_body *body, thal_budget *budget,
                                                  thal_request *request,
                                                  thal_http_reply_form *out_form);

@@ -216,7 +216,8 @@ static thal_status decode_json(thal_decoder *decoder, thal_http_reply_form *form
 {
     const thal_http_body *body = decoder->body;
     thal_json root;
-    THAL_TRY(thal_json_open(body->bytes, body->json_size, &decoder->cursor, &root));
+    thal_json_limits limits = thal_http_json_limits(decoder->request->limits, decoder->budget);
+    THAL_TRY(thal_json_open_within(&limits, body->bytes, body->json_size, &decoder->cursor, &root));
     thal_status status =
         root.kind == THAL_JSON_OBJECT
             ? decode_members(decoder, form)

@@ -81,10 +81,11 @@ static thal_status add_parameter(const reader *r, const thal_json *member)
     thal_request_body *body = &r->request->body;
     if (member->kind == THAL_JSON_ARRAY)
         return refuse_array(r->config, member);
-    if (body->parameter_count == THAL_MAX_TENSORS)
+    if (body->parameter_count == r->request->limits.tensor_count)
         return thal_fail(THAL_INVALID_ARG,
-                         "the request has more than %d keys that are not inputs; send fewer",
-                         THAL_MAX_TENSORS);
+                         "the request has more than %d keys that are not inputs; send fewer, "
+                         "or raise --max-tensor-count",
+                         r->request->limits.tensor_count);
     thal_parameter parameter;
     THAL_TRY(thal_decode_parameter(r->request, member, &parameter));
     return thal_parameters_add(&r->request->arena, &body->parameters, &body->parameter_count,
@@ -131,7 +132,8 @@ thal_status thal_http_decode_generate(const thal_http_body *body, const thal_con
                          example);
     reader r = {.config = config, .budget = budget, .request = request};
     thal_json root;
-    THAL_TRY(thal_json_open(body->bytes, body->size, &r.cursor, &root));
+    thal_json_limits limits = thal_http_json_limits(request->limits, budget);
+    THAL_TRY(thal_json_open_within(&limits, body->bytes, body->size, &r.cursor, &root));
     thal_status status =
         root.kind == THAL_JSON_OBJECT
             ? add_members(&r)

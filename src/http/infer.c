@@ -202,12 +202,6 @@ static void encode_on_loop(thal_task *task)
     answer(task);
 }
 
-static void encode_in_pool(thal_task *task)
-{
-    thal_http_job_of(task)->status = encode(thal_http_job_of(task));
-    thal_http_job_post(thal_http_job_of(task), answer);
-}
-
 static size_t encoding_work(const thal_http_job *job)
 {
     const thal_response_body *body = &job->response->body;
@@ -217,6 +211,17 @@ static size_t encoding_work(const thal_http_job *job)
     for (size_t i = 0; i < body->output_count; i++)
         size += body->outputs[i].size;
     return size;
+}
+
+/* The text is several times the tensors, and the budget may have filled while they waited here. */
+static void encode_in_pool(thal_task *task)
+{
+    thal_http_job *job = thal_http_job_of(task);
+    job->status = thal_budget_check_answer(thal_service_budget(job->server->service),
+                                           encoding_work(job), job->response->charged);
+    if (!job->status)
+        job->status = encode(job);
+    thal_http_job_post(job, answer);
 }
 
 static void on_response(void *context, thal_response *response, bool final)

@@ -74,4 +74,6 @@ void thal_http_job_finish(thal_http_job *job)
     if (job->call)
         thal_call_deinit(job->call);
     free(job->call);
+    if (job->charged)
+        thal_budget_refund(thal_service_budget(job->server->service), job->charged);
 }

@@ -17,6 +17,7 @@ struct thal_http_server {
     thal_service *service;
     const thal_tracer *tracer;
     thal_forward *forward;
+    thal_pool *metrics_pool; /* The metrics port's own, so that it never waits behind bodies. */
     thal_http1_server *http1;
 };
 
@@ -72,6 +73,7 @@ struct thal_http_job {
 
     /* For other operations. */
     thal_call *call;
+    size_t charged; /* For what has been made of a large body. */
 };
 
 static inline thal_http_job *thal_http_job_of(thal_task *task)

@@ -56,12 +56,19 @@ static thal_status read_segment(thal_span segment, thal_arena *arena, thal_pb re
     return THAL_OK;
 }
 
-/* A tree takes far more memory than its text, so a large body must be mostly strings. */
-static thal_status check_structure(const char *text, size_t size)
+/* A tree takes far more memory than its text, so a large body must be mostly strings. Those are
+ * copied three times: for the parser, into the tree and into the call. */
+static thal_status make_room_for_tree(thal_http_job *job, thal_budget *budget)
 {
     enum {
-        MOST_MARKS = 1 << 20
+        MOST_MARKS = 1 << 20,
+        COPIES = 3,
+        BYTES_PER_MARK = 4 * sizeof(thal_json), /* Arrays double, and their old copies stay. */
     };
+    const char *text = job->body.bytes;
+    size_t size = job->body.size;
+    if (size <= THAL_HTTP_LARGEST_ON_LOOP)
+        return THAL_OK;
     size_t marks = 0;
     for (size_t i = 0; i < size; i++)
         marks += text[i] == ',' || text[i] == '[' || text[i] == '{';
@@ -70,6 +77,9 @@ static thal_status check_structure(const char *text, size_t size)
                          "the body has more than %d JSON values; send each file as "
                          "one base64 string",
                          MOST_MARKS);
+    size_t needed = COPIES * size + BYTES_PER_MARK * marks;
+    THAL_TRY(thal_budget_charge(budget, needed));
+    job->charged = needed;
     return THAL_OK;
 }
 
@@ -80,8 +90,10 @@ static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb r
     bool is_post = thal_span_equals(thal_exchange_head(job->exchange)->method, "POST");
     if (job->route->read && job->body.size && is_post) {
         const thal_json *body;
-        THAL_TRY(check_structure(job->body.bytes, job->body.size));
-        THAL_TRY(thal_json_parse(arena, job->body.bytes, job->body.size, &body));
+        thal_json_limits limits = thal_http_json_limits(job->server->options.limits,
+                                                        thal_service_budget(job->server->service));
+        THAL_TRY(make_room_for_tree(job, limits.budget));
+        THAL_TRY(thal_json_parse_within(&limits, arena, job->body.bytes, job->body.size, &body));
         if (body->kind != THAL_JSON_OBJECT)
             return thal_fail(THAL_INVALID_ARG, "the body must be a JSON object or empty, not %s",
                              thal_json_describe(body).text);
@@ -152,6 +164,11 @@ static thal_status prepare_call(thal_http_job *job)
     thal_arena arena = {0};
     thal_status status = read_request(job, &arena, job->call->request);
     thal_arena_deinit(&arena);
+    if (job->charged) { /* Only the call's copy is left. */
+        thal_budget_refund(thal_service_budget(job->server->service),
+                           job->charged - job->body.size);
+        job->charged = job->body.size;
+    }
     thal_http_job_drop_body(job);
     return status;
 }
@@ -193,5 +210,6 @@ static void write_metrics(thal_task *task)
 
 void thal_http_start_metrics(thal_http_job *job)
 {
-    thal_http_job_offload(job, write_metrics);
+    job->task.run = write_metrics;
+    thal_pool_submit(job->server->metrics_pool, &job->task);
 }

@@ -96,6 +96,8 @@ static thal_status start(thal_http_server *server, thal_loops *loops)
     const thal_http_options *options = &server->options;
     THAL_TRY(thal_status_prefix(thal_forward_create(options->forward_pattern, &server->forward),
                                 "--http-header-forward-pattern"));
+    if (options->metrics_only)
+        THAL_TRY(thal_pool_create("metrics", 1, &server->metrics_pool));
     thal_address address = options->address;
     address.port_flag = options->metrics_only ? "--metrics-port" : "--http-port";
     thal_http1_options http1 = {.handlers = &handlers,
@@ -135,6 +137,7 @@ void thal_http_server_destroy(thal_http_server *server)
     if (!server)
         return;
     thal_http1_server_destroy(server->http1);
+    thal_pool_destroy(server->metrics_pool);
     thal_forward_destroy(server->forward);
     free(server);
 }

@@ -11,13 +11,14 @@ typedef struct thal_http_server thal_http_server;
 /* What it points to is borrowed, and must outlive the server. */
 typedef struct thal_http_options {
     thal_address address;
-    const thal_gate *gate;       /* May be NULL. */
-    bool metrics_only;           /* Serves /metrics and nothing else. */
-    bool allow_console;          /* Serves the console at /. */
-    size_t max_input_size;       /* Caps JSON, raw and inflated bodies, but not a binary tail. */
-    size_t max_header_size;      /* Caps the request line and headers together. */
-    uint64_t idle_timeout_ms;    /* For a peer that neither sends nor reads when it should. */
-    const char *forward_pattern; /* Headers that become request parameters. May be NULL. */
+    const thal_gate *gate;  /* May be NULL. */
+    bool metrics_only;      /* Serves /metrics and nothing else. */
+    bool allow_console;     /* Serves the console at /. */
+    size_t max_input_size;  /* Caps JSON, raw and inflated bodies, but not a binary tail. */
+    size_t max_header_size; /* Caps the request line and headers together. */
+    thal_request_limits limits;
+    uint64_t idle_timeout_ms;        /* For a peer that neither sends nor reads when it should. */
+    const char *forward_pattern;     /* Headers that become request parameters. May be NULL. */
     const char *const *cors_origins; /* Origins whose pages may call the API; "*" is any. */
     size_t cors_origin_count;
 } thal_http_options;

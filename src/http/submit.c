@@ -92,6 +92,7 @@ void thal_http_submit(thal_http_job *job, size_t decoding_work)
         thal_http_job_fail(job, thal_fail_memory());
         return;
     }
+    job->request->limits = job->server->options.limits;
     if (decoding_work > THAL_HTTP_LARGEST_ON_LOOP) {
         thal_http_job_offload(job, decode_in_pool);
         return;

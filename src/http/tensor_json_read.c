@@ -206,10 +206,8 @@ static thal_status add_array(reader *r)
             depth--;
         else if (value.kind != THAL_JSON_ARRAY)
             THAL_TRY(add_value(r, &value));
-        else if (++depth == THAL_JSON_MAX_DEPTH)
-            return thal_fail(THAL_INVALID_ARG,
-                             "input '%s': the data is nested too deeply; stay under %d levels",
-                             r->input->name, THAL_JSON_MAX_DEPTH);
+        else
+            depth++;
     }
     return THAL_OK;
 }

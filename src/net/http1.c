@@ -5,7 +5,8 @@
  * goes on meanwhile, into `early_input`, because that is how a disconnect is noticed.
  *
  * The one timeout runs only while the next move is the client's: from the end of a reply, from the
- * first byte of a head, from each part of a body, and while a reply waits for the socket. */
+ * first byte of a head, from each part of a body that is more than a trickle, and while a reply
+ * waits for the socket. */
 #include "net/http1_connection.h"
 
 #include "base/checked.h"
@@ -122,6 +123,7 @@ static void begin_body(thal_exchange *exchange, bool has_input)
     const thal_http1_head *head = &exchange->parser.head;
     thal_body_plan plan = {0};
     exchange->request = THAL_REQUEST_BODY;
+    exchange->progress_owed = 0;
     if (exchange->options->on_answer)
         exchange->head_ns = thal_now_ns();
     exchange->options->handlers->on_head(exchange->state, exchange, &plan);
@@ -177,10 +179,21 @@ static void end_request(thal_exchange *exchange)
     exchange->options->handlers->on_request(exchange->state, body);
 }
 
+static void note_progress(thal_exchange *exchange, size_t size)
+{
+    if (size < exchange->progress_owed) {
+        exchange->progress_owed -= size;
+        return;
+    }
+    exchange->progress_owed = thal_least_progress(exchange->options->idle_timeout_ms);
+    restart_timeout(exchange);
+}
+
 /* Stops when the input is used up, or a request has to be answered first. */
 static void read_requests(thal_exchange *exchange, thal_span *input)
 {
     thal_http1_parser *parser = &exchange->parser;
+    size_t size = input->size;
     exchange->reading = true;
     if (input->size && exchange->request == THAL_REQUEST_HEAD && thal_http1_parser_is_idle(parser))
         restart_timeout(exchange);
@@ -188,7 +201,7 @@ static void read_requests(thal_exchange *exchange, thal_span *input)
         switch (thal_http1_parse(parser, input)) {
         case THAL_HTTP1_NEED_MORE:
             if (exchange->request != THAL_REQUEST_HEAD)
-                restart_timeout(exchange);
+                note_progress(exchange, size);
             more = false;
             break;
         case THAL_HTTP1_HEAD:
@@ -323,7 +336,7 @@ static void on_timeout(void *context)
     } else {
         break_off(exchange, 408,
                   thal_fail(THAL_CANCELLED,
-                            "the rest of the request did not come within %" PRIu64 " ms; check "
+                            "too little of the request came within %" PRIu64 " ms; check "
                             "that Content-Length matches the body, or raise --idle-timeout-secs",
                             exchange->options->idle_timeout_ms));
     }
@@ -375,6 +388,7 @@ static void on_accept(void *context, thal_socket *socket)
     exchange->options = &server->options;
     exchange->loop = thal_socket_loop(socket);
     exchange->socket = socket;
+    exchange->surplus = exchange->last = thal_socket_is_surplus(socket);
     if (server->options.on_answer)
         exchange->client = thal_socket_peer_name(socket);
     exchange->parser.max_head_size = server->options.max_head_size;
@@ -395,6 +409,11 @@ thal_loop *thal_exchange_loop(const thal_exchange *exchange)
 const thal_http1_head *thal_exchange_head(const thal_exchange *exchange)
 {
     return &exchange->parser.head;
+}
+
+bool thal_exchange_is_surplus(const thal_exchange *exchange)
+{
+    return exchange->surplus;
 }
 
 thal_status thal_http1_server_create(thal_loops *loops, const thal_address *address,

@@ -71,6 +71,9 @@ void *thal_exchange_context(const thal_exchange *exchange);
 thal_loop *thal_exchange_loop(const thal_exchange *exchange);
 const thal_http1_head *thal_exchange_head(const thal_exchange *exchange);
 
+/* See thal_socket_is_surplus. The connection ends after this exchange. */
+bool thal_exchange_is_surplus(const thal_exchange *exchange);
+
 /* Adds to the reply's headers, before it begins. The value has no control bytes. */
 void thal_exchange_add_header(thal_exchange *exchange, const char *name, const char *value);
 void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, thal_span value);

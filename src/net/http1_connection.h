@@ -13,6 +13,7 @@ struct thal_exchange {
     thal_socket *socket; /* NULL once it has closed. */
     bool last;           /* No other exchange follows this one. */
     bool leaving;        /* The next reply to begin is the last. */
+    bool surplus;
     bool closing;
     bool reading; /* The reading loop is on the stack. */
 
@@ -27,6 +28,7 @@ struct thal_exchange {
     const char *limit_advice; /* NULL if the budget is the body's limit. */
     thal_text early_input;    /* What came before its turn. */
     size_t early_offset;
+    uint64_t progress_owed; /* The bytes of the body that will restart the timeout. */
     bool paused;
     bool dispatched; /* Between on_request and on_finished. */
     bool cancelled;

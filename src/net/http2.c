@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 enum {
-    MAX_STREAMS = 4096,
     STREAM_WINDOW = 4 << 20,
     CONNECTION_WINDOW = 64 << 20,
     MAX_FRAME_SIZE = 1 << 20,
@@ -64,6 +63,17 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     return 0;
 }
 
+static void note_progress(thal_http2_stream *stream, size_t size)
+{
+    const thal_http2_connection *connection = stream->connection;
+    stream->trickled += size;
+    if (stream->expecting &&
+        stream->trickled < thal_least_progress(connection->options->idle_timeout_ms))
+        return;
+    stream->trickled = 0;
+    stream->received_ms = connection->received_ms;
+}
+
 static int on_data_chunk(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *bytes,
                          size_t size, void *context)
 {
@@ -73,7 +83,7 @@ static int on_data_chunk(nghttp2_session *session, uint8_t flags, int32_t id, co
         return NGHTTP2_ERR_CALLBACK_FAILURE;
     thal_http2_stream *stream = find_stream(session, id);
     if (stream) {
-        stream->received_ms = connection->received_ms;
+        note_progress(stream, size);
         connection->options->handlers.on_data(stream, (const char *)bytes, size);
     }
     return 0;
@@ -119,6 +129,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
 static void close_stream(thal_http2_stream *stream)
 {
     thal_list_remove(&stream->link);
+    stream->connection->used_ms = thal_http2_now_ms(stream->connection);
     thal_http2_drop_output(stream);
     stream->connection->options->handlers.on_closed(stream);
 }
@@ -159,7 +170,7 @@ static bool create_session(thal_http2_connection *connection)
 static bool submit_settings(thal_http2_connection *connection)
 {
     const nghttp2_settings_entry settings[] = {
-        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MAX_STREAMS},
+        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, connection->options->max_streams},
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
         {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, MAX_FRAME_SIZE},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE,
@@ -193,6 +204,8 @@ static void on_data(void *context, const char *bytes, size_t size)
     } else {
         connection->preface_size =
             THAL_MIN(connection->preface_size + size, NGHTTP2_CLIENT_MAGIC_LEN);
+        if (connection->surplus && nghttp2_session_get_last_proc_stream_id(connection->session))
+            thal_http2_send_away(connection);
         thal_http2_flush_soon(connection);
     }
     if (connection->pinging || connection->noticed) {
@@ -275,7 +288,9 @@ bool thal_http2_serve(thal_socket *socket, const thal_http2_options *options, vo
         free(connection);
         return false;
     }
-    connection->opened_ms = connection->received_ms = thal_http2_now_ms(connection);
+    connection->surplus = thal_socket_is_surplus(socket);
+    connection->opened_ms = connection->received_ms = connection->used_ms =
+        thal_http2_now_ms(connection);
     thal_list_init(&connection->streams);
     thal_http2_output_init(connection);
     thal_socket_start(socket, &socket_handlers, connection);
@@ -286,7 +301,8 @@ bool thal_http2_serve(thal_socket *socket, const thal_http2_options *options, vo
 void thal_http2_consume(thal_http2_stream *stream, size_t size)
 {
     thal_http2_connection *connection = stream->connection;
-    stream->received_ms = thal_http2_now_ms(connection);
+    if (!stream->expecting) /* The wait was the owner's. */
+        stream->received_ms = thal_http2_now_ms(connection);
     if (nghttp2_session_consume_stream(connection->session, stream->id, size) != 0)
         thal_http2_abort(connection);
     thal_http2_flush_soon(connection);
@@ -299,6 +315,13 @@ void thal_http2_go_away(thal_http2_connection *connection)
         nghttp2_submit_goaway(connection->session, 0, last, NGHTTP2_NO_ERROR, NULL, 0) != 0)
         thal_http2_abort(connection);
     thal_http2_flush_soon(connection);
+}
+
+void thal_http2_send_away(thal_http2_connection *connection)
+{
+    if (!connection->sent_away)
+        thal_http2_go_away(connection);
+    connection->sent_away = true;
 }
 
 void thal_http2_abort(thal_http2_connection *connection)

@@ -20,7 +20,8 @@ typedef struct thal_http2_stream {
     thal_link link;
     int32_t id;
     bool has_headers;
-    uint64_t received_ms;
+    uint64_t received_ms; /* When more than a trickle last came. */
+    uint64_t trickled;
     uint64_t sent_ms;
     thal_task_queue chunks;
     size_t queued; /* Bytes in the chunks that no frame has taken yet. */
@@ -63,7 +64,8 @@ typedef struct thal_http2_handlers {
 typedef struct thal_http2_options {
     thal_http2_handlers handlers;
     size_t max_header_size; /* Announced to the peer; `on_header` must do the counting. */
-    uint64_t idle_timeout_ms;
+    uint32_t max_streams;
+    uint64_t idle_timeout_ms; /* For stalls, and for a connection without streams. */
     uint64_t keepalive_time_ms;
     uint64_t keepalive_timeout_ms;
     uint64_t max_age_ms;

@@ -27,6 +27,7 @@ struct thal_http2_connection {
     /* Time limits, on the loop's clock. */
     uint64_t opened_ms;
     uint64_t received_ms;
+    uint64_t used_ms;   /* When a stream last closed. */
     uint64_t pinged_ms; /* Pings are unanswered while `pinging`. */
     uint64_t write_moved_ms;
     size_t write_left;
@@ -34,7 +35,8 @@ struct thal_http2_connection {
     bool noticed;
     bool notice_heard;
     bool pinging;
-    bool aged;
+    bool surplus;
+    bool sent_away;
     bool watching; /* The timer is set often enough to notice stalls. */
 };
 
@@ -59,7 +61,9 @@ void thal_http2_drop_output(thal_http2_stream *stream);
 void thal_http2_reset(thal_http2_stream *stream, uint32_t code);
 /* Takes no more streams, and closes after the last. */
 void thal_http2_go_away(thal_http2_connection *connection);
-/* The same, and has `on_stop` called for each stream. */
+/* The same, but only the first time. */
+void thal_http2_send_away(thal_http2_connection *connection);
+/* Goes away, and has `on_stop` called for each stream. */
 void thal_http2_stop(thal_http2_connection *connection);
 void thal_http2_abort(thal_http2_connection *connection);
 

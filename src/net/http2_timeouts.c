@@ -1,6 +1,5 @@
-/* Time limits: stalls, keepalive, age and the notice of a stop. All share the socket's one timer,
- * so that a request only has to note the time. An idle connection wakes only for keepalive and age.
- */
+/* Time limits: stalls, disuse, keepalive, age and the notice of a stop. All share the socket's one
+ * timer, so that a request only has to note the time. */
 #include "net/http2_private.h"
 
 #include "base/checked.h"
@@ -104,11 +103,18 @@ static void review_age(review *self)
     const thal_http2_options *options = connection->options;
     if (!is_due(self, connection->opened_ms, options->max_age_ms))
         return;
-    if (!connection->aged)
-        thal_http2_go_away(connection);
-    connection->aged = true;
+    thal_http2_send_away(connection);
     if (is_due(self, connection->opened_ms + options->max_age_ms, options->max_age_grace_ms))
         give_up(self, "its calls outlasted its greatest age and the grace period");
+}
+
+/* Pings do not count as use. Clients connect again for their next call. */
+static void review_disuse(review *self)
+{
+    thal_http2_connection *connection = self->connection;
+    if (thal_list_is_empty(&connection->streams) &&
+        is_due(self, connection->used_ms, connection->options->idle_timeout_ms))
+        thal_http2_send_away(connection);
 }
 
 static void review_notice(review *self)
@@ -125,6 +131,7 @@ void thal_http2_review(thal_http2_connection *connection)
         return;
     review self = {connection, thal_http2_now_ms(connection), THAL_NEVER};
     review_stalls(&self);
+    review_disuse(&self);
     review_keepalive(&self);
     review_age(&self);
     review_notice(&self);

@@ -1,6 +1,9 @@
 /* The first loop accepts, and hands each connection to the loop that has the fewest. A descriptor
  * for each loop under SO_REUSEPORT would spread by hash, which leaves a few connections lopsided,
- * and would let a second server share the port unnoticed. */
+ * and would let a second server share the port unnoticed.
+ *
+ * Past the limit on connections a few more are accepted as surplus, so that clients learn why they
+ * are refused and health checks still pass. The rest wait in the kernel's backlog for a place. */
 #include "net/listener.h"
 
 #include "base/checked.h"
@@ -21,6 +24,7 @@
 enum {
     BACKLOG = 65535, /* The kernel lowers it to net.core.somaxconn. */
     ACCEPTS_PER_PASS = 64,
+    MOST_SURPLUS = 32,
     RETRY_MS = 50,
     WARNING_INTERVAL_MS = 60000,
 };
@@ -36,6 +40,8 @@ struct thal_listener {
     int descriptor;
     uint16_t port;
     bool stopped;
+    thal_connection_limit *limit;
+    atomic_size_t surplus_count;
 
     /* On the first loop. */
     uv_poll_t poll;
@@ -99,10 +105,12 @@ static shard *claim_shard(thal_listener *listener)
     return best;
 }
 
-static void on_gone(thal_socket_group *group)
+static void on_gone(thal_socket_group *group, bool surplus)
 {
     shard *owner = THAL_CONTAINER(group, shard, group);
     thal_listener *listener = owner->listener;
+    if (listener->limit)
+        atomic_fetch_sub(surplus ? &listener->surplus_count : &listener->limit->count, 1);
     pthread_mutex_lock(&listener->lock);
     owner->socket_count--;
     if (--listener->socket_count == 0)
@@ -117,43 +125,72 @@ static void resume_accepting(uv_timer_t *handle)
     uv_poll_start(&THAL_CONTAINER(handle, thal_listener, retry)->poll, UV_READABLE, on_connections);
 }
 
+static bool may_warn(thal_listener *listener)
+{
+    uint64_t now_ms = uv_now(listener->retry.loop);
+    if (now_ms < listener->next_warning_ms)
+        return false;
+    listener->next_warning_ms = now_ms + WARNING_INTERVAL_MS;
+    return true;
+}
+
 /* The port stays readable while connections wait in the backlog, so watching it would spin. */
-static void pause_accepting(thal_listener *listener, int error)
+static void pause_accepting(thal_listener *listener)
 {
     uv_poll_stop(&listener->poll);
     uv_timer_start(&listener->retry, resume_accepting, RETRY_MS, 0);
-    uint64_t now_ms = uv_now(listener->retry.loop);
-    if (now_ms < listener->next_warning_ms)
-        return;
-    listener->next_warning_ms = now_ms + WARNING_INTERVAL_MS;
-    thal_log_status(THAL_LOG_WARNING,
-                    thal_fail_errno(error,
-                                    "new connections to port %u have to wait; raise `ulimit -n` "
-                                    "or lower --idle-timeout-secs",
-                                    listener->port));
 }
 
-/* Returns the error that ended the pass, or 0. */
-static int accept_waiting(thal_listener *listener)
+thal_status thal_connection_limit_explain(const thal_connection_limit *limit)
 {
+    return thal_fail(THAL_UNAVAILABLE,
+                     "the server has %zu connections, which is its limit; retry later, use fewer, "
+                     "or raise --max-connections",
+                     limit->most);
+}
+
+static void add_socket(thal_listener *listener, int descriptor, bool surplus)
+{
+    thal_connection_limit *limit = listener->limit;
+    if (limit)
+        atomic_fetch_add(surplus ? &listener->surplus_count : &limit->count, 1);
+    if (limit && surplus && may_warn(listener))
+        thal_log_status(THAL_LOG_WARNING,
+                        thal_status_prefix(thal_connection_limit_explain(limit),
+                                           "refusing clients on port %u", listener->port));
+    thal_socket_group_add(&claim_shard(listener)->group, descriptor, surplus);
+}
+
+/* Returns false if connections must be left waiting. */
+static bool accept_waiting(thal_listener *listener)
+{
+    const thal_connection_limit *limit = listener->limit;
     int error = 0;
     for (int i = 0; i < ACCEPTS_PER_PASS && !error; i++) {
+        bool surplus = limit && limit->count >= limit->most;
+        if (surplus && listener->surplus_count >= MOST_SURPLUS)
+            return false;
         int descriptor = thal_os_accept(listener->descriptor);
         if (descriptor >= 0)
-            thal_socket_group_add(&claim_shard(listener)->group, descriptor);
+            add_socket(listener, descriptor, surplus);
         else if (errno != ECONNABORTED && errno != EINTR)
             error = errno;
     }
-    return error;
+    if (!error || error == EAGAIN)
+        return true;
+    if (may_warn(listener))
+        thal_log_status(
+            THAL_LOG_WARNING,
+            thal_fail_errno(error, "new connections to port %u have to wait", listener->port));
+    return false;
 }
 
 static void on_connections(uv_poll_t *handle, int status, int events)
 {
     (void)events;
     thal_listener *listener = THAL_CONTAINER(handle, thal_listener, poll);
-    int error = status ? -status : accept_waiting(listener);
-    if (error && error != EAGAIN)
-        pause_accepting(listener, error);
+    if (status || !accept_waiting(listener))
+        pause_accepting(listener);
 }
 
 static void start_accepting(thal_task *task)
@@ -327,6 +364,7 @@ thal_status thal_listener_create(thal_loops *loops, const thal_address *address,
         return thal_fail_memory();
     pthread_mutex_init(&listener->lock, NULL);
     thal_cond_init(&listener->changed);
+    listener->limit = address->limit;
     listener->shard_count = count;
     for (size_t i = 0; i < count; i++) {
         listener->shards[i].listener = listener;

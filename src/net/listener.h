@@ -6,14 +6,26 @@
 #include "net/socket.h"
 #include "net/tls.h"
 
+#include <stdatomic.h>
+
 typedef struct thal_listener thal_listener;
+
+/* Caps the connections of all the listeners that share it. They must share their loops too. */
+typedef struct thal_connection_limit {
+    size_t most;
+    atomic_size_t count;
+} thal_connection_limit;
+
+/* What a client on a surplus socket is told. */
+thal_status thal_connection_limit_explain(const thal_connection_limit *limit);
 
 typedef struct thal_address {
     const char *host; /* An IPv4 or IPv6 address, or a name. */
     uint16_t port;    /* 0 lets the kernel choose. */
     bool reuse_port;
-    const char *port_flag; /* The flag that sets the port, for messages. May be NULL. */
-    const thal_tls *tls;   /* NULL for plain TCP. It must outlive the listener. */
+    const char *port_flag;        /* The flag that sets the port, for messages. May be NULL. */
+    const thal_tls *tls;          /* NULL for plain TCP. It must outlive the listener. */
+    thal_connection_limit *limit; /* NULL for none. Likewise. */
 } thal_address;
 
 /* Fails as listening there would, but never listens, so no client or probe can connect. */

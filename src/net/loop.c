@@ -149,14 +149,13 @@ static thal_status start_loop(thal_loop *loop)
 {
     int error = uv_loop_init(&loop->uv);
     if (error)
-        return thal_fail_errno(-error, "cannot create an event loop; raise `ulimit -n`");
+        return thal_fail_errno(-error, "cannot create an event loop");
     uv_idle_init(&loop->uv, &loop->busy);
     uv_prepare_init(&loop->uv, &loop->before_poll);
     uv_prepare_start(&loop->before_poll, before_poll);
     error = uv_async_init(&loop->uv, &loop->wake, NULL);
-    thal_status status =
-        error ? thal_fail_errno(-error, "cannot create an event loop; raise `ulimit -n`")
-              : thal_thread_start("loop", run, loop, &loop->thread);
+    thal_status status = error ? thal_fail_errno(-error, "cannot create an event loop")
+                               : thal_thread_start("loop", run, loop, &loop->thread);
     if (status)
         close_loop(loop);
     return status;

@@ -24,6 +24,7 @@ enum {
     FLUSH_STALL_MS = 10000,
     LINGER_QUIET_MS = 1000,
     LINGER_TOTAL_MS = 30000,
+    SURPLUS_LIFE_MS = 3000,
 };
 
 static_assert(sizeof(uv_buf_t) == sizeof(struct iovec) && offsetof(uv_buf_t, base) == 0,
@@ -48,6 +49,7 @@ struct thal_socket {
     int descriptor;
     thal_tls_session session;
     int watched_events;
+    bool surplus;
     bool paused;
     bool ended; /* The peer will send no more. */
     const thal_socket_handlers *handlers;
@@ -132,7 +134,7 @@ static void on_timer(uv_timer_t *handle)
     socket->timer_due_ms = 0;
     if (socket->deadline_ms > now_ms) {
         set_deadline(socket, socket->deadline_ms - now_ms);
-    } else if (socket->state != OPEN) {
+    } else if (socket->state != OPEN || socket->surplus) {
         thal_socket_abort(socket);
     } else if (socket->deadline_ms) {
         socket->deadline_ms = 0;
@@ -142,7 +144,7 @@ static void on_timer(uv_timer_t *handle)
 
 void thal_socket_set_timeout(thal_socket *socket, uint64_t delay_ms)
 {
-    if (socket->state != OPEN)
+    if (socket->state != OPEN || socket->surplus)
         return;
     if (delay_ms)
         set_deadline(socket, delay_ms);
@@ -161,18 +163,24 @@ static void finish_first_write(thal_socket *socket)
         done->run(done);
 }
 
+static void free_socket(thal_socket *socket)
+{
+    thal_socket_group *group = socket->group;
+    bool surplus = socket->surplus;
+    free(socket);
+    group->on_gone(group, surplus);
+}
+
 static void on_timer_closed(uv_handle_t *handle)
 {
     thal_socket *socket = THAL_CONTAINER(handle, thal_socket, timer);
-    thal_socket_group *group = socket->group;
     while (!thal_list_is_empty(&socket->writes))
         finish_first_write(socket);
     if (socket->handlers)
         socket->handlers->on_closed(socket->context);
     thal_tls_end(&socket->session, false);
     thal_list_remove(&socket->link);
-    free(socket);
-    group->on_gone(group);
+    free_socket(socket);
 }
 
 static void on_poll_closed(uv_handle_t *handle)
@@ -204,7 +212,8 @@ static void continue_closing(thal_socket *socket)
         thal_socket_abort(socket);
     } else {
         socket->state = LINGERING;
-        socket->linger_end_ms = uv_now(socket->timer.loop) + LINGER_TOTAL_MS;
+        socket->linger_end_ms =
+            uv_now(socket->timer.loop) + (socket->surplus ? SURPLUS_LIFE_MS : LINGER_TOTAL_MS);
         set_deadline(socket, LINGER_QUIET_MS);
     }
 }
@@ -264,7 +273,7 @@ static void shake_hands(thal_socket *socket)
     if (result == THAL_HANDSHAKE_WAITING)
         return;
     socket->state = OPEN;
-    socket->deadline_ms = 0;
+    thal_socket_set_timeout(socket, 0);
     if (result == THAL_HANDSHAKE_DONE) {
         socket->group->on_accept(socket->group->context, socket);
     } else {
@@ -372,6 +381,11 @@ thal_loop *thal_socket_loop(const thal_socket *socket)
     return socket->group->loop;
 }
 
+bool thal_socket_is_surplus(const thal_socket *socket)
+{
+    return socket->surplus;
+}
+
 thal_peer_name thal_socket_peer_name(const thal_socket *socket)
 {
     thal_peer_name name = {""};
@@ -392,32 +406,35 @@ static void adopt(thal_task *task)
     uv_loop_t *uv = thal_loop_uv(group->loop);
     if (uv_poll_init(uv, &socket->poll, socket->descriptor) != 0) {
         close(socket->descriptor);
-        free(socket);
-        group->on_gone(group);
+        free_socket(socket);
         return;
     }
     uv_timer_init(uv, &socket->timer);
     thal_list_init(&socket->writes);
     thal_list_insert(&group->sockets, &socket->link);
+    if (socket->surplus)
+        set_deadline(socket, SURPLUS_LIFE_MS);
     if (!group->tls) {
         group->on_accept(group->context, socket);
         return;
     }
     socket->state = HANDSHAKING;
     socket->session.tls = group->tls;
-    set_deadline(socket, group->tls->options.handshake_timeout_ms);
+    if (!socket->surplus)
+        set_deadline(socket, group->tls->options.handshake_timeout_ms);
     watch(socket);
 }
 
-void thal_socket_group_add(thal_socket_group *group, int descriptor)
+void thal_socket_group_add(thal_socket_group *group, int descriptor, bool surplus)
 {
     thal_socket *socket = calloc(1, sizeof *socket);
     if (!socket) {
         close(descriptor);
-        group->on_gone(group);
+        group->on_gone(group, surplus);
         return;
     }
     socket->descriptor = descriptor;
+    socket->surplus = surplus;
     socket->group = group;
     socket->adopt.run = adopt;
     thal_loop_post(group->loop, &socket->adopt);

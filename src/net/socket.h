@@ -31,6 +31,16 @@ void thal_socket_start(thal_socket *socket, const thal_socket_handlers *handlers
 
 thal_loop *thal_socket_loop(const thal_socket *socket);
 
+/* Whether it came past the limit on connections. Its owner answers a health check, refuses anything
+ * else, and closes. Its timeouts are ignored: it is aborted after a few seconds. */
+bool thal_socket_is_surplus(const thal_socket *socket);
+
+/* How many bytes of a message must come within `timeout_ms` to count as progress. */
+static inline uint64_t thal_least_progress(uint64_t timeout_ms)
+{
+    return timeout_ms / 4;
+}
+
 /* The peer's address and port, or "" if it has gone. Costs a system call. */
 typedef struct thal_peer_name {
     char text[56];

@@ -281,10 +281,11 @@ static thal_status enqueue(batcher *self, thal_request *request)
         make_room(self);
     uint32_t limit = thal_queue_limit_reached(&self->queue, request);
     if (limit)
-        return thal_fail(THAL_UNAVAILABLE,
-                         "Exceeds maximum queue size: %u requests are already waiting for model "
-                         "'%s'; retry later, or raise max_queue_size or the instance count",
-                         limit, self->model->info.name);
+        return thal_fail(
+            THAL_UNAVAILABLE,
+            "Exceeds maximum queue size: %u requests are already waiting for model "
+            "'%s'; retry later, add instances, or raise max_queue_size or --default-max-queue-size",
+            limit, self->model->info.name);
     THAL_TRY(thal_model_check_health(self->model));
     THAL_TRY(thal_queue_push(&self->queue, request));
     thal_request_watch(request, on_cancel, self);

@@ -24,6 +24,7 @@ thal_request *thal_request_create(void)
     *request = (thal_request){
         .body = {.model_name = "", .model_version = THAL_LATEST_VERSION, .id = ""},
         .timing.received_ns = thal_now_ns(),
+        .limits.tensor_count = THAL_MAX_TENSORS,
         .references = 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -77,6 +78,7 @@ thal_status thal_request_create_from(const thal_request_body *body, thal_request
     thal_request *request = thal_request_create();
     if (!request)
         return thal_fail_memory();
+    request->limits.tensor_count = UINT16_MAX; /* It comes from a model, or has been let in. */
     thal_status status = copy_body(request, body);
     if (status) {
         thal_request_release(request);
@@ -120,10 +122,11 @@ void thal_request_release(thal_request *request)
     }
 }
 
-static thal_status fail_too_many(const char *what)
+static thal_status fail_too_many(const thal_request *request, const char *what)
 {
-    return thal_fail(THAL_INVALID_ARG, "the request has more than %d %s, which is the limit",
-                     THAL_MAX_TENSORS, what);
+    return thal_fail(THAL_INVALID_ARG,
+                     "the request has more than %d %s; send fewer, or raise --max-tensor-count",
+                     request->limits.tensor_count, what);
 }
 
 static thal_status copy_name(thal_request *request, const char *name, size_t size,
@@ -140,8 +143,8 @@ thal_status thal_request_add_input(thal_request *request, const char *name, size
                                    thal_tensor **out_input)
 {
     thal_request_body *body = &request->body;
-    if (body->input_count == THAL_MAX_TENSORS)
-        return fail_too_many("inputs");
+    if (body->input_count == request->limits.tensor_count)
+        return fail_too_many(request, "inputs");
     THAL_TRY(copy_name(request, name, name_size, &name));
     thal_tensor *inputs =
         thal_arena_grow(&request->arena, body->inputs, body->input_count, sizeof *inputs);
@@ -157,8 +160,8 @@ thal_status thal_request_add_output(thal_request *request, const char *name, siz
                                     thal_wanted_output **out_output)
 {
     thal_request_body *body = &request->body;
-    if (body->output_count == THAL_MAX_TENSORS)
-        return fail_too_many("requested outputs");
+    if (body->output_count == request->limits.tensor_count)
+        return fail_too_many(request, "requested outputs");
     THAL_TRY(copy_name(request, name, name_size, &name));
     thal_wanted_output *outputs =
         thal_arena_grow(&request->arena, body->outputs, body->output_count, sizeof *outputs);
@@ -177,8 +180,8 @@ thal_status thal_request_add_parameter(thal_request *request, const thal_paramet
     THAL_TRY(thal_parameter_take_known(&request->arena, parameter, body, &taken));
     if (taken)
         return THAL_OK;
-    if (body->parameter_count == THAL_MAX_TENSORS)
-        return fail_too_many("parameters");
+    if (body->parameter_count == request->limits.tensor_count)
+        return fail_too_many(request, "parameters");
     return thal_parameters_add(&request->arena, &body->parameters, &body->parameter_count,
                                parameter);
 }

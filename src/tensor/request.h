@@ -13,8 +13,13 @@
 
 #include <pthread.h>
 
-/* The most inputs, requested outputs or parameters that one request may have, each. */
 #define THAL_MAX_TENSORS 4096
+
+/* What a request may be filled with. */
+typedef struct thal_request_limits {
+    uint16_t tensor_count; /* Inputs, requested outputs and parameters, each. */
+    uint16_t json_depth;   /* Of the text that it is read from; 0 for all that the parser takes. */
+} thal_request_limits;
 
 typedef struct thal_placement thal_placement;
 
@@ -61,10 +66,13 @@ struct thal_request {
     thal_link queue_link;
     thal_link expiry_link;
     uint64_t expiry_ns;
-    bool in_series;   /* It went to its instance ahead of its turn. */
-    bool rescheduled; /* Its backend wants it again. */
     void *queue_level;
     void *order_slot;
+    bool in_series;   /* It went to its instance ahead of its turn. */
+    bool rescheduled; /* Its backend wants it again. */
+
+    /* A front end may replace them before it decodes. They start as THAL_MAX_TENSORS and 0. */
+    thal_request_limits limits;
 
     /* Private. */
     atomic_uint references;

@@ -170,6 +170,7 @@ def test_a_reader_that_stalls_holds_the_model_back_and_is_cancelled(serve, model
     server = serve(models, "--idle-timeout-secs=1")
     with Connection(server) as connection:
         connection.reading = False
+        connection.open("ModelStreamInfer")  # Or the connection would be closed as unused.
         request = infer_request("flood", np.zeros(10_000, np.float32), responses=1_000_000)
         answer = connection.call(framed(request), "ModelStreamInfer")
         assert answer.reset == 8  # CANCEL

@@ -40,9 +40,13 @@ def server(module_serve, models):
         "--max-header-size=2048",
         "--loop-count=1",
         "--byte-budget=1500000",
-        "--idle-timeout-secs=1",
         "--grpc-infer-response-compression-level=high",
     )
+
+
+@pytest.fixture(scope="module")
+def impatient(module_serve, models):
+    return module_serve(models, "--idle-timeout-secs=1")
 
 
 @pytest.fixture
@@ -117,13 +121,14 @@ def test_the_budget_counts_bytes_that_came_and_not_those_promised(connection):
     assert connection.call(framed(infer_request("echo", np.ones(200_000, np.float32)))).status == 0
 
 
-def test_a_stalled_request_ends_but_an_idle_stream_does_not(connection):
-    idle = connection.open("ModelStreamInfer")
-    stalled = connection.open("ModelStreamInfer")
-    connection.send(stalled, ECHO[:-1])
-    assert_status(connection.wait(stalled), StatusCode.DEADLINE_EXCEEDED, "--idle-timeout-secs")
-    connection.send(idle, ECHO, end=True)
-    assert connection.wait(idle).status == 0
+def test_a_stalled_request_ends_but_an_idle_stream_does_not(impatient):
+    with Connection(impatient) as connection:
+        idle = connection.open("ModelStreamInfer")
+        stalled = connection.open("ModelStreamInfer")
+        connection.send(stalled, ECHO[:-1])
+        assert_status(connection.wait(stalled), StatusCode.DEADLINE_EXCEEDED, "--idle-timeout-secs")
+        connection.send(idle, ECHO, end=True)
+        assert connection.wait(idle).status == 0
 
 
 @pytest.mark.parametrize("how", ["deadline", "reset", "disconnect"])
@@ -191,8 +196,8 @@ def test_a_malformed_frame_ends_only_its_connection(server, connection, frame):
     assert int.from_bytes(payload[4:8]) != 0
 
 
-def test_a_silent_connection_is_closed(server):
-    with socket.create_connection(("127.0.0.1", server.grpc_port), TIMEOUT_S) as silent:
+def test_a_silent_connection_is_closed(impatient):
+    with socket.create_connection(("127.0.0.1", impatient.grpc_port), TIMEOUT_S) as silent:
         assert silent.recv(100) == b""
 
 

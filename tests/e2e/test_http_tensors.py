@@ -154,7 +154,7 @@ def nest(value, depth):
     return value if depth == 0 else [nest(value, depth - 1)]
 
 
-@pytest.mark.parametrize("data", [[[1], [2]], [1, [], [[2]]], nest([1, 2], 98)])
+@pytest.mark.parametrize("data", [[[1], [2]], [1, [], [[2]]], nest([1, 2], 124)])
 def test_any_nesting_is_flattened(server, data):
     assert echo(server, "INT8", data, [1, 2]) == [1, 2]
 
@@ -341,7 +341,7 @@ BAD_REQUESTS = [
     (request(parameters={"binary_data_size": 0}), "it has more than one"),
     (request(data=1), '"data" is 1, but must be an array'),
     (request(data=[1, 2, 3]), "'INPUT0' has 3 elements in \"data\", but shape [1,2] needs 2"),
-    (request(data=nest([1, 2], 99)), "'INPUT0': the data is nested too deeply"),
+    (request(data=nest([1, 2], 125)), "nested too deeply, past 128 levels"),
     (request(data=[1, "2"]), 'element 1 is the string "2", but FP32 takes numbers; write numbers'),
     (request(data=[[1], [None]]), "element 1 is null, but FP32 takes numbers; write NaN"),
     (request(datatype="INT32", data=[1, 2.0]), "element 1 is 2.0, but INT32 takes integers"),

@@ -147,6 +147,9 @@ def test_a_handshake_that_stalls_is_closed(serve, models, certificates):
     with wire.Connection(server) as silent, wire.Connection(server, b"\x16\x03\x01") as stalled:
         assert silent.has_ended()
         assert stalled.has_ended()
+    with socket.create_connection(("127.0.0.1", server.grpc_port), TIMEOUT_S) as stalled:
+        stalled.sendall(b"\x16\x03\x01")
+        assert stalled.recv(100) == b""
 
 
 def test_mutual_tls_serves_a_signed_client(mutual, certificates, protocol):

@@ -72,7 +72,7 @@ static thal_status open_socket(thal_connection *self)
     self->connected = false;
     self->fd = thal_os_socket(address->ai_family);
     if (self->fd < 0 && errno == EMFILE)
-        return thal_fail_errno(errno, "cannot open another connection; raise `ulimit -n`");
+        return thal_fail_errno(errno, "cannot open another connection");
     if (self->fd < 0 || setsockopt(self->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
         (connect(self->fd, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) ||
         thal_os_poller_add(self->poller, self->fd, flags, self) != 0)
