@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <time.h>
 #include <unistd.h>
@@ -17,7 +18,11 @@ static struct {
     int fd;
     void (*receive)(void *context, const char *message);
     void *context;
-} sink = {.levels = {1, 1, 1, 0}, .fd = STDERR_FILENO};
+
+    pthread_mutex_t lock; /* Guards writing, and what follows. */
+    size_t lost_count;    /* Messages, since the last one that was written. */
+    bool torn;
+} sink = {.levels = {1, 1, 1, 0}, .fd = STDERR_FILENO, .lock = PTHREAD_MUTEX_INITIALIZER};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 thal_status thal_log_configure(const thal_log_options *options)
@@ -155,16 +160,68 @@ static void add_entry(thal_text *line, thal_log_level level, const char *message
     thal_text_add(line, "\n");
 }
 
-int thal_log_write_all(int fd, const char *bytes, size_t size)
+static int write_counting(int fd, const char *bytes, size_t size, size_t *out_sent)
 {
-    for (size_t sent = 0; sent < size;) {
-        ssize_t count = write(fd, bytes + sent, size - sent);
+    for (*out_sent = 0; *out_sent < size;) {
+        ssize_t count = write(fd, bytes + *out_sent, size - *out_sent);
         if (count > 0)
-            sent += (size_t)count;
+            *out_sent += (size_t)count;
         else if (errno != EINTR)
             return errno;
     }
     return 0;
+}
+
+int thal_log_write_all(int fd, const char *bytes, size_t size)
+{
+    size_t sent;
+    return write_counting(fd, bytes, size, &sent);
+}
+
+int thal_log_write_lines(int fd, const char *lines, size_t size, bool *torn)
+{
+    int error = *torn ? thal_log_write_all(fd, "\n", 1) : 0;
+    if (error)
+        return error;
+    size_t sent;
+    error = write_counting(fd, lines, size, &sent);
+    *torn = sent && lines[sent - 1] != '\n';
+    return error;
+}
+
+/* An entry about the log itself. Takes `status`. */
+static int write_notice(int fd, bool *torn, thal_status status)
+{
+    const char *message = thal_status_message(status);
+    thal_text line = {0};
+    add_entry(&line, THAL_LOG_ERROR, message, strlen(message));
+    int error = thal_log_write_lines(fd, line.data, line.size, torn);
+    thal_text_deinit(&line);
+    thal_status_free(status);
+    return error;
+}
+
+/* A log that cannot be written says so on standard error, and owns up to the gap once it can be. */
+static void write_entry(const thal_text *line)
+{
+    pthread_mutex_lock(&sink.lock);
+    int error = 0;
+    if (sink.lost_count)
+        error = write_notice(sink.fd, &sink.torn,
+                             thal_fail(THAL_UNAVAILABLE,
+                                       "the log could not be written, and lost %zu message%s",
+                                       sink.lost_count, sink.lost_count == 1 ? "" : "s"));
+    if (!error) {
+        sink.lost_count = 0;
+        error = thal_log_write_lines(sink.fd, line->data, line->size, &sink.torn);
+    }
+    if (error && sink.lost_count++ == 0 && sink.fd != STDERR_FILENO)
+        write_notice(STDERR_FILENO, &(bool){false},
+                     thal_fail_errno(error,
+                                     "cannot write the log file '%s', so its messages are lost; "
+                                     "make room on its disk",
+                                     sink.path));
+    pthread_mutex_unlock(&sink.lock);
 }
 
 void thal_log(thal_log_level level, const char *format, ...)
@@ -182,7 +239,8 @@ void thal_log(thal_log_level level, const char *format, ...)
         sink.receive(sink.context, thal_text_string(&message));
     else
         add_entry(&line, level, message.data, message.size);
-    thal_log_write_all(sink.fd, line.data, line.size);
+    if (line.size)
+        write_entry(&line);
     thal_text_deinit(&line);
     thal_text_deinit(&message);
 }

@@ -21,6 +21,7 @@ enum {
 struct thal_access_log {
     int fd;
     bool failing;
+    bool torn;
     thal_spool *spool;
 };
 
@@ -31,7 +32,7 @@ typedef struct line {
 
 static void write_out(thal_access_log *log, thal_text *text)
 {
-    int error = thal_log_write_all(log->fd, text->data, text->size);
+    int error = thal_log_write_lines(log->fd, text->data, text->size, &log->torn);
     if (error && !log->failing)
         thal_log_status(THAL_LOG_ERROR,
                         thal_fail_errno(error, "cannot write the access log, so its lines are "

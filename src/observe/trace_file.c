@@ -32,6 +32,8 @@ typedef struct trace_file {
     list_file main;
     list_file partial;
     bool partial_has_frequency;
+    off_t settled_size; /* Of the main file's whole traces, after the last batch that fitted. */
+    int64_t settled_count;
     size_t next_index;
     bool failing;
 } trace_file;
@@ -100,6 +102,24 @@ static void merge_partial(trace_file *self)
         unlink(self->partial.path);
 }
 
+/* A write that failed has left part of a trace behind. Without that the file is whole JSON again,
+ * and goes on when there is room. */
+static void drop_unsettled(trace_file *self)
+{
+    list_file *file = &self->main;
+    fclose(file->stream);
+    file->stream = truncate(file->path, self->settled_size) == 0 && self->settled_count
+                       ? fopen(file->path, "r+e")
+                       : NULL;
+    if (!file->stream)
+        self->settled_size = self->settled_count = 0;
+    file->trace_count = self->settled_count;
+    if (file->stream && fseeko(file->stream, 0, SEEK_END) == 0) {
+        fputs("]", file->stream);
+        fseeko(file->stream, self->settled_size, SEEK_SET);
+    }
+}
+
 static void settle_main(trace_file *self)
 {
     FILE *stream = self->main.stream;
@@ -109,8 +129,15 @@ static void settle_main(trace_file *self)
     off_t end = ftello(stream);
     if (end >= 0)
         fputs("]", stream);
-    if (fflush(stream) != 0 || ferror(stream) || (end >= 0 && fseeko(stream, end, SEEK_SET) != 0))
+    if (fflush(stream) != 0 || ferror(stream) || (end >= 0 && fseeko(stream, end, SEEK_SET) != 0)) {
         report(self, self->main.path);
+        if (end >= 0)
+            drop_unsettled(self);
+    } else if (self->settled_count != self->main.trace_count) {
+        self->settled_size = end;
+        self->settled_count = self->main.trace_count;
+        self->failing = false;
+    }
 }
 
 static void write_trace(trace_file *self, const thal_trace *trace)

@@ -121,5 +121,8 @@ thal_status thal_workspace_write(thal_workspace *workspace, const char *path, co
     if (!full)
         return thal_fail_memory();
     int error = write_new_file(full, strlen(workspace->directory), bytes, size);
+    if (error == ENOSPC || error == EDQUOT || error == EFBIG)
+        return thal_fail_errno(
+            error, "no room for the file '%s'; set TMPDIR to a folder that has more", path);
     return error ? thal_fail_errno(error, "cannot write the file '%s'", path) : THAL_OK;
 }

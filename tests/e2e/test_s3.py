@@ -207,8 +207,9 @@ def test_bad_listings(store, env, old, new, words):
 
 def test_a_disk_that_fills_is_reported(serve, store, env, tmp_path):
     store.objects[DATA] = bytes(2 << 20)
-    limit = (  # Python ignores SIGXFSZ, so a write past the limit fails as on a full disk.
-        "import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2);"
+    limit = (  # Python ignores SIGXFSZ, which the server must see to itself.
+        "import os, resource, signal, sys; signal.signal(signal.SIGXFSZ, signal.SIG_DFL);"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2);"
         "os.execv(sys.argv[1], sys.argv[1:])"
     )
     server = serve(URL, "--exit-on-error=false", env=env, launcher=[sys.executable, "-c", limit])
