@@ -11,6 +11,7 @@ DIST := dist
 PYTHON := python3
 FUZZ_SECONDS ?= 600
 FUZZERS ?=
+SOAK_SECONDS ?= 600
 
 ifeq ($(SANITIZE),)
 BUILD := build
@@ -46,7 +47,7 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all run pytorch configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
-	wheel dist install chromium lint format bench fuzz clean
+	wheel dist install chromium lint format bench fuzz soak clean
 
 all: deps-build
 	@$(CONFIGURE) >/dev/null
@@ -135,6 +136,10 @@ fuzz: deps-fuzz
 	@$(TOOLS) ninja -C build/fuzz -j $(JOBS) $(FUZZERS:%=%_fuzz)
 	@PATH="$(dir $(CLANG)):$$PATH" $(BIN)/python tests/fuzz/run.py build/fuzz \
 		--seconds $(FUZZ_SECONDS) --jobs $(JOBS) $(FUZZERS)
+
+soak: configure-tests
+	@$(COMPILE) thalassa thalassa_onnxruntime thalassa_python
+	@$(WITH_BUILD) THALASSA_SOAK_SECONDS=$(SOAK_SECONDS) pytest -q -s tests/e2e/soak $(ARGS)
 
 clean:
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

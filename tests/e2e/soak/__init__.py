@@ -1,0 +1,1 @@
+"""The soak: every kind of traffic and fault at once, with every answer checked."""
