@@ -102,7 +102,7 @@ chromium:
 
 test-full: chromium deps-browser deps-clients \
 		deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
-		deps-nvidia-tools deps-prometheus deps-s3 deps-trees deps-triton pytorch test test-sanitize
+		deps-mlserver deps-nvidia-tools deps-prometheus deps-s3 deps-trees deps-triton pytorch test test-sanitize
 	@$(WITH_BUILD) $(PYTEST) -m full $(ARGS)
 
 lint: configure-tests
@@ -119,7 +119,7 @@ format: deps-test
 	@$(TOOLS) ruff check --select I --fix --quiet
 	@$(TOOLS) ruff format
 
-bench: deps-bench deps-nvidia-tools deps-triton deps-full pytorch build-tests
+bench: deps-bench deps-mlserver deps-nvidia-tools deps-triton deps-full pytorch build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
 
 # Clang takes the C and C++ libraries that gcc has in .deps, which the other libraries expect.

@@ -11,3 +11,8 @@ pkg_check_modules(BENCH_NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 add_executable(grpc_load programs/grpc_load.c)
 target_link_libraries(grpc_load PRIVATE PkgConfig::BENCH_NGHTTP2)
 set_target_properties(grpc_load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+pkg_check_modules(BENCH_SIMDJSON REQUIRED IMPORTED_TARGET simdjson)
+add_executable(bare_json programs/bare_json.cc)
+target_link_libraries(bare_json PRIVATE PkgConfig::BENCH_SIMDJSON)
+set_target_properties(bare_json PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import cases
+from . import cases, chart
 from .measure import Settings, Verdict
 
 
@@ -19,6 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("--pairs", type=int, default=10, help="samples a result (default: 10)")
     parser.add_argument("--seconds", type=int, default=3, help="length of a run (default: 3)")
+    parser.add_argument("--save", type=Path, help="a folder that collects samples and their chart")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"no benchmark is called {unknown.pop()}; choose from {', '.join(known)}")
@@ -48,9 +49,13 @@ def main() -> int:
         print(f"\n{name}: {(case.__doc__ or '').splitlines()[0]}", flush=True)
         with tempfile.TemporaryDirectory(prefix="thalassa-bench-") as scratch:
             settings = Settings(arguments.pairs, arguments.seconds, server_core, Path(scratch))
+            results = []
             for result in case.run(settings):
                 print(result, flush=True)
-                passed &= result.verdict is Verdict.PASS
+                passed &= result.verdict in (Verdict.PASS, Verdict.NO_TARGET)
+                results.append(result)
+        if arguments.save:
+            chart.save(arguments.save, name, results)
     return 0 if passed else 1
 
 

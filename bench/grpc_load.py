@@ -3,12 +3,18 @@
 import json
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from harness import BUILD
-from harness.grpc_wire import SERVICE, framed
+import numpy as np
+from numpy.typing import NDArray
+from tritonclient.grpc import service_pb2
 
-from .wrk import Load
+from harness import BUILD, Server
+from harness.grpc_wire import SERVICE, Connection, framed, infer_request
+
+from .load import Client, Load
 
 
 def infer(port: int, request: bytes, reply: bytes, connections: int, seconds: int) -> Load:
@@ -22,5 +28,23 @@ def infer(port: int, request: bytes, reply: bytes, connections: int, seconds: in
         result = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 30)
     if result.returncode:
         raise RuntimeError(f"port {port} did not answer every call correctly: {result.stderr}")
-    summary = json.loads(result.stdout)
-    return Load(summary["requests"] * 1e6 / summary["duration_us"], summary["p50_us"])
+    return Load(**json.loads(result.stdout))
+
+
+def exchange(
+    server: Server, model: str, array: NDArray[Any], expected: NDArray[Any]
+) -> tuple[bytes, bytes]:
+    """A request's message and that of its reply, which is checked."""
+    request = infer_request(model, array).SerializeToString()
+    with Connection(server) as connection:
+        reply = bytes(connection.call(framed(request), headers={"te": "trailers"}).body[5:])
+    (output,) = service_pb2.ModelInferResponse.FromString(reply).raw_output_contents
+    np.testing.assert_allclose(np.frombuffer(output, np.float32), expected.ravel(), atol=1e-6)
+    return request, reply
+
+
+def client(server: Server, model: str, array: NDArray[Any], expected: NDArray[Any]) -> Client:
+    """Warms the server up. Every answer of every run is checked."""
+    run = partial(infer, server.grpc_port, *exchange(server, model, array, expected))
+    run(8, 1)
+    return run

@@ -1,4 +1,4 @@
-"""Usage: in_process.py MODEL INPUT.npy OUTPUT.npy
+"""Usage: in_process.py MODEL INPUTS.npz OUTPUT.npy
 
 Calls an ONNX or TorchScript model on one thread, with no server. It saves the model's answer, then
 for each number on standard input makes that many calls and prints how many seconds they took.
@@ -13,30 +13,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def open_onnx(path: str, array: NDArray[Any]) -> Callable[[], Any]:
+def open_onnx(path: str, feed: dict[str, NDArray[Any]]) -> Callable[[], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
-    feed = {session.get_inputs()[0].name: array}
     return lambda: session.run(None, feed)[0]
 
 
-def open_torchscript(path: str, array: NDArray[Any]) -> Callable[[], Any]:
+def open_torchscript(path: str, feed: dict[str, NDArray[Any]]) -> Callable[[], Any]:
     import torch
 
     torch.set_num_threads(1)
 
     with torch.inference_mode():
-        module, tensor = torch.jit.load(path), torch.tensor(array)
-    call: Callable[[], Any] = torch.inference_mode()(lambda: module(tensor).numpy())
+        module, tensors = torch.jit.load(path), list(map(torch.tensor, feed.values()))
+    call: Callable[[], Any] = torch.inference_mode()(lambda: module(*tensors).numpy())
     return call
 
 
 def main() -> None:
     model, input_path, output_path = sys.argv[1:]
-    call = (open_onnx if model.endswith(".onnx") else open_torchscript)(model, np.load(input_path))
+    feed = dict(np.load(input_path))
+    call = (open_onnx if model.endswith(".onnx") else open_torchscript)(model, feed)
     np.save(output_path, call())
     for line in sys.stdin:
         start = time.perf_counter()

@@ -5,11 +5,14 @@ back to back cancels the drift, and an interval from ranks assumes nothing about
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from statistics import median
+
+from .load import Client, Load
 
 CONFIDENCE = 0.95
 
@@ -31,14 +34,16 @@ class Verdict(StrEnum):
     PASS = "pass"
     MISS = "miss"
     INCONCLUSIVE = "inconclusive"
+    NO_TARGET = "no target"
 
 
-def interleave[T](count: int, ours: Callable[[], T], theirs: Callable[[], T]) -> list[tuple[T, T]]:
-    """Takes pairs of (ours, theirs). The sides take turns to go first."""
-    pairs = []
+def interleave[T](count: int, *sides: Callable[[], T]) -> list[tuple[T, ...]]:
+    """Takes rounds of one sample a side, ours first in each tuple. The order flips each round."""
+    rounds = []
     for n in range(count):
-        pairs.append((ours(), theirs()) if n % 2 == 0 else (theirs(), ours())[::-1])
-    return pairs
+        step = -1 if n % 2 else 1
+        rounds.append(tuple([side() for side in sides[::step]][::step]))
+    return rounds
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -81,11 +86,13 @@ class Result:
     name: str
     samples: Sequence[float]
     unit: str
-    target: Target
+    target: Target | None
     detail: str = ""
 
     @property
     def verdict(self) -> Verdict:
+        if not self.target:
+            return Verdict.NO_TARGET
         low, high = median_interval(self.samples)
         if self.target.low <= low and high <= self.target.high:
             return Verdict.PASS
@@ -96,14 +103,33 @@ class Result:
     def __str__(self) -> str:
         low, high = median_interval(self.samples)
         interval = f"{low:.2f} to {high:.2f}" if math.isfinite(low) else "too few samples"
+        target = f"target {self.target}{self.unit}: " if self.target else ""
         return (
             f"  {self.name}: {median(self.samples):.2f}{self.unit} ({interval}); "
-            f"target {self.target}{self.unit}: {self.verdict.upper()}"
-            + (f"\n    {self.detail}" if self.detail else "")
+            f"{target}{self.verdict.upper()}" + (f"\n    {self.detail}" if self.detail else "")
         )
 
 
-def ratio(name: str, pairs: Sequence[tuple[float, float]], rival: str, target: Target) -> Result:
+def ratio(
+    name: str, pairs: Sequence[Sequence[float]], rival: str, target: Target | None = None
+) -> Result:
     ours, theirs = (median(side) for side in zip(*pairs, strict=True))
-    detail = f"medians of {len(pairs)} pairs: Thalassa {ours:,.1f}, {rival} {theirs:,.1f}"
-    return Result(name, [a / b for a, b in pairs], "x", target, detail)
+    detail = f"medians of {len(pairs)} pairs: {ours:,.1f} and {theirs:,.1f}"
+    return Result(f"{name}, against {rival}", [a / b for a, b in pairs], "x", target, detail)
+
+
+def ratios(
+    name: str, rounds: Sequence[Sequence[float]], rivals: Mapping[str, Target | None]
+) -> Iterator[Result]:
+    """Each round holds our figure, then one for each rival in turn."""
+    for n, (rival, target) in enumerate(rivals.items(), 1):
+        yield ratio(name, [(each[0], each[n]) for each in rounds], rival, target)
+
+
+def run_loads(settings: Settings, connections: int, *clients: Client) -> list[tuple[Load, ...]]:
+    runs = (partial(client, connections, settings.seconds) for client in clients)
+    return interleave(settings.pairs, *runs)
+
+
+def figures(rounds: Sequence[Sequence[object]], field: str) -> list[list[float]]:
+    return [[getattr(sample, field) for sample in samples] for samples in rounds]

@@ -1,4 +1,5 @@
--- Arguments: the body to post and, optionally, the reply to expect. Ends with one line of JSON.
+-- Arguments: files with the body to post and, optionally, the reply to expect.
+-- Ends with one line of JSON.
 
 local threads = {}
 
@@ -6,8 +7,18 @@ function setup(thread)
   table.insert(threads, thread)
 end
 
--- A batch may round differently from a single row, so numbers need only be close.
+local function read(path)
+  local file = assert(io.open(path, "rb"))
+  local content = file:read("*a")
+  file:close()
+  return content
+end
+
+-- A batch may round differently from a single row, so numbers need only be close. MLServer gives
+-- each reply an id of its own.
 local function same(body, expected)
+  local id = '"id":"[%x-]+"'
+  body, expected = body:gsub(id, ""), expected:gsub(id, "")
   local number = "%-?%d[%d.eE+-]*"
   if body:gsub(number, "0") ~= expected:gsub(number, "0") then
     return false
@@ -23,13 +34,13 @@ end
 
 function init(args)
   wrk.method = "POST"
-  wrk.headers["Content-Type"] = "application/json"
-  wrk.body = args[1]
+  wrk.body = read(args[1])
   wrong = 0
   if args[2] then
+    local expected = read(args[2])
     -- wrk keeps reply bodies only when this function exists.
     function response(_, _, body)
-      if body ~= args[2] and not same(body, args[2]) then
+      if body ~= expected and not same(body, expected) then
         wrong = wrong + 1
       end
     end
@@ -44,6 +55,8 @@ function done(summary, latency)
   for _, thread in ipairs(threads) do
     wrong = wrong + thread:get("wrong")
   end
-  print(string.format('{"requests":%d,"duration_us":%d,"p50_us":%d,"errors":%d,"wrong":%d}',
-    summary.requests, summary.duration, latency:percentile(50), errors, wrong))
+  print(string.format(
+    '{"requests":%d,"duration_us":%d,"p50_us":%d,"p99_us":%d,"errors":%d,"wrong":%d}',
+    summary.requests, summary.duration, latency:percentile(50), latency:percentile(99), errors,
+    wrong))
 end

@@ -25,7 +25,7 @@ CHANNEL = os.environ.get("CONDA_FORGE_MIRROR") or "conda-forge"
 RATTLER = "py-rattler==0.30.0"
 # Groups whose packages would clash with ours. Each gets .deps/envs/NAME.
 ISOLATED_GROUPS = set(
-    "clients full fuzz nvidia-tools prometheus python-newest python-oldest s3 tensorflow "
+    "clients full fuzz mlserver nvidia-tools prometheus python-newest python-oldest s3 tensorflow "
     "torch-wheel trees triton".split()
 )
 # Groups that are a part of another's environment.

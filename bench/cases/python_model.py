@@ -1,74 +1,62 @@
-"""A small NumPy model over HTTP and gRPC, against the real Triton with the same model.py."""
+"""A small NumPy model, and an ensemble of three, against Triton with the same files."""
 
-import json
-import shutil
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
-from tritonclient.grpc import service_pb2
 
-from harness import Server, Triton, json_input
-from harness.grpc_wire import Connection, framed, infer_request
-from harness.paths import environment_of
+from harness import Repository, Server
+from harness.ensembles import ensemble, step
 
-from .. import grpc_load, wrk
-from ..measure import Result, Settings, at_least, at_most, interleave, ratio
+from .. import grpc_load, rivals, wrk
+from ..load import Client, Post
+from ..measure import Result, Settings, at_least, at_most, figures, ratio, ratios, run_loads
 
-MODELS = Path(__file__).parents[1] / "models"
-INFER_PATH = "/v2/models/affine/infer"
 ROW = np.arange(16, dtype=np.float32).reshape(1, 16) / 8
-EXPECTED = ROW * 2 + 1
-
-# Takes connections and seconds.
-Client = Callable[[int, int], wrk.Load]
+STEPS = {"first": ("INPUT0", "a"), "second": ("a", "b"), "third": ("b", "OUTPUT0")}
 
 
-def check(output: object) -> None:
-    if not np.array_equal(np.ravel(np.asarray(output)), EXPECTED.ravel()):
-        raise RuntimeError(f"the answer is {output}, not {EXPECTED}")
+def make_repository(settings: Settings) -> Repository:
+    repository = Repository(settings.scratch / "models")
+    for name in ("affine", *STEPS):
+        rivals.add_python(repository, name, "affine", ([16], [16]))
+    steps = (step(name, *tensors) for name, tensors in STEPS.items())
+    repository.add("pipeline", ensemble(*steps, dims=[16], max_batch_size=64))
+    return repository
 
 
-def http_client(server: Server, connections: int) -> Client:
-    """Warms the server up, and checks every answer under this load."""
-    body = json.dumps({"inputs": [json_input("INPUT0", ROW)]})
-    reply = server.post(INFER_PATH, body)
-    check(reply.ok()["outputs"][0]["data"])
-    client = partial(wrk.post, f"http://{server.http_address}{INFER_PATH}", body)
-    client(connections, 1, expected=reply.text)
-    return client
+def under_load(settings: Settings, name: str, *clients: Client) -> Iterator[Result]:
+    """The clients are ours, Triton's and perhaps MLServer's."""
+    loads = run_loads(settings, 64, *clients)
+    targets = {"Triton": at_least(5)} | dict.fromkeys(["MLServer"][: len(clients) - 2])
+    rates = figures(loads, "requests_per_second")
+    yield from ratios(f"{name} requests/s at 64 connections", rates, targets)
+    yield from ratios(
+        f"{name} p99 then, in µs", figures(loads, "p99_us"), {"Triton": at_most(0.25)}
+    )
 
 
-def grpc_client(server: Server, connections: int) -> Client:
-    """The same, and it goes on checking in the timed runs."""
-    request = infer_request("affine", ROW).SerializeToString()
-    with Connection(server) as connection:
-        reply = bytes(connection.call(framed(request), headers={"te": "trailers"}).body[5:])
-    (output,) = service_pb2.ModelInferResponse.FromString(reply).raw_output_contents
-    check(np.frombuffer(output, np.float32))
-    client = partial(grpc_load.infer, server.grpc_port, request, reply)
-    client(connections, 1)
-    return client
+def alone(settings: Settings, name: str, *clients: Client) -> Result:
+    latencies = figures(run_loads(settings, 1, *clients), "p50_us")
+    return ratio(f"{name} p50 at 1 connection, in µs", latencies, "Triton", at_most(0.25))
 
 
 def run(settings: Settings) -> Iterator[Result]:
-    models = shutil.copytree(MODELS, settings.scratch / "models")
-    same_python = f"--python={environment_of('triton')}/bin/python"
+    repository = make_repository(settings)
+
+    def affine(server: Server) -> Client:
+        return wrk.client(server, Post.as_json("affine", ROW), ROW * 2 + 1, 64)
+
     with (
-        Server(models, same_python, launcher=settings.pin) as ours,
-        Triton(models, launcher=settings.pin) as theirs,
+        rivals.thalassa(settings, repository) as ours,
+        rivals.triton(settings, repository) as triton,
     ):
-
-        def pairs(
-            make_client: Callable[[Server, int], Client], connections: int
-        ) -> list[tuple[wrk.Load, wrk.Load]]:
-            clients = [make_client(server, connections) for server in (ours, theirs)]
-            runs = [partial(client, connections, settings.seconds) for client in clients]
-            return interleave(settings.pairs, *runs)
-
-        for name, client in (("HTTP", http_client), ("gRPC", grpc_client)):
-            rates = [(a.requests_per_second, b.requests_per_second) for a, b in pairs(client, 64)]
-            yield ratio(f"{name} requests/s at 64 connections", rates, "Triton", at_least(5))
-            latencies = [(a.p50_us, b.p50_us) for a, b in pairs(client, 1)]
-            yield ratio(f"{name} p50 at 1 connection, in µs", latencies, "Triton", at_most(0.25))
+        http = affine(ours), affine(triton)
+        with rivals.MLServer(settings, "Affine") as mlserver:
+            yield from under_load(settings, "HTTP", *http, affine(mlserver))
+        yield alone(settings, "HTTP", *http)
+        grpc = [grpc_load.client(server, "affine", ROW, ROW * 2 + 1) for server in (ours, triton)]
+        yield from under_load(settings, "gRPC", *grpc)
+        yield alone(settings, "gRPC", *grpc)
+        request = Post.as_json("pipeline", ROW)
+        pipeline = [wrk.client(server, request, ROW * 8 + 7, 64) for server in (ours, triton)]
+        yield from under_load(settings, "Ensemble", *pipeline)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from bench import grpc_load, nginx, wrk
+from bench.load import Post
 from bench.measure import Result, Settings, at_least, at_most, interleave, median_interval
 from harness import ROOT
 from harness.grpc_wire import Connection, framed, infer_request
@@ -47,11 +48,11 @@ def test_sides_take_turns_to_go_first():
 def test_a_wrong_answer_fails_a_run(tmp_path):
     settings = Settings(1, 1, min(os.sched_getaffinity(0)), tmp_path)
     with nginx.constant_reply(settings, '{"data":[0.5]}') as address:
-        url = f"http://{address}/"
-        assert wrk.post(url, "{}", 1, 1, expected='{"data":[0.5000001]}').requests_per_second > 0
-        for wrong in ('{"data":[0.6]}', '{"error":[0.5]}'):
+        request = Post("/", b"{}", {})
+        assert wrk.post(address, request, 1, 1, b'{"data":[0.5000001]}').requests > 0
+        for wrong in (b'{"data":[0.6]}', b'{"error":[0.5]}'):
             with pytest.raises(RuntimeError, match="did not answer every request correctly"):
-                wrk.post(url, "{}", 1, 1, expected=wrong)
+                wrk.post(address, request, 1, 1, wrong)
 
 
 @pytest.mark.full

@@ -1,30 +1,20 @@
 """From exec to the first answer, against a bare C program that loads the model and runs it once."""
 
-import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
 
 from harness import BUILD, DEPS, Server
 from harness.environments import make_venv
 from harness.process import Process
 from harness.server import SEARCH_FOR_ONNX_RUNTIME
 
-from ..dense import INFER_PATH, REQUEST, ROW, Dense
-from ..measure import Result, Settings, at_most, interleave, ratio
-
-
-class Cost(NamedTuple):
-    milliseconds: float
-    resident_mib: float
-
-
-def cost_since(start: float, pid: int) -> Cost:
-    elapsed = time.perf_counter() - start
-    resident = re.search(r"VmRSS:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert resident
-    return Cost(elapsed * 1000, int(resident[1]) / 1024)
+from ..dense import REQUEST, ROW, Dense
+from ..load import check
+from ..measure import Result, Settings, at_most, figures, interleave, ratio
+from ..usage import Cost, cost_since
 
 
 def check_library(pid: int) -> None:
@@ -37,10 +27,10 @@ def start_server(settings: Settings, model: Dense, venv: Path) -> Cost:
     server = Server(model.repository, SEARCH_FOR_ONNX_RUNTIME, env=env, launcher=settings.pin)
     start = time.perf_counter()
     with server:
-        reply = server.post(INFER_PATH, REQUEST)
+        reply = REQUEST.send(server)
         cost = cost_since(start, server.pid)
         check_library(server.pid)
-    model.check(reply.ok()["outputs"][0]["data"])
+    check(reply, model.expected)
     return cost
 
 
@@ -54,7 +44,7 @@ def start_bare_program(settings: Settings, model: Dense) -> Cost:
         check_library(process.popen.pid)
     finally:
         process.kill()
-    model.check([float(answer)])
+    np.testing.assert_allclose(float(answer), model.expected, atol=1e-6)
     return cost
 
 
@@ -66,7 +56,7 @@ def run(settings: Settings) -> Iterator[Result]:
         lambda: start_server(settings, model, venv),
         lambda: start_bare_program(settings, model),
     )
-    times = [(a.milliseconds, b.milliseconds) for a, b in pairs]
+    times = figures(pairs, "milliseconds")
     yield ratio("Time to the first answer, in ms", times, "bare C", at_most(1.5))
-    sizes = [(a.resident_mib, b.resident_mib) for a, b in pairs]
+    sizes = figures(pairs, "resident_mib")
     yield ratio("Resident memory, in MiB", sizes, "bare C", at_most(1.5))

@@ -1,0 +1,40 @@
+"""The other models of this folder, as MLServer's runtimes."""
+
+from typing import Any
+
+from mlserver import MLModel
+from mlserver.codecs import NumpyCodec
+from mlserver.types import InferenceRequest, InferenceResponse
+
+
+class OneArray(MLModel):  # type: ignore[misc]
+    def compute(self, array: Any) -> Any:
+        raise NotImplementedError
+
+    async def predict(self, payload: InferenceRequest) -> InferenceResponse:
+        array = self.compute(NumpyCodec.decode_input(payload.inputs[0]))
+        outputs = [NumpyCodec.encode_output("OUTPUT0", array)]
+        return InferenceResponse(model_name=self.name, outputs=outputs)
+
+
+class Affine(OneArray):
+    def compute(self, array: Any) -> Any:
+        return array * 2 + 1
+
+
+class Largest(OneArray):
+    def compute(self, array: Any) -> Any:
+        return array.max(1, keepdims=True)
+
+
+class Dense(OneArray):
+    async def load(self) -> bool:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(self.settings.parameters.uri, options)
+        return True
+
+    def compute(self, array: Any) -> Any:
+        return self.session.run(None, {"INPUT0": array})[0]
