@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 
 from harness import Repository, Server
+from harness.paths import environment_of
+from harness.process import Process
 
 from .. import rivals
 from ..load import Post, check
@@ -26,6 +28,18 @@ def start(server: Server) -> Cost:
     return cost
 
 
+def start_bare_python(settings: Settings) -> Cost:
+    """The least that any server of this model needs."""
+    code = "import numpy, signal; print('ready', flush=True); signal.pause()"
+    began = time.perf_counter()
+    process = Process([*settings.pin, environment_of("triton") / "bin/python", "-c", code])
+    try:
+        process.wait_for_log("ready")
+        return cost_since(began, process.popen.pid)
+    finally:
+        process.kill()
+
+
 def run(settings: Settings) -> Iterator[Result]:
     repository = Repository(settings.scratch / "models")
     rivals.add_python(repository, "affine", "affine", ([16], [16]))
@@ -34,8 +48,9 @@ def run(settings: Settings) -> Iterator[Result]:
         rivals.triton(settings, repository),
         rivals.MLServer(settings, "Affine"),
     )
+    sides = [*(partial(start, server) for server in servers), partial(start_bare_python, settings)]
     # The first round only fills the page cache.
-    _, *costs = interleave(settings.pairs + 1, *(partial(start, server) for server in servers))
-    targets = {"Triton": at_most(1 / 3), "MLServer": None}
+    _, *costs = interleave(settings.pairs + 1, *sides)
+    targets = {"Triton": at_most(1 / 3), "MLServer": None, "Python with NumPy": None}
     yield from ratios("Time to the first answer, in ms", figures(costs, "milliseconds"), targets)
     yield from ratios("Memory with workers, in MiB", figures(costs, "resident_mib"), targets)

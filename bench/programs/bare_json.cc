@@ -2,12 +2,15 @@
  *
  * Usage: bare_json REQUEST_FILE SECONDS
  *
- * Prints the microseconds of processor time for one reading, and the first input's largest value. */
+ * Prints the microseconds of processor time for one reading, and the first input's largest value.
+ */
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <fstream>
 #include <simdjson.h>
+#include <sstream>
 #include <vector>
 
 int main(int argc, char **argv)
@@ -16,7 +19,9 @@ try {
         std::fputs("bare_json: give REQUEST_FILE SECONDS\n", stderr);
         return EXIT_FAILURE;
     }
-    const simdjson::padded_string body = simdjson::padded_string::load(argv[1]);
+    std::ostringstream file;
+    file << std::ifstream(argv[1]).rdbuf();
+    const simdjson::padded_string body(file.str());
     const std::clock_t length = std::strtol(argv[2], nullptr, 10) * CLOCKS_PER_SEC;
     simdjson::ondemand::parser parser;
     std::vector<float> values;
