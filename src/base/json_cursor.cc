@@ -12,6 +12,7 @@
 #include <memory>
 
 extern "C" {
+#include "base/decimal.h"
 #include "base/json_cursor.h"
 #include "base/json_memory.h"
 #include "base/json_syntax.h"
@@ -20,6 +21,7 @@ extern "C" {
 namespace ondemand = simdjson::ondemand;
 
 static_assert(THAL_JSON_PADDING >= simdjson::SIMDJSON_PADDING);
+static_assert(THAL_JSON_PADDING >= THAL_DECIMAL_REACH);
 
 namespace
 {
@@ -183,6 +185,8 @@ bool read_plain(ondemand::value &value, double &out)
 
 bool read_plain(ondemand::value &value, float &out)
 {
+    if (thal_decimal_to_float(&value.raw_json_token().front(), &out))
+        return true;
     double wide;
     if (value.get_double().get(wide))
         return false;
