@@ -17,7 +17,6 @@ enum {
     SMALLEST_BLOCK = 64 << 10,
     FIRST_FILE_SIZE = 64 << 20,
     LARGEST_CACHE = 256 << 20,
-    OUTBOUND_KEPT = 64 << 20,
 };
 
 typedef struct memory_block {
@@ -186,8 +185,13 @@ bool memory_get(const python_memory *memory, uint64_t offset, void *out_bytes, s
     return true;
 }
 
+void memory_trim_outbound(const python_memory *memory, uint64_t extent)
+{
+    thal_os_drop_pages(memory->outbound_fd, 0, extent);
+}
+
 void memory_done_reading(const python_memory *memory, uint64_t extent)
 {
-    if (extent > OUTBOUND_KEPT)
-        thal_os_drop_pages(memory->outbound_fd, 0, extent);
+    if (extent > LARGEST_CACHE)
+        memory_trim_outbound(memory, extent);
 }

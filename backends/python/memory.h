@@ -42,6 +42,9 @@ void memory_trim(python_memory *memory);
 bool memory_holds(const python_memory *memory, uint64_t offset, uint64_t size);
 bool memory_get(const python_memory *memory, uint64_t offset, void *out_bytes, size_t size);
 
+/* Gives back the start of the worker's file, while the worker waits to be told. */
+void memory_trim_outbound(const python_memory *memory, uint64_t extent);
+
 /* After a message's tensors, which end at `extent`, have been read and before the worker is told.
  */
 void memory_done_reading(const python_memory *memory, uint64_t extent);

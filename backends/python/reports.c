@@ -5,13 +5,18 @@
 
 #include <sys/socket.h>
 
+static void acknowledge_outbound(python_worker *worker)
+{
+    send(worker->process.reports.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 bool report_is_sound(python_worker *worker, wire_reader *reader)
 {
     reader->in.failed |= reader->in.next != reader->in.end;
     if (reader->extent) {
         worker->may_run_ahead = false;
         memory_done_reading(&worker->process.memory, reader->extent);
-        send(worker->process.reports.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+        acknowledge_outbound(worker);
     }
     return !reader->in.failed;
 }
@@ -34,6 +39,15 @@ static void on_release(python_worker *worker, wire_reader *reader)
     uint64_t block = marshal_read_uint(&reader->in);
     if (report_is_sound(worker, reader))
         reader->in.failed = !memory_release(&worker->process.memory, block);
+}
+
+static void on_trim(python_worker *worker, wire_reader *reader)
+{
+    uint64_t extent = marshal_read_uint(&reader->in);
+    if (!report_is_sound(worker, reader))
+        return;
+    memory_trim_outbound(&worker->process.memory, extent);
+    acknowledge_outbound(worker);
 }
 
 static void on_log(python_worker *worker, wire_reader *reader)
@@ -127,6 +141,7 @@ static report_handler *const handlers[REPORT_COUNT] = {
     [REPORT_SERIES_SET] = metrics_on_set,
     [REPORT_SERIES_VALUE] = metrics_on_value,
     [REPORT_SERIES_CLOSE] = metrics_on_close,
+    [REPORT_TRIM] = on_trim,
 };
 
 static bool read_each(python_worker *worker)

@@ -8,13 +8,14 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from . import protocol
 
 READ_SIZE = 64 << 10
 BULK_ALIGNMENT = 64
+TRIM_AFTER_S = 5
 
 Message = tuple[Any, ...]
 
@@ -59,7 +60,8 @@ class Link:
         self.flags = self._inbound = mmap.mmap(protocol.FD_INBOUND, 0)
         self._lock = threading.Lock()
         self._bulk_unread = False
-        self._later: SimpleQueue[Message] = SimpleQueue()
+        self._bulk_extent = 0  # Of the outbound memory that has pages.
+        self._later: SimpleQueue[Message | None] = SimpleQueue()
         # For finalizers, which can interrupt a thread that holds the lock.
         self.send_later = self._later.put
         threading.Thread(target=self._send_queued, name="thalassa-sender", daemon=True).start()
@@ -73,30 +75,55 @@ class Link:
 
     def send(self, message: Message, bulk: Bulk | None = None) -> None:
         body = marshal.dumps(message, protocol.MARSHAL_VERSION)
-        data = len(body).to_bytes(4, "little") + body
         with self._lock:
             if bulk:
                 self._write_bulk(bulk)
-            sent = os.write(protocol.FD_REPORTS, data)
-            while sent < len(data):
-                sent += os.write(protocol.FD_REPORTS, memoryview(data)[sent:])
+            _report(body)
 
     def log(self, level: int, message: str) -> None:
         self.send((protocol.REPORT_LOG, level, message))
 
-    def _write_bulk(self, bulk: Bulk) -> None:
+    def _await_outbound(self) -> None:
         if self._bulk_unread:
             os.read(protocol.FD_REPORTS, 1)
             self._bulk_unread = False
+
+    def _write_bulk(self, bulk: Bulk) -> None:
+        self._await_outbound()
+        was_trimmed = not self._bulk_extent
         for offset, data in bulk:
             done = 0
             while done < len(data):
                 done += os.pwrite(protocol.FD_OUTBOUND, data[done:], offset + done)
+            self._bulk_extent = max(self._bulk_extent, offset + done)
         self._bulk_unread = True
+        if was_trimmed:
+            self._later.put(None)  # Starts the sender's wait for a quiet moment.
+
+    def _trim_outbound(self) -> None:
+        with self._lock:
+            self._await_outbound()
+            message = protocol.REPORT_TRIM, self._bulk_extent
+            _report(marshal.dumps(message, protocol.MARSHAL_VERSION))
+            self._bulk_extent = 0
+            self._bulk_unread = True
 
     def _send_queued(self) -> None:
         while True:
-            self.send(self._later.get())
+            try:
+                message = self._later.get(timeout=TRIM_AFTER_S if self._bulk_extent else None)
+            except Empty:
+                self._trim_outbound()
+            else:
+                if message:
+                    self.send(message)
+
+
+def _report(body: bytes) -> None:
+    data = len(body).to_bytes(4, "little") + body
+    sent = os.write(protocol.FD_REPORTS, data)
+    while sent < len(data):
+        sent += os.write(protocol.FD_REPORTS, memoryview(data)[sent:])
 
 
 def _leave_to_parent() -> None:

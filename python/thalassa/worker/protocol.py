@@ -64,3 +64,4 @@ REPORT_SERIES_ADD = 15  # series, value
 REPORT_SERIES_SET = 16  # series, value
 REPORT_SERIES_VALUE = 17  # question number, series
 REPORT_SERIES_CLOSE = 18  # series
+REPORT_TRIM = 19  # bytes of outbound memory to give back; acknowledged like a message that uses it
