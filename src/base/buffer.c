@@ -1,15 +1,50 @@
 #include "base/buffer.h"
 
+#include "base/spares.h"
+
 #include <stdlib.h>
 
 #define LARGEST_BUFFER ((size_t)PTRDIFF_MAX - sizeof(thal_buffer))
 
+static thal_buffer *obtain(size_t size, bool may_allocate)
+{
+    if (size > LARGEST_BUFFER)
+        return NULL;
+    size_t block_size = sizeof(thal_buffer) + size;
+    thal_buffer *buffer = thal_spares_take(&block_size);
+    if (!buffer && may_allocate)
+        buffer = malloc(block_size);
+    if (buffer)
+        *buffer = (thal_buffer){.references = 1, .block_size = block_size};
+    return buffer;
+}
+
 thal_buffer *thal_buffer_create(size_t size)
 {
-    thal_buffer *buffer = size <= LARGEST_BUFFER ? malloc(sizeof *buffer + size) : NULL;
-    if (buffer)
-        *buffer = (thal_buffer){.references = 1};
+    return obtain(size, true);
+}
+
+thal_buffer *thal_buffer_reuse(thal_budget *budget, size_t size)
+{
+    size_t share = budget->limit / 4;
+    bool fits = size >= THAL_SMALLEST_SPARE && size <= share && budget->used <= share - size;
+    thal_buffer *buffer = fits ? obtain(size, false) : NULL;
+    if (buffer) {
+        thal_budget_force(budget, size);
+        buffer->budget = budget;
+        buffer->charged = size;
+    }
     return buffer;
+}
+
+bool thal_buffer_reallocate(thal_buffer **buffer, size_t size)
+{
+    thal_buffer *moved = size <= LARGEST_BUFFER ? realloc(*buffer, sizeof *moved + size) : NULL;
+    if (!moved)
+        return false;
+    moved->block_size = sizeof *moved + size;
+    *buffer = moved;
+    return true;
 }
 
 thal_status thal_buffer_create_charged(thal_budget *budget, size_t size, thal_buffer **out_buffer)
@@ -34,14 +69,12 @@ thal_status thal_buffer_resize(thal_buffer **buffer, size_t size)
     size_t added = size > before ? size - before : 0;
     if (added)
         THAL_TRY(thal_budget_charge(budget, added));
-    thal_buffer *moved = size <= LARGEST_BUFFER ? realloc(*buffer, sizeof *moved + size) : NULL;
-    if (!moved) {
+    if (!thal_buffer_reallocate(buffer, size)) {
         thal_budget_refund(budget, added);
         return thal_fail_memory();
     }
     thal_budget_refund(budget, before + added - size);
-    moved->charged = size;
-    *buffer = moved;
+    (*buffer)->charged = size;
     return THAL_OK;
 }
 
@@ -71,5 +104,5 @@ void thal_buffer_release(thal_buffer *buffer)
         buffer->release(buffer->context);
     if (buffer->budget)
         thal_budget_refund(buffer->budget, buffer->charged);
-    free(buffer);
+    thal_spares_give(buffer, buffer->block_size);
 }

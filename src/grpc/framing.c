@@ -127,6 +127,8 @@ static thal_status make_room(thal_grpc_deframer *deframer, size_t size)
         return deframer->buffer ? THAL_OK : thal_fail_memory();
     }
     if (!deframer->buffer)
+        deframer->buffer = thal_buffer_reuse(deframer->budget, whole);
+    if (!deframer->buffer)
         return thal_buffer_create_charged(deframer->budget, capacity, &deframer->buffer);
     if (needed <= deframer->buffer->charged)
         return THAL_OK;

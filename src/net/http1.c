@@ -140,6 +140,7 @@ static void begin_body(thal_exchange *exchange, bool has_input)
     }
     exchange->upload = (thal_upload){.budget = budget,
                                      .most = head->chunked ? limit : (size_t)head->content_length,
+                                     .is_declared = !head->chunked,
                                      .lead = plan.lead,
                                      .padding = plan.padding};
     if (head->expects_continue && exchange->upload.most && !has_input) {

@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Pages that are never written cost nothing, and most bodies then never move. */
@@ -18,17 +17,20 @@ uv_buf_t thal_upload_room(const thal_upload *upload)
                       .len = upload->capacity - upload->size};
 }
 
-/* Not thal_buffer_resize, which charges for the whole capacity. */
 static bool grow(thal_upload *upload, size_t needed)
 {
+    size_t margins = upload->lead + upload->padding;
+    size_t whole;
+    if (!upload->buffer && upload->is_declared && thal_size_add(upload->most, margins, &whole) &&
+        (upload->buffer = thal_buffer_reuse(upload->budget, whole))) {
+        upload->capacity = upload->most;
+        return true;
+    }
     size_t capacity = THAL_MIN(upload->most, THAL_MAX(needed * 2, FIRST_CAPACITY));
-    size_t size = upload->lead + capacity + upload->padding;
-    thal_buffer *buffer =
-        upload->buffer ? realloc(upload->buffer, sizeof *buffer + size) : thal_buffer_create(size);
-    if (!buffer)
+    if (upload->buffer ? !thal_buffer_reallocate(&upload->buffer, capacity + margins)
+                       : !(upload->buffer = thal_buffer_create(capacity + margins)))
         return false;
-    buffer->budget = upload->budget;
-    upload->buffer = buffer;
+    upload->buffer->budget = upload->budget;
     upload->capacity = capacity;
     return true;
 }
@@ -37,8 +39,10 @@ thal_status thal_upload_append(thal_upload *upload, const char *bytes, size_t si
 {
     if (size > upload->capacity - upload->size && !grow(upload, upload->size + size))
         return thal_fail_memory();
-    THAL_TRY(thal_budget_charge(upload->budget, size));
-    upload->buffer->charged += size;
+    if (upload->size + size > upload->buffer->charged) {
+        THAL_TRY(thal_budget_charge(upload->budget, size));
+        upload->buffer->charged += size;
+    }
     char *end = upload->buffer->bytes + upload->lead + upload->size;
     if (end != bytes)
         memcpy(end, bytes, size);

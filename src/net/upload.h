@@ -1,5 +1,5 @@
-/* A message body as it arrives, in one buffer. The budget is charged only for bytes that have
- * come, so declaring a size costs other clients nothing. */
+/* A message body as it arrives, in one buffer. Beyond the share that thal_buffer_reuse allows, the
+ * budget is charged only for bytes that have come, so declaring sizes cannot use it up. */
 #ifndef THAL_UPLOAD_H
 #define THAL_UPLOAD_H
 
@@ -7,10 +7,11 @@
 
 #include <uv.h>
 
-/* Start with zeroes and the first four fields. */
+/* Start with zeroes and the first five fields. */
 typedef struct thal_upload {
     thal_budget *budget;
-    size_t most;    /* The declared size, or else a limit. The caller keeps within it. */
+    size_t most; /* The declared size, or else a limit. The caller keeps within it. */
+    bool is_declared;
     size_t lead;    /* Bytes to leave free before the body, to align what is inside. */
     size_t padding; /* Readable bytes to leave after it. */
 

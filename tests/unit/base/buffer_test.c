@@ -60,12 +60,37 @@ static void wrapped_memory_is_released_once(void **state)
     assert_int_equal(calls, 1);
 }
 
+static void a_large_buffer_is_used_again_within_a_quarter_of_the_budget(void **state)
+{
+    (void)state;
+    const size_t size = 1 << 20;
+    thal_budget budget = {.limit = 4 * size};
+    assert_null(thal_buffer_reuse(&budget, size));
+    thal_buffer *first = thal_buffer_create(size);
+    thal_buffer *second = thal_buffer_create(size);
+    uintptr_t newest = (uintptr_t)second;
+    thal_buffer_release(first);
+    thal_buffer_release(second);
+
+    thal_buffer *again = thal_buffer_reuse(&budget, size - 1);
+    assert_int_equal((uintptr_t)again, newest);
+    assert_int_equal(budget.used, size - 1);
+    assert_null(thal_buffer_reuse(&budget, size));
+    thal_buffer_release(again);
+    assert_int_equal(budget.used, 0);
+
+    thal_buffer *larger = thal_buffer_create(2 * size + 1024); /* Both spares make way for it. */
+    assert_null(thal_buffer_reuse(&budget, size));
+    thal_buffer_release(larger);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_last_reference_refunds),
         cmocka_unit_test(a_refused_buffer_costs_nothing),
         cmocka_unit_test(resizing_keeps_the_bytes_and_the_count),
+        cmocka_unit_test(a_large_buffer_is_used_again_within_a_quarter_of_the_budget),
         cmocka_unit_test(wrapped_memory_is_released_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
