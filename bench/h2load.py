@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from harness import Server
+from harness import Server, debian
 from harness.grpc_wire import SERVICE, framed
 
 from .grpc_load import exchange
@@ -21,13 +21,13 @@ def client(server: Server, model: str, array: NDArray[Any], expected: NDArray[An
     h2load reads no gRPC status, but a failed call has no message: so the bytes are counted.
     """
     request, reply = map(framed, exchange(server, model, array, expected))
-    program = "h2load"
+    program = debian.program("h2load", "nghttp2-client")
 
     def run(connections: int, seconds: int) -> Load:
         with tempfile.NamedTemporaryFile() as file:
             file.write(request)
             file.flush()
-            command = [program, f"-c{connections}", "-m1", f"-D{seconds}", "-d", file.name]
+            command = [*program, f"-c{connections}", "-m1", f"-D{seconds}", "-d", file.name]
             command += ["-Hcontent-type: application/grpc", "-Hte: trailers"]
             command += [f"http://{server.grpc_address}{SERVICE}ModelInfer"]
             output = subprocess.check_output(command, text=True, timeout=seconds + 30)

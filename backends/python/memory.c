@@ -123,11 +123,27 @@ int memory_put(python_memory *memory, const void *bytes, size_t size, size_t *ou
     return error;
 }
 
+/* With the lock held. Blocks of `kept_capacity` stay. */
+static void drop_cached(python_memory *memory, uint64_t kept_capacity)
+{
+    for (size_t i = 0; i < memory->block_count; i++) {
+        memory_block *block = &memory->blocks[i];
+        if (!block->cached || block->capacity == kept_capacity)
+            continue;
+        thal_os_drop_pages(memory->inbound_fd, block->offset, block->capacity);
+        block->cached = false;
+        memory->cached_size -= block->capacity;
+    }
+}
+
 bool memory_release(python_memory *memory, size_t index)
 {
     pthread_mutex_lock(&memory->lock);
     memory_block *block = index < memory->block_count ? &memory->blocks[index] : NULL;
     bool held = block && block->busy;
+    /* The sizes that come now take the place of those that came before. */
+    if (held && memory->cached_size + block->capacity > LARGEST_CACHE)
+        drop_cached(memory, block->capacity);
     if (held && memory->cached_size + block->capacity > LARGEST_CACHE) {
         /* Freeing gigabytes takes a while, and an event loop may want the lock. */
         memory_block dropped = *block;
@@ -155,13 +171,7 @@ bool memory_has_cache(python_memory *memory)
 void memory_trim(python_memory *memory)
 {
     pthread_mutex_lock(&memory->lock);
-    for (size_t i = 0; i < memory->block_count; i++) {
-        memory_block *block = &memory->blocks[i];
-        if (block->cached)
-            thal_os_drop_pages(memory->inbound_fd, block->offset, block->capacity);
-        block->cached = false;
-    }
-    memory->cached_size = 0;
+    drop_cached(memory, 0);
     pthread_mutex_unlock(&memory->lock);
 }
 
