@@ -13,16 +13,16 @@ class TritonModelException(Exception):
 
 
 class ErrorCode(IntEnum):
-    """Numbered like thal_code in include/thalassa/types.h."""
+    """Numbered as on Triton: one less than thal_code, whose 0 is success."""
 
-    UNKNOWN = 1
-    INTERNAL = 2
-    NOT_FOUND = 3
-    INVALID_ARG = 4
-    UNAVAILABLE = 5
-    UNSUPPORTED = 6
-    ALREADY_EXISTS = 7
-    CANCELLED = 8
+    UNKNOWN = 0
+    INTERNAL = 1
+    NOT_FOUND = 2
+    INVALID_ARG = 3
+    UNAVAILABLE = 4
+    UNSUPPORTED = 5
+    ALREADY_EXISTS = 6
+    CANCELLED = 7
 
 
 class TritonError:

@@ -162,11 +162,11 @@ def test_a_request_keeps_what_it_is_given():
     assert pb_utils.get_input_tensor_by_name(made, "y") is None
 
 
-def test_error_codes_are_those_of_the_c_header():
+def test_error_codes_are_numbered_as_on_triton_in_the_c_headers_order():
     header = (ROOT / "include/thalassa/types.h").read_text()
     names = re.findall(r"THAL_(\w+)", re.search(r"enum thal_code \{(.*?)\}", header, re.S)[1])
     assert len(names) == 8
-    for number, name in enumerate(names, 1):
+    for number, name in enumerate(names):
         assert pb_utils.TritonError("why", number).code() == getattr(pb_utils.TritonError, name)
     assert pb_utils.TritonError("why").code() == pb_utils.TritonError.INTERNAL
 

@@ -79,14 +79,14 @@ def write_response(response: pb_utils.InferenceResponse, bulk: Bulk) -> Message:
     parameters = _write_parameters(response._parameters) if response._parameters else ()
     error = response._error
     if error is not None:
-        return (int(error.code()), str(error.message())), (), parameters
+        return (int(error.code()) + 1, str(error.message())), (), parameters
     return None, write_tensors(response._outputs, bulk), parameters
 
 
 def read_response(link: Link, response: Message) -> pb_utils.InferenceResponse:
     error, tensors, parameters = response
     result = pb_utils.InferenceResponse(
-        read_tensors(link, tensors), error and pb_utils.TritonError(error[1], error[0])
+        read_tensors(link, tensors), error and pb_utils.TritonError(error[1], error[0] - 1)
     )
     result._parameters = dict(parameters) or None
     return result
