@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 thal_status thal_config_create(const thal_schema *schema, const thal_config_options *options,
@@ -144,10 +145,27 @@ static bool lists_version(thal_pb specific, int64_t version)
     return false;
 }
 
+static void warn_of_missing_versions(const thal_config *config, thal_pb specific,
+                                     const int64_t *versions, size_t count)
+{
+    for (size_t i = 0; i < thal_pb_count(specific, "versions"); i++) {
+        int64_t wanted = thal_pb_int_at(specific, "versions", i);
+        size_t at = 0;
+        while (at < count && versions[at] != wanted)
+            at++;
+        if (at == count)
+            thal_log(THAL_LOG_WARNING,
+                     "version_policy of model '%s' lists version %" PRId64
+                     ", which has no folder; add one, or take it off the list",
+                     config->name, wanted);
+    }
+}
+
 size_t thal_config_select_versions(const thal_config *config, int64_t *versions, size_t count)
 {
     thal_pb policy = thal_pb_child(config->message, "version_policy");
     size_t latest = (size_t)thal_pb_int(thal_pb_child(policy, "latest"), "num_versions");
+    warn_of_missing_versions(config, thal_pb_child(policy, "specific"), versions, count);
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         if (thal_pb_has(policy, "all") || count - i <= latest ||

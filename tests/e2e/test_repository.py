@@ -36,6 +36,7 @@ def test_version_policies(serve, repository, policy, served):
         repository.write(f"m/{name}/model.onnx", onnx_models.scale(int(name.lstrip("v"))))
     server = serve(repository)
     assert server.get("/v2/models/m").ok()["versions"] == [str(number) for number in served]
+    assert ("lists version 7, which has no folder" in server.log) == ("7" in policy)
     assert factor(server, "m") == served[-1]
     for number in (0, 2, 10, 11):
         if number in served:
