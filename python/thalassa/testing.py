@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import codecs
 import copy
 import inspect
 import json
@@ -296,7 +297,9 @@ def _read_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     file = folder / "config.pbtxt"
     if file.exists():
         try:
-            config.update(_config_text.parse(file.read_text(encoding="utf-8")))
+            is_wide = file.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            text = file.read_text("utf-16" if is_wide else "utf-8-sig", errors="replace")
+            config.update(_config_text.parse(text))
         except ValueError as error:
             raise ValueError(f"{file}: {error}") from None
     return _with_tensor_defaults({**config, **copy.deepcopy(dict(overrides))})

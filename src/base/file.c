@@ -1,10 +1,12 @@
 #include "base/file.h"
+#include "base/checked.h"
 
 #include "base/system.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,6 +102,24 @@ thal_status thal_file_read(thal_arena *arena, const char *path, size_t limit, ch
     return status;
 }
 
+bool thal_name_is_litter(const char *name)
+{
+    static const char *const patterns[] = {
+        ".*",           "*~",
+        "#*#",          "*___jb_*___",
+        "__pycache__",  "__MACOSX",
+        "Icon\r",       "Thumbs.db",
+        "desktop.ini",  "*:Zone.Identifier",
+        "$RECYCLE.BIN", "System Volume Information",
+        "@eaDir",       "lost+found",
+    };
+    for (size_t i = 0; i < THAL_COUNT(patterns); i++) {
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -114,7 +134,7 @@ thal_status thal_directory_list(thal_arena *arena, const char *path, const char 
     const char **names = NULL;
     size_t count = 0;
     for (struct dirent *entry; (entry = readdir(directory));) {
-        if (entry->d_name[0] == '.')
+        if (thal_name_is_litter(entry->d_name))
             continue;
         names = thal_arena_grow(arena, names, count, sizeof *names);
         const char *name = thal_arena_string(arena, entry->d_name);

@@ -24,7 +24,10 @@ bool thal_path_stays_inside(const char *name);
 THAL_MUST_USE thal_status thal_file_read(thal_arena *arena, const char *path, size_t limit,
                                          char **out_bytes, size_t *out_size);
 
-/* The names in a folder, sorted by strcmp, without those that start with a dot. */
+/* Whether it is hidden, or is what an editor, Python or an operating system leaves behind. */
+bool thal_name_is_litter(const char *name);
+
+/* The names in a folder, sorted by strcmp, without litter. */
 THAL_MUST_USE thal_status thal_directory_list(thal_arena *arena, const char *path,
                                               const char ***out_names, size_t *out_count);
 

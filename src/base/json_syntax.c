@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/json_cursor.h"
+#include "base/lookalike.h"
 #include "base/utf8.h"
 
 #include <ctype.h>
@@ -13,6 +14,7 @@
 typedef struct scanner {
     const char *at;
     const char *end;
+    const char *string; /* The opening quote of the last string. */
 } scanner;
 
 enum {
@@ -57,11 +59,14 @@ static const char *unexpected(const scanner *s, const char *expected)
         const char *start;
         const char *fault;
     } habits[] = {
+        {"'{", "the shell has kept these single quotes, as Windows's cmd does; put the JSON in a "
+               "file, and send that: curl -d @FILE"},
         {"'", "strings and keys take double quotes, not single ones"},
-        {"\u201c", "strings and keys take plain double quotes, not typographic ones"},
+        {"@", "this looks like the name of a file; send its contents, as curl -d @FILE does"},
         {"\\\"", "this quote is escaped outside a string; remove the backslash"},
         {"//", "JSON has no comments; remove this one"},
         {"/*", "JSON has no comments; remove this one"},
+        {"```", "this is the fence of a Markdown block; remove it, and the one at the end"},
         {"True", "write true in lower case"},
         {"False", "write false in lower case"},
         {"None", "write null in place of None"},
@@ -69,6 +74,7 @@ static const char *unexpected(const scanner *s, const char *expected)
         {"inf", "write Infinity"},
         {"-inf", "write -Infinity"},
         {"...", "the array has been abbreviated; write out every element"},
+        {"\u2026", "the array has been abbreviated; write out every element"},
     };
     if (peek(s) == END)
         return "the text ends too early; a closing bracket or brace may be missing";
@@ -113,7 +119,7 @@ static const char *scan_escape(scanner *s)
 
 static const char *scan_string(scanner *s)
 {
-    const char *start = s->at++;
+    const char *start = s->string = s->at++;
     while (peek(s) != '"') {
         const char *fault = NULL;
         if (peek(s) == END) {
@@ -170,7 +176,8 @@ static const char *scan_number(scanner *s)
 static const char *scan_key(scanner *s)
 {
     if (skip_space(s) != '"')
-        return unexpected(s, "expected a key in double quotes");
+        return unexpected(s, "expected a key in double quotes; if a shell removes them, put the "
+                             "JSON in a file, and send that: curl -d @FILE");
     const char *fault = scan_string(s);
     if (fault)
         return fault;
@@ -221,8 +228,32 @@ static const char *scan_value(scanner *s, size_t depth)
     return unexpected(s, "expected a value; strings take double quotes");
 }
 
-static thal_status report(const char *text, const scanner *s, const char *fault)
+/* A curly quote that was meant to end a string lets it run on, to the next straight quote or the
+ * end of the line. Returns that curly quote, if it explains the fault at s->at. */
+static const char *find_curly_ending(const scanner *s)
 {
+    if (!s->string)
+        return NULL;
+    bool is_unclosed = s->at == s->string || peek(s) == '\n' || peek(s) == '\r';
+    if (!is_unclosed && (s->at[-1] != '"' || peek(s) == END || strchr(":,]}", peek(s))))
+        return NULL;
+    scanner ahead = {.at = s->string + 1, .end = s->end};
+    while (peek(&ahead) >= ' ' && peek(&ahead) != '"') {
+        const char *start = ahead.at;
+        if (!take(&ahead, "\u201D") && !take(&ahead, "\u201C"))
+            ahead.at++;
+        else if (peek(&ahead) < ' ' || strchr(":,]}", peek(&ahead)))
+            return start;
+    }
+    return NULL;
+}
+
+static thal_status report(const char *text, scanner *s, const char *fault)
+{
+    const char *curly = find_curly_ending(s);
+    s->at = curly ? curly : s->at;
+    thal_lookalike lookalike = thal_lookalike_at(s->at, (size_t)(s->end - s->at));
+    fault = lookalike.size ? lookalike.advice : fault;
     size_t line = 1;
     size_t column = 1;
     for (const char *at = text; at < s->at; at++) {
@@ -244,10 +275,10 @@ size_t thal_json_bom_size(const char *text, size_t size)
 thal_status thal_json_check_syntax(const char *text, size_t size)
 {
     const char *start = size ? text + thal_json_bom_size(text, size) : "";
-    scanner s = {start, size ? text + size : start};
+    scanner s = {.at = start, .end = size ? text + size : start};
     if (skip_space(&s) == END)
         return thal_fail(THAL_INVALID_ARG, "invalid JSON: the text is empty");
-    if (take(&s, "\xff\xfe") || take(&s, "\xfe\xff"))
+    if (take(&s, "\xff\xfe") || take(&s, "\xfe\xff") || (size >= 2 && !text[0] != !text[1]))
         return thal_fail(THAL_INVALID_ARG, "invalid JSON: the text is UTF-16; save it as UTF-8");
     const char *fault = scan_value(&s, 0);
     if (!fault && skip_space(&s) != END)

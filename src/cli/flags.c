@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/log.h"
+#include "base/lookalike.h"
 #include "base/spelling.h"
 
 #include <assert.h>
@@ -224,6 +225,47 @@ static thal_status take_positional(thal_flag_parser *parser, const char *argumen
                      argument);
 }
 
+/* Whether it would be a flag if its first dashes were plain. Other text may start with a dash. */
+static bool has_typeset_dashes(thal_flag_table table, const char *argument)
+{
+    thal_lookalike first = thal_lookalike_at(argument, strlen(argument));
+    if (!first.size || (first.meant && first.meant != '-' && first.meant != ' '))
+        return false;
+    const char *name = argument;
+    while (*name == '-' || (unsigned char)*name >= 0x80)
+        name++;
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    if (size == 1 && !name[1])
+        return has_letter(table, name[0]);
+    for (size_t i = 0; i < table.count && size > 1; i++) {
+        if (table.rows[i].name && strncmp(table.rows[i].name, name, size) == 0)
+            return !strchr(name, ' ');
+    }
+    return false;
+}
+
+/* What a web page, a word processor or Windows did to a command line. Values are not quoted. */
+static thal_status check_pasting(thal_flag_table table, const char *argument)
+{
+    size_t size = strlen(argument);
+    if (size && argument[size - 1] == '\r')
+        return thal_fail(THAL_INVALID_ARG,
+                         "an argument ends with a carriage return; save the script with Unix line "
+                         "ends (LF), not Windows ones (CRLF)");
+    if (argument[0] != '-' && !has_typeset_dashes(table, argument))
+        return THAL_OK;
+    size_t name_size = strcspn(argument, "=");
+    const char *value = argument + name_size + (name_size < size);
+    const char *joint = strstr(value, "\u00A0--");
+    thal_lookalike found = thal_lookalike_find(argument, name_size);
+    if (!found.size && (joint || thal_lookalike_at(value, strlen(value)).meant == '"'))
+        found = thal_lookalike_find(joint ? joint : value, strlen(joint ? joint : value));
+    if (!found.size)
+        return THAL_OK;
+    return thal_fail(THAL_INVALID_ARG, "in the flag %.*s, %s%s", (int)name_size, argument,
+                     found.advice, found.meant == '-' ? ", and start a long flag with two" : "");
+}
+
 thal_status thal_flags_parse(thal_flag_parser *parser, char *const *arguments, size_t count)
 {
     parser->unmet = THAL_ARENA_NEW(parser->arena, bool, parser->table.count);
@@ -234,6 +276,8 @@ thal_status thal_flags_parse(thal_flag_parser *parser, char *const *arguments, s
         if (flag->fallback)
             THAL_TRY(store(parser, flag, flag->fallback));
     }
+    for (size_t i = 0; i < count && strcmp(arguments[i], "--") != 0; i++)
+        THAL_TRY(check_pasting(parser->table, arguments[i]));
     bool flags_ended = false;
     for (size_t i = 0; i < count; i++) {
         const char *argument = arguments[i];

@@ -1,7 +1,7 @@
 /* `thalassa perf`, which is also what the binary does under the name perf_analyzer. */
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/file.h"
+#include "base/text_file.h"
 #include "cli/commands.h"
 #include "cli/perf_flags.h"
 #include "cli/signals.h"
@@ -79,7 +79,7 @@ static thal_status read_intervals(thal_arena *arena, const char *path, thal_swee
 {
     char *text;
     size_t size;
-    THAL_TRY(thal_file_read(arena, path, MAX_INTERVALS_SIZE, &text, &size));
+    THAL_TRY(thal_text_file_read(arena, path, MAX_INTERVALS_SIZE, &text, &size));
     uint64_t *intervals = NULL;
     size_t count = 0;
     double total_ns = 0;

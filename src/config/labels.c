@@ -2,6 +2,9 @@
 #include "config/internal.h"
 
 #include "base/file.h"
+#include "base/log.h"
+#include "base/text_file.h"
+#include "base/utf8.h"
 
 enum {
     LARGEST_FILE = 64 << 20
@@ -20,7 +23,7 @@ static thal_status split_lines(thal_arena *arena, char *text, thal_config_tensor
         labels[tensor->label_count++] = text;
         size_t size = strcspn(text, "\n");
         char *next = text + size + (text[size] == '\n');
-        text[size && text[size - 1] == '\r' ? size - 1 : size] = '\0';
+        text[size] = '\0';
         text = next;
     }
     return THAL_OK;
@@ -37,20 +40,21 @@ thal_status thal_config_read_labels(thal_config *config, thal_pb output, thal_co
         return thal_fail_memory();
     char *text;
     size_t size;
-    thal_status cause = thal_file_read(&config->arena, path, LARGEST_FILE, &text, &size);
+    thal_status cause = thal_text_file_read(&config->arena, path, LARGEST_FILE, &text, &size);
     if (cause) {
-        thal_status status = thal_config_fail(
-            config, output, field,
-            "%s; put the labels of '%s' beside config.pbtxt, or remove label_filename",
-            thal_status_message(cause), tensor->name);
+        thal_status status =
+            thal_path_exists(path)
+                ? thal_config_fail(config, output, field, "%s", thal_status_message(cause))
+                : thal_config_fail(
+                      config, output, field,
+                      "%s; put the labels of '%s' beside config.pbtxt, or remove label_filename",
+                      thal_status_message(cause), tensor->name);
         thal_status_free(cause);
         return status;
     }
-    if (strlen(text) != size)
-        return thal_config_fail(config, output, field,
-                                "'%s' is UTF-16 or not text; save it as UTF-8, one label a line",
-                                path);
-    if (strncmp(text, "\uFEFF", strlen("\uFEFF")) == 0)
-        text += strlen("\uFEFF");
+    if (thal_utf8_valid_prefix(text, size) != size)
+        thal_log(THAL_LOG_WARNING,
+                 "'%s' is not UTF-8, so some labels cannot be sent as JSON; save it as UTF-8",
+                 path);
     return split_lines(&config->arena, text, tensor);
 }

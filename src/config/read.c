@@ -2,7 +2,10 @@
 #include "config/internal.h"
 
 #include "base/file.h"
+#include "base/log.h"
+#include "base/text_file.h"
 
+#include <strings.h>
 #include <sys/stat.h>
 
 enum {
@@ -33,12 +36,28 @@ static thal_status find_file(thal_config *config, const char *config_name)
     return THAL_OK;
 }
 
+/* Notepad adds ".txt" and Explorer hides it. The model would silently do without its config. */
+static void warn_of_misnamed_file(const char *directory)
+{
+    thal_arena scratch = {0};
+    const char **names = NULL;
+    size_t count = 0;
+    thal_status_free(thal_directory_list(&scratch, directory, &names, &count));
+    for (size_t i = 0; i < count; i++) {
+        if (strcasestr(names[i], ".pbtx") || strcasecmp(names[i], "config.txt") == 0)
+            thal_log(THAL_LOG_WARNING,
+                     "'%s/%s' is not read; if it is the model's config, rename it to config.pbtxt",
+                     directory, names[i]);
+    }
+    thal_arena_deinit(&scratch);
+}
+
 static thal_status read_file(thal_config *config)
 {
     thal_arena scratch = {0};
     char *text;
     size_t size;
-    thal_status status = thal_file_read(&scratch, config->path, LARGEST_FILE, &text, &size);
+    thal_status status = thal_text_file_read(&scratch, config->path, LARGEST_FILE, &text, &size);
     if (!status)
         status = thal_pb_read_text(config->message, config->path, text, size);
     thal_arena_deinit(&scratch);
@@ -68,6 +87,7 @@ static thal_status read_message(thal_config_state *state, const thal_config_sour
         state->origin = config->path;
         return read_file(config);
     }
+    warn_of_misnamed_file(config->directory);
     if (!state->options.auto_complete)
         return thal_fail(THAL_INVALID_ARG,
                          "%s has no config.pbtxt and auto-complete is off; write one, or drop "

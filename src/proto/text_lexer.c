@@ -1,31 +1,9 @@
 #include "proto/text_lexer.h"
 
-#include "base/checked.h"
+#include "base/lookalike.h"
 #include "base/utf8.h"
 
 #include <upb/lex/unicode.h>
-
-/* What word processors, web pages and CJK input methods put in place of ASCII. */
-static const struct lookalike {
-    const char *character;
-    const char *name;
-    const char *fix;
-} lookalikes[] = {
-    {"\u201C", "a curly quote", "a straight quote (\")"},
-    {"\u201D", "a curly quote", "a straight quote (\")"},
-    {"\u2018", "a curly quote", "a straight quote (\")"},
-    {"\u2019", "a curly quote", "a straight quote (\")"},
-    {"\u3010", "a full-width bracket", "the ASCII '['"},
-    {"\u3011", "a full-width bracket", "the ASCII ']'"},
-    {"\u3001", "a full-width comma", "the ASCII ','"},
-    {"\u3002", "a full-width full stop", "the ASCII '.'"},
-    {"\u3000", "a full-width space", "an ordinary space"},
-    {"\u00A0", "a no-break space", "an ordinary space"},
-    {"\u200B", "a zero-width space", "nothing"},
-    {"\uFEFF", "a byte order mark", "nothing"},
-    {"\u2013", "a dash", "the ASCII '-'"},
-    {"\u2212", "a typeset minus", "the ASCII '-'"},
-};
 
 static bool starts_with(const char *at, const char *end, const char *prefix)
 {
@@ -80,11 +58,9 @@ static thal_status fail_character(const thal_lexer *lexer)
                                "'%.2s' does not start a comment here; start each comment line "
                                "with '#'",
                                at);
-    for (size_t i = 0; i < THAL_COUNT(lookalikes); i++) {
-        if (starts_with(at, lexer->end, lookalikes[i].character))
-            return thal_lexer_fail(lexer, lexer->token, "'%s' is %s; replace it with %s",
-                                   lookalikes[i].character, lookalikes[i].name, lookalikes[i].fix);
-    }
+    thal_lookalike lookalike = thal_lookalike_at(at, (size_t)(lexer->end - at));
+    if (lookalike.size)
+        return thal_lexer_fail(lexer, lexer->token, "%s", lookalike.advice);
     size_t size = 1;
     while (size < 4 && at + size < lexer->end && is_continuation(at[size]))
         size++;
@@ -93,13 +69,6 @@ static thal_status fail_character(const thal_lexer *lexer)
         return thal_lexer_fail(lexer, lexer->token,
                                "the byte 0x%02X is not text; save the file as plain UTF-8",
                                bytes[0]);
-    /* U+FF01 to U+FF5E repeat ASCII from '!' to '~'. */
-    unsigned point =
-        size == 3 ? (bytes[0] & 0xFU) << 12 | (bytes[1] & 0x3FU) << 6 | (bytes[2] & 0x3FU) : 0;
-    if (point >= 0xFF01 && point <= 0xFF5E)
-        return thal_lexer_fail(lexer, lexer->token,
-                               "'%.3s' is a full-width character; replace it with the ASCII '%c'",
-                               at, (char)(point - 0xFF01 + '!'));
     return thal_lexer_fail(lexer, lexer->token,
                            "'%.*s' is not allowed here; put text in quotes, or after '#' to make "
                            "it a comment",

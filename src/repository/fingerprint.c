@@ -44,8 +44,6 @@ static void add_file(walk *self, const struct stat *info)
 
 static bool is_left_out(const walk *self, const char *name, const ancestor *folder)
 {
-    if (strcmp(name, "__pycache__") == 0)
-        return true;
     return self->only_shared && folder->depth == 0 &&
            (name[strspn(name, "0123456789")] == '\0' || strcmp(name, "config.pbtxt") == 0 ||
             strcmp(name, "configs") == 0);

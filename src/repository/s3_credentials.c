@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/text_file.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -55,8 +56,8 @@ static thal_status read_cloud_file(thal_arena *arena, const char *url, thal_s3_c
         return THAL_OK;
     char *text;
     size_t size;
-    THAL_TRY(
-        thal_status_prefix(thal_file_read(arena, path, MAX_FILE_BYTES, &text, &size), CLOUD_FILE));
+    THAL_TRY(thal_status_prefix(thal_text_file_read(arena, path, MAX_FILE_BYTES, &text, &size),
+                                CLOUD_FILE));
     const thal_json *root = NULL;
     thal_status status = thal_json_parse(arena, text, size, &root);
     bool is_valid = !status && root->kind == THAL_JSON_OBJECT;
@@ -121,7 +122,7 @@ static thal_status read_profile(thal_arena *arena, const char *variable, const c
         return THAL_OK;
     char *text;
     size_t size;
-    THAL_TRY(thal_file_read(arena, path, MAX_FILE_BYTES, &text, &size));
+    THAL_TRY(thal_text_file_read(arena, path, MAX_FILE_BYTES, &text, &size));
     thal_s3_credentials offer = {
         .source = thal_arena_printf(arena, "the profile '%s' in '%s'", profile, path)};
     if (!offer.source)

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/lookalike.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -25,12 +26,6 @@ static bool parse_version(const char *name, int64_t *out_version)
         return false;
     *out_version = (int64_t)number;
     return true;
-}
-
-static bool is_litter(const char *name)
-{
-    return strcmp(name, "__pycache__") == 0 || strcmp(name, "__MACOSX") == 0 ||
-           strcmp(name, "lost+found") == 0;
 }
 
 static bool is_analysis(thal_arena *arena, const char *directory)
@@ -100,8 +95,7 @@ static thal_status add_repository(scanner *scan, const char *path)
             return thal_fail_memory();
         if (!thal_path_exists(directory))
             thal_log(scan->level, "skipping '%s': it is a link that leads nowhere", directory);
-        else if (thal_path_is_directory(directory) && !is_litter(names[i]) &&
-                 !is_analysis(scan->arena, directory))
+        else if (thal_path_is_directory(directory) && !is_analysis(scan->arena, directory))
             THAL_TRY(add(scan, (thal_location){.name = names[i], .directory = directory}));
     }
     if (scan->count == before && count)
@@ -115,8 +109,12 @@ static thal_status add_repository(scanner *scan, const char *path)
 static thal_status resolve(thal_arena *arena, const char *path, const char **out_absolute)
 {
     char *resolved = realpath(path, NULL);
-    if (!resolved)
-        return thal_fail_errno(errno, "cannot open '%s'; check the path", path);
+    if (!resolved) {
+        int error = errno;
+        thal_lookalike lookalike = thal_lookalike_find(path, strlen(path));
+        return thal_fail_errno(error, "cannot open '%s'; check the path%s%s", path,
+                               lookalike.size ? ", in which " : "", lookalike.advice);
+    }
     *out_absolute = thal_arena_string(arena, resolved);
     free(resolved);
     return *out_absolute ? THAL_OK : thal_fail_memory();
@@ -221,7 +219,7 @@ static thal_status add_remote(scanner *scan, const char *url, thal_remote *remot
     size_t count = 0;
     THAL_TRY(thal_remote_list(remote, scan->arena, &names, &count));
     for (size_t i = 0; i < count; i++) {
-        if (names[i][0] != '.' && !is_litter(names[i]))
+        if (!thal_name_is_litter(names[i]))
             THAL_TRY(
                 add(scan, (thal_location){.name = names[i],
                                           .directory = thal_path_join(scan->arena, url, names[i]),

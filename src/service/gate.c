@@ -1,7 +1,8 @@
 #include "service/gate.h"
 
 #include "base/checked.h"
-#include "base/file.h"
+#include "base/lookalike.h"
+#include "base/text_file.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -104,6 +105,10 @@ static bool is_one_word(thal_view text)
 
 static thal_status add_key(thal_gate *gate, thal_view key, const char *path, size_t line)
 {
+    thal_lookalike lookalike = thal_lookalike_find(key.data, key.size);
+    if (lookalike.size)
+        return thal_fail(THAL_INVALID_ARG, "line %zu of '%s' is not a key: %s", line, path,
+                         lookalike.advice);
     if (key.size > LONGEST_KEY || !is_one_word(key))
         return thal_fail(THAL_INVALID_ARG,
                          "line %zu of '%s' is not a key; write one a line, of up to %d printable "
@@ -121,7 +126,7 @@ static thal_status read_keys(thal_gate *gate, const char *path)
 {
     char *bytes;
     size_t size;
-    THAL_TRY(thal_file_read(&gate->arena, path, LARGEST_KEY_FILE, &bytes, &size));
+    THAL_TRY(thal_text_file_read(&gate->arena, path, LARGEST_KEY_FILE, &bytes, &size));
     for (size_t start = 0, line = 1; start < size; line++) {
         const char *newline = memchr(bytes + start, '\n', size - start);
         size_t end = newline ? (size_t)(newline - bytes) : size;

@@ -167,7 +167,6 @@ MISTAKES = {
     "field": (edited("max_batch_size", "max_batchsize"), 2, "did you mean 'max_batch_size'?"),
     "level": (CLEAN + "preferred_batch_size: 4", 17, "belongs in dynamic_batching {"),
     "colon": (edited("dims:", "dims\uff1a"), 7, "replace it with the ASCII ':'"),
-    "utf16": (CLEAN.encode("utf-16"), 1, "save it as UTF-8"),
     "gpu": (CLEAN + "instance_group { kind: KIND_GPU }", 17, "--gpu-fallback=cpu"),
     "labels": (CLEAN[:-4] + 'label_filename: "a.txt" }]', 15, "beside config.pbtxt"),
 }

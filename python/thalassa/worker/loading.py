@@ -48,7 +48,10 @@ def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Not from cached bytecode, which misses an edit of the same size within the same second.
-    exec(loader.source_to_code(loader.get_data(path), path), module.__dict__)
+    source = loader.get_data(path)
+    if b"\0" in source[:4]:
+        raise ModelError(f"{path} is encoded as UTF-16, which Python cannot read; save it as UTF-8")
+    exec(loader.source_to_code(source, path), module.__dict__)
     return module
 
 

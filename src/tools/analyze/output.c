@@ -49,7 +49,7 @@ static thal_status add_files(const thal_study *study, const char *folder, bool a
     size_t count;
     THAL_TRY(thal_directory_list(arena, study->directory, &names, &count));
     for (size_t i = 0; i < count; i++) {
-        if (strcmp(names[i], "config.pbtxt") == 0 || strcmp(names[i], "__pycache__") == 0)
+        if (strcmp(names[i], "config.pbtxt") == 0)
             continue;
         const char *to = thal_path_join(arena, folder, names[i]);
         const char *from = as_links ? thal_arena_printf(arena, "../%s/%s", study->model, names[i])

@@ -1,6 +1,7 @@
 /* Decides which input each argument is for, and what kind of thing it is. */
 #include "base/checked.h"
 #include "base/file.h"
+#include "base/text_file.h"
 #include "tools/infer/internal.h"
 #include "tools/infer/npy.h"
 
@@ -203,8 +204,9 @@ static thal_status take_file(thal_infer_job *job, size_t index, const char *path
 {
     char *bytes;
     size_t size;
-    size_t limit = take == take_json ? LARGEST_JSON : THAL_INFER_LARGEST_FILE;
-    THAL_TRY(thal_file_read(&job->arena, path, limit, &bytes, &size));
+    THAL_TRY(take == take_json
+                 ? thal_text_file_read(&job->arena, path, LARGEST_JSON, &bytes, &size)
+                 : thal_file_read(&job->arena, path, THAL_INFER_LARGEST_FILE, &bytes, &size));
     return thal_status_prefix(take(job, index, bytes, size), "%s", path);
 }
 

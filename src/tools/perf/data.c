@@ -2,6 +2,7 @@
 #include "base/base64.h"
 #include "base/checked.h"
 #include "base/file.h"
+#include "base/text_file.h"
 #include "tools/perf/workload.h"
 
 #include <stdlib.h>
@@ -160,7 +161,9 @@ static thal_status read_raw(reader *self, const thal_workload_tensor *input, con
     thal_arena arena = {0};
     char *bytes = NULL;
     size_t size = 0;
-    thal_status status = thal_file_read(&arena, path, THAL_WORKLOAD_MAX_SIZE, &bytes, &size);
+    thal_status status =
+        (input->datatype == THAL_TYPE_BYTES ? thal_text_file_read : thal_file_read)(
+            &arena, path, THAL_WORKLOAD_MAX_SIZE, &bytes, &size);
     if (!status && input->datatype != THAL_TYPE_BYTES)
         thal_text_append(&self->bytes, bytes, size);
     for (size_t at = 0; !status && input->datatype == THAL_TYPE_BYTES && at < size;) {
@@ -280,7 +283,7 @@ static thal_status read_file(reader *self, thal_arena *arena, const char *path)
     char *text;
     size_t size;
     const thal_json *root;
-    THAL_TRY(thal_status_prefix(thal_file_read(arena, path, MAX_JSON_SIZE, &text, &size),
+    THAL_TRY(thal_status_prefix(thal_text_file_read(arena, path, MAX_JSON_SIZE, &text, &size),
                                 "--input-data is random, zero, one folder or JSON files"));
     THAL_TRY(thal_status_prefix(thal_json_parse(arena, text, size, &root), "%s", path));
     const thal_json *data = thal_json_member(root, "data");
