@@ -24,7 +24,7 @@ FROM ${BASE} AS common
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates curl python3 python3-venv \
  && rm -rf /var/lib/apt/lists/* \
- && python3 -m venv /opt/thalassa \
+ && (umask 002 && python3 -m venv /opt/thalassa) \
  && mkdir -p /opt/tritonserver/bin /models /home/thalassa \
  && ln -s /opt/thalassa/bin/tritonserver /opt/tritonserver/bin/tritonserver \
  && useradd --non-unique --uid 1000 --gid 0 --no-create-home --home-dir /home/thalassa thalassa \

@@ -7,8 +7,6 @@ if [ $# -ne 1 ] || [ ! -f "$1" ]; then
     echo "expected one wheel, but found: $*; run: make clean dist" >&2
     exit 1
 fi
+# Group 0 may write, so that `pip install` works later for what a model imports.
+umask 002
 pip install --no-cache-dir "$1[$extras]"
-# So that whoever runs the container can `pip install` what a model imports, as in Triton's image.
-for folder in /opt/thalassa/bin /opt/thalassa/share /opt/thalassa/lib/python3*/site-packages; do
-    chmod g+w "$folder"
-done

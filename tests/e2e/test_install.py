@@ -162,6 +162,20 @@ def test_it_needs_only_glibc_2_28(prefix):
         assert all(folder.startswith("$ORIGIN") for folder in run_path.split(":"))
 
 
+def test_a_file_that_needs_a_newer_glibc_stops_the_release(tmp_path):
+    script = "import release; release.GLIBC = (2, 3); import release.__main__ as it; it.main()"
+    command = ["python3", "-c", script, "wheel", BUILD, tmp_path]
+    assert "thalassa needs glibc 2." in run(*command, cwd=ROOT / "scripts", check=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_pip_reads_the_metadata_of_a_source_archive_without_building(tmp_path):
+    script = f"import release.hooks as it; print(it.build_sdist({str(tmp_path)!r}))"
+    name = run("python3", "-c", script, cwd=ROOT / "scripts").strip()
+    pip = [DEPS / "bin/python", "-m", "pip", "install", "--dry-run", "--no-index", "--no-deps"]
+    assert "Would install thalassa-server-" in run(*pip, tmp_path / name, PATH="/nowhere")
+
+
 def test_no_file_names_the_build_or_links_to_it(prefix):
     for path in shipped_files(prefix):
         assert path.resolve().is_relative_to(prefix)
@@ -249,6 +263,18 @@ def test_the_trees_extra_serves_lightgbm(wheel, repository, tmp_path):
     assert answer.item() == pytest.approx(booster.predict(rows[:1]).item())
 
 
+def test_its_libstdcxx_suits_every_framework(unpacked):
+    """conda-forge's builds need a newer one than many systems have."""
+    conda = environment_of("trees") / "lib/libxgboost.so"
+    flags = [f"--python={environment_of('tensorflow')}", f"--backend-config=fil,xgboost={conda}"]
+    listing = run(unpacked / "bin/thalassa", "backends", *flags)
+    assert str(conda) in listing
+    listing += run(unpacked / "bin/thalassa", "backends", f"--python={DEPS}")
+    assert "broken" not in listing
+    for title in ("ONNX Runtime", "OpenVINO", "XGBoost", "LightGBM", "TensorFlow"):
+        assert re.search(rf" {title} +\d\S+ +{DEPS}/", listing), listing
+
+
 def test_tls_s3_and_pictures_work_from_the_wheel(venv, certificates, tmp_path):
     config = 'backend: "identity"\n' + tensor_config("input", "INPUT0", "UINT8", [2, 2, 3])
     config += tensor_config("output", "OUTPUT0", "UINT8", [2, 2, 3])
@@ -321,7 +347,8 @@ def test_pip_installs_from_a_git_url_with_no_conda_and_no_deps(repository, tmp_p
     run("git", "clone", "--quiet", "--bare", ROOT, tmp_path / "thalassa.git")
     env = tmp_path / "env"
     away("python3", "-m", "venv", env)
-    requirement = f"thalassa-server[onnx] @ git+file://{tmp_path}/thalassa.git"
+    # Before version 24, pip wants a host in the URL.
+    requirement = f"thalassa-server[onnx] @ git+file://localhost{tmp_path}/thalassa.git"
     path = path_without_conda(tmp_path / "bin")
     assert "py-rattler" in away(env / "bin/pip", "install", "-v", requirement, PATH=path)
     assert_it_serves_both(env, repository, env)
