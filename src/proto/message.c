@@ -22,9 +22,21 @@ static void *allocate(upb_alloc *allocator, void *bytes, size_t old_size, size_t
     return upb_grealloc(bytes, old_size, size);
 }
 
+/* The form that later releases of upb ask for. */
+static void *allocate_exactly(upb_alloc *allocator, void *block, size_t old_size, size_t size,
+                              size_t *out_size)
+{
+    if (out_size)
+        *out_size = size;
+    return allocate(allocator, block, old_size, size);
+}
+
 void thal_pb_store_init(thal_pb_store *store, const thal_schema *schema)
 {
-    *store = (thal_pb_store){.allocator = {allocate}, .allowance = SIZE_MAX, .schema = schema};
+    upb_alloc_func *function = _Generic(store->allocator.func,
+        void *(*)(upb_alloc *, void *, size_t, size_t): allocate,
+        default: allocate_exactly);
+    *store = (thal_pb_store){.allocator = {function}, .allowance = SIZE_MAX, .schema = schema};
     store->arena = upb_Arena_Init(NULL, 0, &store->allocator);
     store->failed = !store->arena;
 }
