@@ -47,7 +47,7 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all run pytorch configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
-	wheel dist install chromium lint format bench fuzz soak clean
+	test-aarch64 wheel dist install chromium lint format bench fuzz soak clean
 
 all: deps-build
 	@$(CONFIGURE) >/dev/null
@@ -94,6 +94,19 @@ test-e2e: deps-python-oldest build-tests
 test-sanitize:
 	@$(MAKE) test SANITIZE=address
 	@$(MAKE) test SANITIZE=thread
+
+# Unoptimized, since it is compiled to be run once.
+test-aarch64: deps-aarch64 deps-aarch64-compiler
+	@command -v qemu-aarch64 >/dev/null || { echo "This needs qemu-aarch64 on PATH:" \
+		"apt-get install qemu-user" >&2; exit 1; }
+	@$(TOOLS) python scripts/cross_cmocka.py
+	@$(TOOLS) CMAKE_TOOLCHAIN_FILE=cmake/Aarch64.cmake cmake -S . -B build/aarch64 -G Ninja \
+		-DCMAKE_C_COMPILER_LAUNCHER="$(CCACHE)" -DCMAKE_CXX_COMPILER_LAUNCHER="$(CCACHE)" \
+		-DCMAKE_BUILD_TYPE=None \
+		-DONNXRUNTIME_INCLUDE="$(dir $(shell find $(DEPS)/include -name onnxruntime_c_api.h))" \
+		-DTHALASSA_TESTS=ON -DTHALASSA_WERROR=$(WERROR) >/dev/null
+	@$(TOOLS) ninja -C build/aarch64 -j $(JOBS)
+	@$(TOOLS) ctest --test-dir build/aarch64 -j $(JOBS) --output-on-failure --no-tests=error
 
 chromium:
 	@command -v chromium >/dev/null || command -v chromium-browser \

@@ -18,9 +18,11 @@ async def install(prefix: Path, channel: str, specs: list[str]) -> None:
     print("Solving the environment...", flush=True)
     # rattler removes whatever the solution lacks, so ask for what is there as well.
     wanted = specs + [record.name.normalized for record in installed]
+    foreign = os.environ.get("CONDA_SUBDIR")
     records = await rattler.solve(
         [channel],
         [rattler.MatchSpec(spec, strict=False) for spec in wanted],  # As conda reads them.
+        platforms=[foreign, "noarch"] if foreign else None,
         locked_packages=installed,
         virtual_packages=rattler.VirtualPackage.detect(),
     )

@@ -22,6 +22,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 DEPS = (ROOT / ".deps").resolve()
 CHANNEL = os.environ.get("CONDA_FORGE_MIRROR") or "conda-forge"
+# This machine as conda names it. It stands for {platform} in the lists.
+PLATFORM = "linux-" + os.uname().machine.replace("x86_64", "64")
 RATTLER = "py-rattler==0.30.0"
 # Groups whose packages would clash with ours. Each gets .deps/envs/NAME.
 ISOLATED_GROUPS = set(
@@ -31,7 +33,9 @@ ISOLATED_GROUPS = set(
 # Groups that are a part of another's environment.
 SHARED_GROUPS = {"pytorch": "full"}
 # Environments that bring a newer glibc of their own, and so take wheels that the system cannot run.
-WHEEL_PLATFORMS = {"nvidia-tools": "x86_64-manylinux_2_39"}
+WHEEL_PLATFORMS = {"nvidia-tools": f"{os.uname().machine}-manylinux_2_39"}
+# Environments of a cross build, each with the conda platform of its packages, or None for ours.
+CROSS_GROUPS = {"aarch64": "linux-aarch64", "aarch64-compiler": None}
 
 
 class SetupError(Exception):
@@ -53,7 +57,7 @@ def run(*command: str | Path, env: dict[str, str] | None = None) -> None:
 
 def read_list(path: Path) -> dict[str, str]:
     """Maps each package name to its line. A missing file is an empty list."""
-    lines = path.read_text().splitlines() if path.exists() else []
+    lines = path.read_text().replace("{platform}", PLATFORM).splitlines() if path.exists() else []
     specs = (line.partition("#")[0].strip() for line in lines)
     return {re.split(r"[^\w.-]", spec)[0].lower(): spec for spec in specs if spec}
 
@@ -74,7 +78,7 @@ def pip_command(scratch: Path) -> list[str]:
     )
 
 
-def install_with_rattler(prefix: Path, specs: list[str]) -> None:
+def install_with_rattler(prefix: Path, specs: list[str], env: dict[str, str]) -> None:
     bootstrap = DEPS / "bootstrap"
     library = bootstrap / f"{RATTLER.replace('==', '-')}-{sys.implementation.cache_tag}"
     if not library.exists():
@@ -84,7 +88,7 @@ def install_with_rattler(prefix: Path, specs: list[str]) -> None:
         run(*pip_command(bootstrap / "venv"), "--only-binary=:all:", "--target", partial, RATTLER)
         partial.rename(library)
     script = ROOT / "scripts/rattler_install.py"
-    run(sys.executable, script, prefix, CHANNEL, *specs, env={"PYTHONPATH": str(library)})
+    run(sys.executable, script, prefix, CHANNEL, *specs, env={**env, "PYTHONPATH": str(library)})
 
 
 def keep_licenses(prefix: Path) -> None:
@@ -101,11 +105,13 @@ def install_conda(prefix: Path, specs: list[str]) -> None:
     (prefix / "conda-meta").mkdir(exist_ok=True)
     (prefix / "conda-meta/history").touch()
     tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    foreign = CROSS_GROUPS.get(prefix.name)
+    env = {"CONDA_SUBDIR": foreign, "CONDA_OVERRIDE_GLIBC": "2.28"} if foreign else {}
     if tool is None:
-        install_with_rattler(prefix, specs)
+        install_with_rattler(prefix, specs, env)
     else:
         channel = ("--override-channels", "--channel", CHANNEL)
-        run(tool, "install", "--yes", "--prefix", prefix, *channel, *specs)
+        run(tool, "install", "--yes", "--prefix", prefix, *channel, *specs, env=env)
     if prefix == DEPS:
         keep_licenses(prefix)
 
@@ -157,7 +163,7 @@ def main() -> None:
     environments: dict[Path, list[str]] = {}
     for group in parser.parse_args().groups:
         home = SHARED_GROUPS.get(group, group)
-        prefix = DEPS / "envs" / home if home in ISOLATED_GROUPS else DEPS
+        prefix = DEPS / "envs" / home if home in {*ISOLATED_GROUPS, *CROSS_GROUPS} else DEPS
         environments.setdefault(prefix, []).append(group)
     try:
         for prefix, groups in environments.items():

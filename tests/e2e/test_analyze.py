@@ -127,11 +127,12 @@ def test_resumes_and_leaves_no_server_behind(work, slow, ending):
     flags = [*map(str, slow), "--measurement-interval=60", "--run-config-search-disable", "-c1,2,3"]
     process = Process([THALASSA, "analyze", *flags], cwd=work)
     process.wait_for_log(r"\[ +1/")
-    (server,) = children(process.popen.pid)
+    started = children(process.popen.pid)  # The POSIX way has a guard in the server's group.
+    assert len({os.getpgid(int(stat.parent.name)) for stat in started}) == 1
     process.popen.send_signal(ending)
     assert process.wait() == (130 if ending == signal.SIGINT else -ending)
     assert_no_sanitizer_report(process.log)
-    wait_until(lambda: not is_running(server))
+    wait_until(lambda: not any(map(is_running, started)))
 
     saved = json.loads((work / "checkpoints/slow.json").read_text())["measurements"]
     resumed = analyze(work, *flags).stderr

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -83,6 +84,16 @@ def test_the_rule_itself(text, suffix, found):
     assert linux_only(text, suffix) == found
 
 
+@pytest.mark.parametrize(
+    ("machine", "name"), [("x86_64", "linux-64"), ("aarch64", "linux-aarch64")]
+)
+def test_set_up_asks_for_the_sysroot_of_the_machine(monkeypatch, machine, name):
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", machine)))
+    setup = runpy.run_path(str(ROOT / "scripts/setup.py"))
+    packages = setup["read_list"](ROOT / "deps/conda/build.txt")
+    assert [package for package in packages if "linux" in package] == [f"sysroot_{name}"]
+
+
 def test_a_python_tool_that_is_killed_takes_its_server_along():
     script = """
 import os, subprocess
@@ -158,7 +169,7 @@ END_TO_END = {
         "a_signal_to_the_worker_waits_for_the_servers_own_stop",
         "an_async_instance_takes_many_requests_only_if_asked",
         "killing_the_server_leaves_no_process_and_no_shared_memory",
-        "huge_tensors_cross_with_no_setting",
+        f"huge_tensors_cross_with_no_setting[{100 << 20}]",
     ],
     "test_perf.py": ["a_rate_is_never_exceeded", "a_request_larger_than_every_buffer"],
     "test_analyze.py": ["resumes_and_leaves_no_server_behind"],

@@ -19,13 +19,13 @@ def target(server: Server, protocol: str = "http") -> list[str]:
 
 def nvidia_command() -> list[str]:
     """NVIDIA's binary as it ships. It needs glibc 2.38, so it starts through its environment's."""
-    glibc = NVIDIA_TOOLS / "x86_64-conda-linux-gnu/sysroot/lib64"
     programs = list(
         NVIDIA_TOOLS.glob("lib/python3.*/site-packages/perf_analyzer/bin/perf_analyzer")
     )
     assert programs, "NVIDIA's perf_analyzer is not installed; run `make deps-nvidia-tools`"
-    libraries = f"{glibc}:{NVIDIA_TOOLS / 'lib'}"
-    return [str(glibc / "ld-linux-x86-64.so.2"), "--library-path", libraries, str(programs[0])]
+    (loader,) = NVIDIA_TOOLS.glob("*/sysroot/lib64/ld-linux-*.so.*")
+    libraries = f"{loader.parent}:{NVIDIA_TOOLS / 'lib'}"
+    return [str(loader), "--library-path", libraries, str(programs[0])]
 
 
 def run_nvidia(*arguments: object) -> subprocess.CompletedProcess[str]:
