@@ -32,8 +32,12 @@ SETUP := "$(PYTHON)" scripts/setup.py
 RELEASE := PYTHONPATH=scripts "$(PYTHON)" -m release
 TOOLS := PATH="$(BIN):$$PATH"
 CCACHE := $(shell command -v ccache)
+# The machine may have none, and CMake does not find conda-forge's under their long names.
+BINUTILS := $(BIN)/$(shell uname -m)-conda-linux-gnu
 CONFIGURE := $(TOOLS) CC="$(BIN)/gcc" CXX="$(BIN)/g++" cmake -S . -B $(BUILD) -G Ninja \
 	-DCMAKE_C_COMPILER_LAUNCHER="$(CCACHE)" -DCMAKE_CXX_COMPILER_LAUNCHER="$(CCACHE)" \
+	-DCMAKE_AR="$(BINUTILS)-ar" -DCMAKE_RANLIB="$(BINUTILS)-ranlib" \
+	-DCMAKE_STRIP="$(BINUTILS)-strip" -DCMAKE_READELF="$(BINUTILS)-readelf" \
 	-DCMAKE_PREFIX_PATH="$(DEPS)" -DTHALASSA_SANITIZE=$(SANITIZERS) -DTHALASSA_WERROR=$(WERROR)
 COMPILE := $(TOOLS) ninja -C $(BUILD) -j $(JOBS)
 WITH_BUILD := $(TOOLS) THALASSA_BUILD="$(CURDIR)/$(BUILD)"

@@ -1,12 +1,13 @@
 """scripts/setup.py installs only what is new. A shell script stands in for the conda client."""
 
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from harness import ROOT
+from harness import BUILD, DEPS, ROOT
 
 
 class Checkout:
@@ -80,3 +81,9 @@ def test_a_mirror_takes_the_place_of_conda_forge(checkout):
     checkout.provide("micromamba")
     result = checkout.set_up("build", CONDA_FORGE_MIRROR="file:///mirror/conda-forge")
     assert result.stderr.endswith("--channel file:///mirror/conda-forge gcc=14\n")
+
+
+@pytest.mark.parametrize("tool", ["AR", "RANLIB", "STRIP", "READELF", "MAKE_PROGRAM"])
+def test_the_build_uses_no_tool_that_the_machine_may_lack(tool):
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    assert re.search(rf"^CMAKE_{tool}:\w+=(.*)", cache, re.MULTILINE)[1].startswith(f"{DEPS}/bin/")
