@@ -16,7 +16,7 @@ function(thalassa_backend name)
             COMPONENT ${arg_COMPONENT})
   endif()
   target_include_directories(thalassa_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
-                             ${PROJECT_SOURCE_DIR}/backends)
+                             ${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/src)
   set_target_properties(thalassa_${name} PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${arg_DIRECTORY}/${name})
 endfunction()

@@ -1,6 +1,8 @@
 /* The parameters of Triton's FIL backend, and the tensors that follow from them. */
 #include "forest.h"
 
+#include "common/settings.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,9 +79,7 @@ static void note_tuning(const fil_forest *self)
 
 static const char *output_setting(const fil_forest *self, size_t index, const char *field)
 {
-    char path[64];
-    snprintf(path, sizeof path, "output.%zu.%s", index, field);
-    return self->host->model_setting(self->model, path);
+    return thal_setting_of_item(self->host, self->model, "output", index, field);
 }
 
 /* Whether the config lists this output, and if so the last of its dims (0 if it has none). */

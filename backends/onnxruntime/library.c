@@ -2,6 +2,8 @@
  * the thread count follows the cores that the server may use, not the number of models. */
 #include "session.h"
 
+#include "common/settings.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -75,7 +77,7 @@ static thal_status configure_threads(const onnx_session *self, OrtThreadingOptio
     const thal_host *host = self->host;
     const char *key = "intra_op_thread_count";
     int count;
-    ONNX_TRY(onnx_read_count(self, key, host->backend_setting(self->model, key), &count));
+    ONNX_TRY(thal_setting_count(self->host, key, host->backend_setting(self->model, key), &count));
     if (!count)
         count = (int)host->model_info(self->model)->cpu_count;
     ONNX_TRY(ONNX_CALL(self, SetGlobalIntraOpNumThreads, threads, count));

@@ -1,41 +1,16 @@
 /* Turns a config's parameters and optimization settings into session and run options. */
 #include "session.h"
 
+#include "common/settings.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-
-enum {
-    MAX_THREADS = 4096
-};
-
-thal_status onnx_read_count(const onnx_session *self, const char *key, const char *text,
-                            int *out_count)
-{
-    char *end = NULL;
-    long count = text ? strtol(text, &end, 10) : 0;
-    if (text && (end == text || *end || count < 0 || count > MAX_THREADS))
-        return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give a whole number from 0 to %d",
-                                key, text, MAX_THREADS);
-    *out_count = (int)count;
-    return THAL_OK;
-}
 
 static thal_status read_count(const onnx_session *self, const char *key, int *out_count)
 {
-    return onnx_read_count(self, key, self->host->model_parameter(self->model, key), out_count);
-}
-
-thal_status onnx_read_switch(const onnx_session *self, const char *key, const char *text,
-                             bool *value)
-{
-    if (!text)
-        return THAL_OK;
-    *value = !strcasecmp(text, "true") || !strcasecmp(text, "on") || !strcmp(text, "1");
-    if (*value || !strcasecmp(text, "false") || !strcasecmp(text, "off") || !strcmp(text, "0"))
-        return THAL_OK;
-    return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give true or false", key, text);
+    return thal_setting_count(self->host, key, self->host->model_parameter(self->model, key),
+                              out_count);
 }
 
 /* A model uses the shared pool unless it asks for threads of its own. */
@@ -50,7 +25,7 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
     ONNX_TRY(read_count(self, "inter_op_thread_count", &inter));
     ONNX_TRY(read_count(self, "execution_mode", &parallel));
     const char *key = "enable-global-threadpool";
-    ONNX_TRY(onnx_read_switch(self, key, host->backend_setting(self->model, key), &share));
+    ONNX_TRY(thal_setting_switch(self->host, key, host->backend_setting(self->model, key), &share));
     if (parallel > 1)
         return host->fail(THAL_INVALID_ARG,
                           "execution_mode is %d; give 0 for sequential or 1 for parallel",
@@ -60,10 +35,12 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
 
     key = "intra_op_thread_count";
     if (!intra)
-        ONNX_TRY(onnx_read_count(self, key, host->backend_setting(self->model, key), &intra));
+        ONNX_TRY(
+            thal_setting_count(self->host, key, host->backend_setting(self->model, key), &intra));
     key = "inter_op_thread_count";
     if (!inter)
-        ONNX_TRY(onnx_read_count(self, key, host->backend_setting(self->model, key), &inter));
+        ONNX_TRY(
+            thal_setting_count(self->host, key, host->backend_setting(self->model, key), &inter));
     int cores = (int)host->model_info(self->model)->cpu_count;
     ONNX_TRY(ONNX_CALL(self, SetIntraOpNumThreads, options, intra ? intra : cores));
     ONNX_TRY(ONNX_CALL(self, SetInterOpNumThreads, options, inter ? inter : cores));
@@ -81,16 +58,17 @@ static thal_status configure_memory(const onnx_session *self, OrtSessionOptions 
     bool pattern = true;
     bool device_initializers = false;
     const char *key = "enable_mem_arena";
-    ONNX_TRY(onnx_read_switch(self, key, host->model_parameter(self->model, key), &arena));
+    ONNX_TRY(thal_setting_switch(self->host, key, host->model_parameter(self->model, key), &arena));
     if (!arena)
         ONNX_TRY(ONNX_CALL(self, DisableCpuMemArena, options));
     key = "enable_mem_pattern";
-    ONNX_TRY(onnx_read_switch(self, key, host->model_parameter(self->model, key), &pattern));
+    ONNX_TRY(
+        thal_setting_switch(self->host, key, host->model_parameter(self->model, key), &pattern));
     if (!pattern)
         ONNX_TRY(ONNX_CALL(self, DisableMemPattern, options));
     key = "session.use_device_allocator_for_initializers";
-    ONNX_TRY(
-        onnx_read_switch(self, key, host->model_parameter(self->model, key), &device_initializers));
+    ONNX_TRY(thal_setting_switch(self->host, key, host->model_parameter(self->model, key),
+                                 &device_initializers));
     if (device_initializers)
         ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options, key, "1"));
     key = "memory.enable_memory_arena_shrinkage";

@@ -2,6 +2,8 @@
  * ONNX Runtime gives each node to the first provider that can run it, and the rest to the CPU. */
 #include "session.h"
 
+#include "common/settings.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -184,7 +186,7 @@ static thal_status read_model_parameters(const onnx_session *self, option_list *
     key = "do_copy_in_default_stream";
     const char *text = self->host->model_parameter(self->model, key);
     bool is_on = true;
-    ONNX_TRY(onnx_read_switch(self, key, text, &is_on));
+    ONNX_TRY(thal_setting_switch(self->host, key, text, &is_on));
     return text ? set_option(self, list, key, is_on ? "1" : "0") : THAL_OK;
 }
 

@@ -42,13 +42,6 @@ thal_status onnx_fail_memory(const onnx_session *self);
 
 /* options.c */
 thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options);
-/* Reads a count from `text`, which may be NULL for 0. `key` names it in an error. */
-thal_status onnx_read_count(const onnx_session *self, const char *key, const char *text,
-                            int *out_count);
-
-/* Leaves *value alone if `text` is NULL. */
-thal_status onnx_read_switch(const onnx_session *self, const char *key, const char *text,
-                             bool *value);
 
 /* providers.c */
 thal_status onnx_append_providers(const onnx_session *self, OrtSessionOptions *options);

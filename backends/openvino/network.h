@@ -58,9 +58,6 @@ thal_status openvino_compile(openvino_network *self);
 thal_status openvino_read_signature(openvino_network *self);
 void openvino_free_signature(openvino_network *self);
 ov_element_type_e openvino_from_datatype(thal_datatype datatype);
-/* A field of the config's `role`.`index`, such as "input", 0, "name". NULL if it is not set. */
-const char *openvino_tensor_setting(const openvino_network *self, const char *role, size_t index,
-                                    const char *field);
 
 /* run.c */
 thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run *tensors);

@@ -2,6 +2,8 @@
  * its compilation. */
 #include "network.h"
 
+#include "common/settings.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,7 +46,7 @@ static bool append_dims(const openvino_network *self, size_t input, const char *
     for (; shape->rank.min < THAL_MAX_RANK; count++) {
         char path[48];
         snprintf(path, sizeof path, "%s.%zu", field, count);
-        const char *text = openvino_tensor_setting(self, "input", input, path);
+        const char *text = thal_setting_of_item(self->host, self->model, "input", input, path);
         if (!text)
             break;
         int64_t size = strtoll(text, NULL, 10);
@@ -59,7 +61,8 @@ static void take_config_dims(const openvino_network *self, const char *name, boo
                              ov_partial_shape_t *shape)
 {
     const char *listed;
-    for (size_t i = 0; (listed = openvino_tensor_setting(self, "input", i, "name")); i++) {
+    for (size_t i = 0; (listed = thal_setting_of_item(self->host, self->model, "input", i, "name"));
+         i++) {
         ov_partial_shape_t given = {{batched, batched}, shape->dims};
         if (strcmp(listed, name) == 0 &&
             (append_dims(self, i, "reshape.shape", &given) || append_dims(self, i, "dims", &given)))

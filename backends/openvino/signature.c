@@ -1,6 +1,8 @@
 /* Reads a graph's inputs and outputs, and maps its element types to ours. */
 #include "network.h"
 
+#include "common/settings.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,14 +29,6 @@ static thal_datatype to_datatype(ov_element_type_e type)
             return (thal_datatype)i;
     }
     return THAL_TYPE_INVALID;
-}
-
-const char *openvino_tensor_setting(const openvino_network *self, const char *role, size_t index,
-                                    const char *field)
-{
-    char path[96];
-    snprintf(path, sizeof path, "%s.%zu.%s", role, index, field);
-    return self->host->model_setting(self->model, path);
 }
 
 /* OpenVINO has the same calls for inputs and for outputs. */
@@ -68,7 +62,8 @@ static char *name_of(const openvino_network *self, const side *ports, size_t ind
     if (self->api.ov_port_get_any_name(port, &name) != 0)
         return asprintf(&name, "%s__%zu", ports->role, index) < 0 ? NULL : name;
     const char *listed;
-    for (size_t i = 0; (listed = openvino_tensor_setting(self, ports->role, i, "name")); i++) {
+    for (size_t i = 0;
+         (listed = thal_setting_of_item(self->host, self->model, ports->role, i, "name")); i++) {
         if (is_alias(self, ports, listed, name))
             break;
     }

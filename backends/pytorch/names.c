@@ -3,6 +3,7 @@
 #include "script.h"
 
 #include "base/text.h"
+#include "common/settings.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,25 +19,20 @@ const torch_binding *torch_find_binding(const torch_bindings *bindings, const ch
     return NULL;
 }
 
-static const char *setting(const torch_model *self, const char *list, size_t i, const char *field)
-{
-    char path[96];
-    snprintf(path, sizeof path, "%s.%zu.%s", list, i, field);
-    return self->host->model_setting(self->model, path);
-}
-
 /* Adds the names in one of the config's lists. A state may also be listed as an output. */
 static thal_status collect(torch_model *self, const char *list, const char *field,
                            torch_bindings *side)
 {
     const char *name;
-    for (size_t i = 0; (name = setting(self, list, i, field)); i++) {
+    for (size_t i = 0; (name = thal_setting_of_item(self->host, self->model, list, i, field));
+         i++) {
         if (torch_find_binding(side, name))
             continue;
         side->items = thal_arena_grow(&self->arena, side->items, side->count, sizeof *side->items);
         if (!side->items)
             return torch_fail_memory(self->host);
-        side->items[side->count++] = (torch_binding){name, setting(self, list, i, "data_type"), 0};
+        side->items[side->count++] = (torch_binding){
+            name, thal_setting_of_item(self->host, self->model, list, i, "data_type"), 0};
     }
     return THAL_OK;
 }

@@ -1,9 +1,10 @@
 /* Reads Triton's parameters for PyTorch. */
 #include "script.h"
 
+#include "common/settings.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum {
     MAX_THREADS = 4096
@@ -12,15 +13,9 @@ enum {
 static thal_status read_switch(const torch_model *self, const char *key, torch_switch *out_value)
 {
     const char *text = self->host->model_parameter(self->model, key);
-    *out_value = TORCH_UNSET;
-    if (!text)
-        return THAL_OK;
-    if (!strcasecmp(text, "true") || !strcasecmp(text, "on") || !strcmp(text, "1"))
-        *out_value = TORCH_ON;
-    else if (!strcasecmp(text, "false") || !strcasecmp(text, "off") || !strcmp(text, "0"))
-        *out_value = TORCH_OFF;
-    else
-        return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give true or false", key, text);
+    bool is_on = false;
+    TORCH_TRY(thal_setting_switch(self->host, key, text, &is_on));
+    *out_value = !text ? TORCH_UNSET : is_on ? TORCH_ON : TORCH_OFF;
     return THAL_OK;
 }
 

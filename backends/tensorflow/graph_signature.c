@@ -2,6 +2,8 @@
  * the placeholders and the outputs are the results that nothing reads. */
 #include "model.h"
 
+#include "common/settings.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -44,9 +46,7 @@ static TF_Operation *next_candidate(const tf_model *self, const tf_side *side, s
 static const char *listed(const tf_model *self, const tf_side *side, size_t index,
                           const char *field)
 {
-    char setting[64];
-    snprintf(setting, sizeof setting, "%s.%zu.%s", side->role, index, field);
-    return self->host->model_setting(self->model, setting);
+    return thal_setting_of_item(self->host, self->model, side->role, index, field);
 }
 
 static thal_status fail_unknown(const tf_model *self, const tf_side *side, const char *name)

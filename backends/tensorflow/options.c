@@ -1,14 +1,12 @@
 /* Reads a model's parameters and the backend's settings, and makes session options of them. */
 #include "model.h"
 
+#include "common/settings.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-
-enum {
-    MAX_COUNT = 4096
-};
 
 /* Field numbers in TensorFlow's config.proto and rewriter_config.proto. */
 enum {
@@ -36,25 +34,7 @@ static const char *parameter(const tf_model *self, const char *key)
 
 static thal_status read_count(const tf_model *self, const char *key, int *out_count)
 {
-    const char *text = parameter(self, key);
-    char *end = NULL;
-    long count = text ? strtol(text, &end, 10) : 0;
-    if (text && (*end || count < 0 || count > MAX_COUNT))
-        return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give a whole number from 0 to %d",
-                                key, text, MAX_COUNT);
-    *out_count = (int)count;
-    return THAL_OK;
-}
-
-/* Leaves *value alone if `text` is NULL. */
-static thal_status read_switch(const tf_model *self, const char *key, const char *text, bool *value)
-{
-    if (!text)
-        return THAL_OK;
-    *value = !strcasecmp(text, "true") || !strcasecmp(text, "on") || !strcmp(text, "1");
-    if (*value || !strcasecmp(text, "false") || !strcasecmp(text, "off") || !strcmp(text, "0"))
-        return THAL_OK;
-    return self->host->fail(THAL_INVALID_ARG, "%s is '%s'; give true or false", key, text);
+    return thal_setting_count(self->host, key, parameter(self, key), out_count);
 }
 
 static thal_status read_backend_settings(tf_model *self)
@@ -75,8 +55,8 @@ static thal_status read_backend_settings(tf_model *self)
     self->options.gpu_memory_fraction = fraction;
     self->options.soft_placement = true;
     const char *key = "allow-soft-placement";
-    return read_switch(self, key, host->backend_setting(self->model, key),
-                       &self->options.soft_placement);
+    return thal_setting_switch(self->host, key, host->backend_setting(self->model, key),
+                               &self->options.soft_placement);
 }
 
 static void read_optimization(tf_model *self)
@@ -113,7 +93,7 @@ thal_status tf_read_options(tf_model *self)
     TF_TRY(read_count(self, "TF_NUM_INTER_THREADS", &options->inter_threads));
     TF_TRY(read_count(self, "MAX_SESSION_SHARE_COUNT", &options->share_count));
     const char *key = "TF_USE_PER_SESSION_THREADS";
-    TF_TRY(read_switch(self, key, parameter(self, key), &options->own_threads));
+    TF_TRY(thal_setting_switch(self->host, key, parameter(self, key), &options->own_threads));
     read_optimization(self);
     return read_backend_settings(self);
 }
