@@ -1,61 +1,9 @@
 /* The TensorFlow backend. */
 #include "model.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct tf_block {
-    struct tf_block *next;
-    max_align_t bytes[];
-} tf_block;
-
-void *tf_keep(tf_model *self, size_t count, size_t size)
-{
-    size_t total;
-    if (__builtin_mul_overflow(count, size, &total) || total > INT32_MAX)
-        return NULL;
-    tf_block *block = calloc(1, sizeof *block + total);
-    if (!block)
-        return NULL;
-    block->next = self->blocks;
-    self->blocks = block;
-    return block->bytes;
-}
-
-char *tf_keep_printf(tf_model *self, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
-    va_end(arguments);
-    char *text = length < 0 ? NULL : tf_keep(self, (size_t)length + 1, 1);
-    if (!text)
-        return NULL;
-    va_start(arguments, format);
-    vsnprintf(text, (size_t)length + 1, format, arguments);
-    va_end(arguments);
-    return text;
-}
-
-void tf_free_kept(tf_model *self)
-{
-    while (self->blocks) {
-        tf_block *block = self->blocks;
-        self->blocks = block->next;
-        free(block);
-    }
-}
-
-void tf_names_add(tf_names *names, tf_bytes name)
-{
-    size_t used = strlen(names->text);
-    size_t room = sizeof names->text - used;
-    if ((size_t)snprintf(names->text + used, room, "%s'%.*s'", used ? ", " : "", TF_SHOW(name)) >=
-        room)
-        memcpy(names->text + sizeof names->text - sizeof "...", "...", sizeof "...");
-}
 
 static void unload(void *model_state)
 {
@@ -63,7 +11,7 @@ static void unload(void *model_state)
     tf_close_sessions(self);
     if (self->graph)
         self->api->DeleteGraph(self->graph);
-    tf_free_kept(self);
+    thal_arena_deinit(&self->arena);
     pthread_mutex_destroy(&self->sessions_lock);
     free(self);
 }

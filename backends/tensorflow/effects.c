@@ -122,7 +122,7 @@ static thal_status visit_node(tf_walk *walk, tf_bytes node)
     snprintf(type, sizeof type, "%.*s", TF_SHOW(name));
     if (walk->effects.writer || !has_side_effects(walk->model, type))
         return THAL_OK;
-    walk->effects.writer = tf_keep_printf(walk->model, "%s", type);
+    walk->effects.writer = thal_arena_printf(&walk->model->arena, "%s", type);
     return walk->effects.writer ? THAL_OK : tf_fail_memory(walk->model);
 }
 

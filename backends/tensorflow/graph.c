@@ -20,7 +20,7 @@ static const char *const saved_model_files[] = {"saved_model.pb", "saved_model.p
 static bool find_saved_model(tf_model *self, const char *folder)
 {
     for (size_t i = 0; folder && i < TF_COUNT(saved_model_files); i++) {
-        const char *file = tf_keep_printf(self, "%s/%s", folder, saved_model_files[i]);
+        const char *file = thal_arena_printf(&self->arena, "%s/%s", folder, saved_model_files[i]);
         if (file && access(file, F_OK) == 0) {
             self->folder = folder;
             self->file = file;
@@ -62,7 +62,8 @@ thal_status tf_locate(tf_model *self)
     for (size_t i = 0; i < TF_COUNT(saved_model_files); i++) {
         if (strcmp(name, saved_model_files[i]) != 0)
             continue;
-        self->folder = tf_keep_printf(self, "%.*s", (int)(name - 1 - info->path), info->path);
+        self->folder =
+            thal_arena_printf(&self->arena, "%.*s", (int)(name - 1 - info->path), info->path);
         return self->folder ? THAL_OK : tf_fail_memory(self);
     }
     return THAL_OK;

@@ -46,9 +46,9 @@ thal_status tf_read_init_ops(tf_model *self)
     if (!name)
         return THAL_OK;
     const thal_model_info *info = self->host->model_info(self->model);
-    const char *path = tf_keep_printf(self, "%s/%s", info->version_directory, name);
+    const char *path = thal_arena_printf(&self->arena, "%s/%s", info->version_directory, name);
     if (path && access(path, F_OK) != 0)
-        path = tf_keep_printf(self, "%s/%s", info->directory, name);
+        path = thal_arena_printf(&self->arena, "%s/%s", info->directory, name);
     if (!path)
         return tf_fail_memory(self);
     if (name[0] == '/' || strstr(name, "../") || access(path, F_OK) != 0)

@@ -12,6 +12,8 @@
 #include "api.h"
 #include "wire.h"
 
+#include "base/arena.h"
+
 #include <thalassa/backend.h>
 
 #include <pthread.h>
@@ -53,7 +55,7 @@ typedef struct tf_model {
     const thal_host *host;
     thal_model *model;
     const tf_api *api;
-    struct tf_block *blocks; /* What tf_keep gave out. */
+    thal_arena arena; /* What lasts as long as the model. It grows only in `load`. */
     tf_options options;
 
     const char *folder; /* Of a SavedModel; NULL for a GraphDef. */
@@ -104,17 +106,11 @@ void tf_settle_threads(tf_model *self);
 thal_status tf_check(const tf_model *self, TF_Status *status, const char *purpose);
 thal_status tf_fail_memory(const tf_model *self);
 
-/* backend.c. Zeroed memory and strings that last as long as the model, or NULL. Only in `load`. */
-void *tf_keep(tf_model *self, size_t count, size_t size);
-char *tf_keep_printf(tf_model *self, const char *format, ...) THAL_PRINTF(2, 3);
-void tf_free_kept(tf_model *self);
-
-/* A list of names for a message, cut short when it is full. */
-typedef struct tf_names {
-    char text[512];
-} tf_names;
-
-void tf_names_add(tf_names *names, tf_bytes name);
+/* From the arena, for a count that a file gives. */
+static inline void *tf_keep(tf_model *self, size_t count, size_t size)
+{
+    return count <= INT32_MAX / size ? thal_arena_alloc(&self->arena, count, size) : NULL;
+}
 
 /* options.c */
 thal_status tf_read_options(tf_model *self);

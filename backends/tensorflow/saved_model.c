@@ -191,8 +191,8 @@ static thal_status read_spec(tf_model *self, tf_bytes entry, thal_tensor_spec *s
     tf_bytes key = tf_wire_bytes(entry, TF_MAP_KEY);
     tf_bytes info = tf_wire_bytes(entry, TF_MAP_VALUE);
     tf_bytes name = tf_wire_bytes(info, TENSOR_NAME); /* A sparse or ragged tensor has none. */
-    spec->name = tf_keep_printf(self, "%.*s", TF_SHOW(key));
-    *out_tensor = tf_keep_printf(self, "%.*s", TF_SHOW(name));
+    spec->name = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(key));
+    *out_tensor = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(name));
     if (!spec->name || !*out_tensor)
         return tf_fail_memory(self);
     TF_Output tensor = tf_find_tensor(self, self->graph, *out_tensor);
@@ -237,8 +237,9 @@ static thal_status read_side(tf_model *self, tf_bytes signature, uint32_t field,
 static thal_status add_feed(tf_model *self, tf_bytes tensor, const char *subfolder, tf_bytes file)
 {
     tf_feed *feed = &self->feeds[self->feed_count++];
-    feed->tensor = tf_keep_printf(self, "%.*s", TF_SHOW(tensor));
-    feed->text = tf_keep_printf(self, "%s/%s/%.*s", self->folder, subfolder, TF_SHOW(file));
+    feed->tensor = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(tensor));
+    feed->text =
+        thal_arena_printf(&self->arena, "%s/%s/%.*s", self->folder, subfolder, TF_SHOW(file));
     if (!feed->tensor || !feed->text)
         return tf_fail_memory(self);
     if (tf_find_tensor(self, self->graph, feed->tensor).oper)
@@ -282,7 +283,8 @@ static thal_status plan_restore(tf_model *self, tf_bytes meta_graph)
     tf_bytes operation = tf_wire_bytes(saver, SAVER_RESTORE_OPERATION);
     if (!operation.size)
         return THAL_OK;
-    const char *index = tf_keep_printf(self, "%s/variables/variables.index", self->folder);
+    const char *index =
+        thal_arena_printf(&self->arena, "%s/variables/variables.index", self->folder);
     if (!index)
         return tf_fail_memory(self);
     self->lacks_checkpoint = access(index, F_OK) != 0;

@@ -41,7 +41,7 @@ static thal_status call_run(const tf_session *session, tf_call *call, const TF_O
 thal_status tf_add_step(tf_model *self, tf_bytes operation, const char *purpose)
 {
     tf_step *step = tf_keep(self, 1, sizeof *step);
-    const char *name = tf_keep_printf(self, "%.*s", TF_SHOW(operation));
+    const char *name = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(operation));
     if (!step || !name)
         return tf_fail_memory(self);
     if (!tf_find_operation(self, self->graph, name))

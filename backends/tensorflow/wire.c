@@ -1,6 +1,7 @@
 #include "wire.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -167,4 +168,13 @@ void tf_wire_put_bytes(tf_writer *writer, uint32_t number, const char *data, siz
     put_varint(writer, number << 3 | DELIMITED);
     put_varint(writer, size);
     put(writer, data, size);
+}
+
+void tf_names_add(tf_names *names, tf_bytes name)
+{
+    size_t used = strlen(names->text);
+    size_t room = sizeof names->text - used;
+    if ((size_t)snprintf(names->text + used, room, "%s'%.*s'", used ? ", " : "", TF_SHOW(name)) >=
+        room)
+        memcpy(names->text + sizeof names->text - sizeof "...", "...", sizeof "...");
 }

@@ -51,4 +51,11 @@ void tf_wire_put_integer(tf_writer *writer, uint32_t number, uint64_t value);
 void tf_wire_put_double(tf_writer *writer, uint32_t number, double value);
 void tf_wire_put_bytes(tf_writer *writer, uint32_t number, const char *data, size_t size);
 
+/* A list of names for a message, cut short when it is full. */
+typedef struct tf_names {
+    char text[512];
+} tf_names;
+
+void tf_names_add(tf_names *names, tf_bytes name);
+
 #endif

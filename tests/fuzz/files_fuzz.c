@@ -136,7 +136,7 @@ static void saved_model(thal_view input)
         REQUIRE_OK(tf_find_effects(&model, source.graph_def, &(tf_effects){0}));
     }
     free(source.memory);
-    tf_free_kept(&model);
+    thal_arena_deinit(&model.arena);
 }
 
 FUZZ_PARSERS(npy, sniffed, saved_model);
