@@ -77,7 +77,7 @@ thal_entry *thal_catalog_add(thal_repository *repository, const char *name)
     return entry;
 }
 
-const char *thal_entry_why_not_loaded(const thal_entry *entry)
+static const char *why_not_loaded(const thal_entry *entry)
 {
     if (entry->loading)
         return "it is still loading";
@@ -131,7 +131,7 @@ static thal_status fail_version(const thal_entry *entry, int64_t number)
     if (!serving->count)
         return thal_fail(THAL_NOT_FOUND,
                          "Request for unknown model: '%s' has no available versions: %s",
-                         entry->name, thal_entry_why_not_loaded(entry));
+                         entry->name, why_not_loaded(entry));
     return thal_fail(THAL_NOT_FOUND,
                      "Request for unknown model: '%s' version %" PRId64
                      " is not found; its version_policy serves %s",

@@ -81,7 +81,6 @@ typedef struct thal_trail {
 /* catalog.c. Those that return a pointer into the array, or read it, need the lock. */
 thal_entry *thal_catalog_find(const thal_repository *repository, const char *name);
 const char *thal_catalog_nearest(const thal_repository *repository, const char *name);
-const char *thal_entry_why_not_loaded(const thal_entry *entry);
 /* These take the lock. They return NULL if there is none, or memory is short. */
 thal_entry *thal_catalog_look_up(thal_repository *repository, const char *name);
 thal_entry *thal_catalog_add(thal_repository *repository, const char *name);

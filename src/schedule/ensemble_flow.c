@@ -42,7 +42,8 @@ bool thal_ensemble_has_inputs(const thal_ensemble_run *run, size_t node)
     return needed;
 }
 
-thal_ensemble_item *thal_ensemble_take(thal_ensemble_run *run, const thal_ensemble_edge *edge)
+/* Takes the next item off an edge, with a reference. */
+static thal_ensemble_item *take_item(thal_ensemble_run *run, const thal_ensemble_edge *edge)
 {
     thal_ensemble_item **head = &run->heads[edge - run->plan->edges];
     thal_ensemble_item *item = *head;
@@ -68,7 +69,7 @@ void thal_ensemble_drop_items(thal_ensemble_run *run)
 {
     for (size_t i = 0; i < run->plan->edge_count; i++) {
         while (run->heads[i])
-            thal_ensemble_item_release(thal_ensemble_take(run, &run->plan->edges[i]));
+            thal_ensemble_item_release(take_item(run, &run->plan->edges[i]));
     }
 }
 
@@ -154,7 +155,7 @@ thal_status thal_ensemble_take_request(thal_ensemble_run *run, size_t node, thal
 {
     const thal_ensemble_node *step = &run->plan->nodes[node];
     for (size_t i = 0; i < step->input_count; i++)
-        out_items[i] = thal_ensemble_take(run, &step->inputs[i]);
+        out_items[i] = take_item(run, &step->inputs[i]);
     *out_body = run->request->body;
     out_body->model_name = step->model_name;
     out_body->model_version = step->model_version;
@@ -232,7 +233,7 @@ thal_status thal_ensemble_take_response(thal_ensemble_run *run, thal_response **
     thal_status status = response ? add_outputs(run, end, response) : thal_fail_memory();
     for (size_t i = 0; i < end->input_count; i++) {
         if (run->used[&end->inputs[i] - run->plan->edges])
-            thal_ensemble_item_release(thal_ensemble_take(run, &end->inputs[i]));
+            thal_ensemble_item_release(take_item(run, &end->inputs[i]));
     }
     if (status)
         thal_response_destroy(response);

@@ -107,8 +107,6 @@ void thal_ensemble_advance(thal_ensemble_run *run);
 thal_ensemble_item *thal_ensemble_give(thal_ensemble_run *run, size_t node);
 /* Whether the node is needed and has an item ready on each edge that is. */
 bool thal_ensemble_has_inputs(const thal_ensemble_run *run, size_t node);
-/* Takes the next item off an edge, with a reference. */
-thal_ensemble_item *thal_ensemble_take(thal_ensemble_run *run, const thal_ensemble_edge *edge);
 void thal_ensemble_item_release(thal_ensemble_item *item); /* Accepts NULL. */
 /* Empties every edge. Nothing may be given afterwards. */
 void thal_ensemble_drop_items(thal_ensemble_run *run);

@@ -62,10 +62,6 @@ THAL_MUST_USE thal_status thal_client_statistics(thal_client *client, const char
                                                  const char *version, thal_pb_store *store,
                                                  thal_pb *out_statistics);
 
-/* A RepositoryIndexResponse. */
-THAL_MUST_USE thal_status thal_client_index(thal_client *client, thal_pb_store *store,
-                                            thal_pb *out_index);
-
 /* `config_json` takes the place of the model's own config. It may be NULL. */
 THAL_MUST_USE thal_status thal_client_load(thal_client *client, const char *model,
                                            const char *config_json);

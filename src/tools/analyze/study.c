@@ -146,7 +146,8 @@ thal_pb thal_study_config(const thal_study *study, thal_variant variant)
     return config;
 }
 
-bool thal_study_introduces(const thal_study *study, size_t index)
+/* Whether history[index] is the first measurement of its variant. */
+static bool introduces(const thal_study *study, size_t index)
 {
     for (size_t i = index; i > 0; i--) {
         if (thal_variant_equal(study->history[i - 1].trial.variant,
@@ -163,7 +164,7 @@ static void name_variant(const thal_study *study, thal_variant variant, thal_var
         thal_variant earlier = study->history[i].trial.variant;
         if (thal_variant_equal(earlier, variant))
             break;
-        number += !thal_variant_is_default(earlier) && thal_study_introduces(study, i);
+        number += !thal_variant_is_default(earlier) && introduces(study, i);
     }
     thal_arena *arena = study->arena;
     bool is_default = thal_variant_is_default(variant);

@@ -46,9 +46,6 @@ thal_variant_facts thal_study_facts(const thal_study *study, thal_variant varian
 /* Appends words such as "2 instances, batches of up to 8". */
 void thal_variant_describe(const thal_variant_facts *facts, thal_text *text);
 
-/* Whether history[index] is the first measurement of its variant. */
-bool thal_study_introduces(const thal_study *study, size_t index);
-
 /* The unchanged config's place in the ranking, or NULL if it failed. */
 const thal_measurement *thal_study_baseline(const thal_study *study);
 

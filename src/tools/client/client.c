@@ -167,7 +167,8 @@ thal_status thal_client_server_metadata(thal_client *client, thal_pb_store *stor
     return fetch(client, store, "inference.ServerMetadataResponse", out_metadata);
 }
 
-thal_status thal_client_index(thal_client *client, thal_pb_store *store, thal_pb *out_index)
+/* A RepositoryIndexResponse. */
+static thal_status fetch_index(thal_client *client, thal_pb_store *store, thal_pb *out_index)
 {
     const char *type = "inference.RepositoryIndexResponse";
     if (begin(client, "RepositoryIndex"))
@@ -188,7 +189,7 @@ static thal_status list_models(thal_client *client, const char *model, thal_pb_s
                                thal_status refusal)
 {
     thal_pb index;
-    thal_status status = thal_client_index(client, store, &index);
+    thal_status status = fetch_index(client, store, &index);
     size_t count = status ? 0 : thal_pb_count(index, "models");
     thal_status_free(status);
     thal_text names = {0};

@@ -33,8 +33,10 @@ static bool fit_as_nested(const thal_input_spec *spec, const int64_t *given, uin
     return thal_shape_matches(shape, spec->rank, spec->shape, spec->rank);
 }
 
-thal_status thal_input_fit(const thal_input_spec *spec, const int64_t *given, uint32_t given_rank,
-                           int64_t *out_shape)
+/* Works out the shape of values that came in the shape `given`: that shape, or a batch of one, or
+ * for a flat list the only shape that has room for it. `out_shape` holds THAL_MAX_RANK. */
+static thal_status fit_shape(const thal_input_spec *spec, const int64_t *given, uint32_t given_rank,
+                             int64_t *out_shape)
 {
     size_t count = 0;
     if (fit_as_nested(spec, given, given_rank, out_shape))
@@ -73,7 +75,7 @@ static thal_status describe(thal_arena *arena, const thal_input_spec *spec, cons
     int64_t *shape = THAL_ARENA_NEW(arena, int64_t, THAL_MAX_RANK);
     *input = (thal_tensor){
         .name = spec->name, .datatype = spec->datatype, .rank = spec->rank, .shape = shape};
-    return shape ? thal_input_fit(spec, given, given_rank, shape) : thal_fail_memory();
+    return shape ? fit_shape(spec, given, given_rank, shape) : thal_fail_memory();
 }
 
 /* `text` is an array that lacks its closing bracket. */

@@ -17,11 +17,6 @@ typedef struct thal_input_spec {
     bool is_forced; /* The user gave the shape, so it holds however the values are nested. */
 } thal_input_spec;
 
-/* Works out the shape of values that came in the shape `given`: that shape, or a batch of one, or
- * for a flat list the only shape that has room for it. `out_shape` holds THAL_MAX_RANK. */
-THAL_MUST_USE thal_status thal_input_fit(const thal_input_spec *spec, const int64_t *given,
-                                         uint32_t given_rank, int64_t *out_shape);
-
 /* From one value, or from arrays of them. */
 THAL_MUST_USE thal_status thal_input_from_json(thal_arena *arena, const thal_input_spec *spec,
                                                const thal_json *value, thal_tensor *out_input);

@@ -41,7 +41,7 @@ static thal_status read_tensors(thal_workload *self, thal_pb metadata, const cha
     return THAL_OK;
 }
 
-thal_workload_tensor *thal_workload_find_input(const thal_workload *workload, const char *name)
+static thal_workload_tensor *find_input(const thal_workload *workload, const char *name)
 {
     for (size_t i = 0; i < workload->input_count; i++) {
         if (strcmp(workload->inputs[i].name, name) == 0)
@@ -68,7 +68,7 @@ static thal_status read_config(thal_workload *self, thal_pb config)
     const thal_perf_options *options = self->options;
     for (size_t i = 0; i < thal_pb_count(config, "input"); i++) {
         thal_pb item = thal_pb_child_at(config, "input", i);
-        thal_workload_tensor *input = thal_workload_find_input(self, thal_pb_string(item, "name"));
+        thal_workload_tensor *input = find_input(self, thal_pb_string(item, "name"));
         if (input) {
             input->optional = thal_pb_int(item, "optional");
             input->is_shape = thal_pb_int(item, "is_shape_tensor");
@@ -118,7 +118,7 @@ static thal_status apply_shape(thal_workload *self, const char *text)
     const char *name = thal_arena_copy(&self->arena, text, (size_t)(colon - text));
     if (!name)
         return thal_fail_memory();
-    thal_workload_tensor *input = thal_workload_find_input(self, name);
+    thal_workload_tensor *input = find_input(self, name);
     if (!input)
         return thal_fail(THAL_INVALID_ARG, "the model has no input '%s'; its first is '%s'", name,
                          self->input_count ? self->inputs[0].name : "");

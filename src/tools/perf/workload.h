@@ -76,6 +76,4 @@ void thal_workload_deinit(thal_workload *workload);
 THAL_MUST_USE thal_status thal_workload_read_data(thal_workload *workload);
 THAL_MUST_USE thal_status thal_workload_encode(thal_workload *workload);
 
-thal_workload_tensor *thal_workload_find_input(const thal_workload *workload, const char *name);
-
 #endif
