@@ -75,24 +75,6 @@ struct thal_generator {
     worker workers[];
 };
 
-void thal_tally_add(thal_tally *sum, const thal_tally *part)
-{
-    thal_text_append(&sum->latencies, part->latencies.data, part->latencies.size);
-    sum->latencies.failed |= part->latencies.failed;
-    sum->response_count += part->response_count;
-    sum->sequence_count += part->sequence_count;
-    sum->delayed_count += part->delayed_count;
-    sum->send_ns += part->send_ns;
-    sum->wait_ns += part->wait_ns;
-    sum->receive_ns += part->receive_ns;
-}
-
-void thal_tally_clear(thal_tally *tally)
-{
-    *tally = (thal_tally){.latencies = tally->latencies};
-    tally->latencies.size = 0;
-}
-
 static void advance_schedule(worker *self, uint32_t count)
 {
     const thal_perf_load *load = &self->owner->load;

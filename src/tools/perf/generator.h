@@ -3,27 +3,8 @@
 #ifndef THAL_PERF_GENERATOR_H
 #define THAL_PERF_GENERATOR_H
 
+#include "tools/perf/tally.h"
 #include "tools/perf/workload.h"
-
-/* Requests that ended. A zeroed tally is empty. */
-typedef struct thal_tally {
-    thal_text latencies; /* A uint64_t of nanoseconds for each. */
-    uint64_t response_count;
-    uint64_t sequence_count;
-    uint64_t delayed_count;
-    uint64_t send_ns;
-    uint64_t wait_ns;
-    uint64_t receive_ns;
-} thal_tally;
-
-static inline size_t thal_tally_count(const thal_tally *tally)
-{
-    return tally->latencies.size / sizeof(uint64_t);
-}
-
-void thal_tally_add(thal_tally *sum, const thal_tally *part);
-/* Empties it, and keeps its memory. */
-void thal_tally_clear(thal_tally *tally);
 
 typedef struct thal_generator thal_generator;
 

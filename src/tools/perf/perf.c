@@ -139,60 +139,6 @@ thal_perf_facts thal_perf_describe(const thal_perf *perf)
     return perf->workload.facts;
 }
 
-static int compare_latencies(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
-static uint64_t percentile(const uint64_t *sorted, size_t count, uint32_t percent)
-{
-    return sorted[(THAL_MIN(percent, 100) * (count - 1) + 50) / 100];
-}
-
-static void describe_latencies(const uint64_t *sorted, size_t count, thal_perf_result *result)
-{
-    double sum = 0;
-    double squares = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += (double)sorted[i];
-    double mean = sum / (double)count;
-    for (size_t i = 0; i < count; i++)
-        squares += ((double)sorted[i] - mean) * ((double)sorted[i] - mean);
-    result->mean_ns = (uint64_t)mean;
-    result->deviation_ns = count > 1 ? (uint64_t)sqrt(squares / (double)(count - 1)) : 0;
-    result->p50_ns = percentile(sorted, count, 50);
-    result->p90_ns = percentile(sorted, count, 90);
-    result->p95_ns = percentile(sorted, count, 95);
-    result->p99_ns = percentile(sorted, count, 99);
-}
-
-static thal_status summarise(const thal_perf_options *options, thal_tally *tally,
-                             uint64_t duration_ns, thal_perf_result *out_result)
-{
-    size_t count = thal_tally_count(tally);
-    *out_result = (thal_perf_result){.duration_ns = duration_ns, .request_count = count};
-    if (tally->latencies.failed)
-        return thal_fail_memory();
-    if (!count)
-        return THAL_OK;
-    uint64_t *latencies = (void *)tally->latencies.data;
-    qsort(latencies, count, sizeof *latencies, compare_latencies);
-    describe_latencies(latencies, count, out_result);
-    out_result->latency_ns = options->percentile ? percentile(latencies, count, options->percentile)
-                                                 : out_result->mean_ns;
-    out_result->throughput =
-        (double)count * options->batch_size * THAL_NS_PER_S / (double)duration_ns;
-    out_result->response_count = tally->response_count;
-    out_result->sequence_count = tally->sequence_count;
-    out_result->delayed_count = tally->delayed_count;
-    out_result->send_ns = tally->send_ns / count;
-    out_result->wait_ns = tally->wait_ns / count;
-    out_result->receive_ns = tally->receive_ns / count;
-    return THAL_OK;
-}
-
 typedef struct verdict {
     bool steady_throughput;
     bool steady_latency;
@@ -250,7 +196,8 @@ static thal_status run_windows(thal_perf *self, thal_generator *generator, uint6
             (!options->request_count || thal_tally_count(&current->tally) < options->request_count))
             return THAL_OK;
         THAL_TRY(thal_breakdown_read(&self->breakdown, &self->latest));
-        THAL_TRY(summarise(options, &current->tally, end_ns - start_ns, &current->result));
+        THAL_TRY(
+            thal_tally_summarise(options, &current->tally, end_ns - start_ns, &current->result));
         start_ns = end_ns;
         if (options->on_window)
             options->on_window(options->context, self->window_count, &current->result);
@@ -272,7 +219,7 @@ static thal_status pool_windows(thal_perf *self, thal_perf_result *out_result)
         thal_tally_add(&tally, &self->windows[i].tally);
         duration_ns += self->windows[i].result.duration_ns;
     }
-    thal_status status = summarise(&self->options, &tally, duration_ns, out_result);
+    thal_status status = thal_tally_summarise(&self->options, &tally, duration_ns, out_result);
     thal_text_deinit(&tally.latencies);
     const window *oldest = &self->windows[(self->window_count - count) % POOLED];
     thal_breakdown_compare(&self->breakdown, &oldest->before, &self->latest);
