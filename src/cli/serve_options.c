@@ -50,6 +50,28 @@ static thal_status complete_settings(thal_serve_options *options)
                                  &options->service.backend_setting_count);
 }
 
+/* Reads NAME:COUNT[:DEVICE]. The name lives in the arena. */
+static thal_status parse_resource_limit(thal_arena *arena, const char *text,
+                                        thal_resource_limit *out_limit)
+{
+    const char *count_at = strchr(text, ':');
+    const char *device_at = count_at ? count_at + 1 + strcspn(count_at + 1, ":") : NULL;
+    uint64_t count;
+    uint64_t device = 0;
+    if (!count_at || count_at == text ||
+        !thal_parse_u64(count_at + 1, (size_t)(device_at - count_at - 1), &count) ||
+        (*device_at && !thal_parse_u64(device_at + 1, strlen(device_at + 1), &device)) ||
+        count > UINT32_MAX || device > INT32_MAX)
+        return thal_fail(THAL_INVALID_ARG,
+                         "--rate-limit-resource is '%s'; write NAME:COUNT or NAME:COUNT:DEVICE, "
+                         "such as R1:4",
+                         text);
+    *out_limit =
+        (thal_resource_limit){thal_arena_copy(arena, text, (size_t)(count_at - text)),
+                              (uint32_t)count, *device_at ? (int32_t)device : THAL_EVERY_DEVICE};
+    return out_limit->name ? THAL_OK : thal_fail_memory();
+}
+
 static thal_status complete_resource_limits(thal_serve_options *options)
 {
     thal_flag_list given = options->given.resource_limits;
@@ -57,7 +79,7 @@ static thal_status complete_resource_limits(thal_serve_options *options)
     if (!limits)
         return thal_fail_memory();
     for (size_t i = 0; i < given.count; i++)
-        THAL_TRY(thal_resource_limit_parse(&options->arena, given.items[i], &limits[i]));
+        THAL_TRY(parse_resource_limit(&options->arena, given.items[i], &limits[i]));
     options->service.resource_limits = limits;
     options->service.resource_limit_count = given.count;
     return THAL_OK;

@@ -64,27 +64,6 @@ struct thal_limiter {
     uint64_t round;
 };
 
-thal_status thal_resource_limit_parse(thal_arena *arena, const char *text,
-                                      thal_resource_limit *out_limit)
-{
-    const char *count_at = strchr(text, ':');
-    const char *device_at = count_at ? count_at + 1 + strcspn(count_at + 1, ":") : NULL;
-    uint64_t count;
-    uint64_t device = 0;
-    if (!count_at || count_at == text ||
-        !thal_parse_u64(count_at + 1, (size_t)(device_at - count_at - 1), &count) ||
-        (*device_at && !thal_parse_u64(device_at + 1, strlen(device_at + 1), &device)) ||
-        count > UINT32_MAX || device > INT32_MAX)
-        return thal_fail(THAL_INVALID_ARG,
-                         "--rate-limit-resource is '%s'; write NAME:COUNT or NAME:COUNT:DEVICE, "
-                         "such as R1:4",
-                         text);
-    *out_limit =
-        (thal_resource_limit){thal_arena_copy(arena, text, (size_t)(count_at - text)),
-                              (uint32_t)count, *device_at ? (int32_t)device : THAL_EVERY_DEVICE};
-    return out_limit->name ? THAL_OK : thal_fail_memory();
-}
-
 thal_status thal_limiter_create(const thal_resource_limit *limits, size_t count,
                                 thal_limiter **out_limiter)
 {

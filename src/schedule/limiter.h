@@ -22,10 +22,6 @@ typedef struct thal_limiter thal_limiter;
 /* One model's part in it. NULL stands for a model that is not limited, and is accepted by all. */
 typedef struct thal_permits thal_permits;
 
-/* Reads NAME:COUNT[:DEVICE]. The name lives in the arena. */
-THAL_MUST_USE thal_status thal_resource_limit_parse(thal_arena *arena, const char *text,
-                                                    thal_resource_limit *out_limit);
-
 /* The limits are borrowed. */
 THAL_MUST_USE thal_status thal_limiter_create(const thal_resource_limit *limits, size_t count,
                                               thal_limiter **out_limiter);
