@@ -1,9 +1,7 @@
 #include "backend/sequence_inputs.h"
 
+#include "backend/sample.h"
 #include "base/checked.h"
-#include "base/file.h"
-
-#define MAX_STATE_BYTES ((size_t)2 << 30)
 
 static void read_control(thal_pb message, const char *name, thal_control *control)
 {
@@ -25,42 +23,11 @@ static void read_control(thal_pb message, const char *name, thal_control *contro
     }
 }
 
-/* The bytes of a tensor of zeros or of empty strings. False if they cannot be counted. */
-static bool size_of_zeros(const thal_tensor *tensor, size_t *out_size)
-{
-    size_t width = thal_datatype_size(tensor->datatype);
-    size_t count;
-    return thal_shape_count(tensor->shape, tensor->rank, &count) &&
-           thal_size_mul(count, width ? width : sizeof(uint32_t), out_size);
-}
-
-/* Gives the tensor a buffer of its own. NULL `bytes` stands for zeros. */
-static thal_status fill(thal_tensor *tensor, const void *bytes, size_t size)
-{
-    void *data = thal_tensor_allocate(tensor, size);
-    if (!data)
-        return thal_fail_memory();
-    if (bytes)
-        memcpy(data, bytes, size);
-    else
-        memset(data, 0, size);
-    return THAL_OK;
-}
-
 static thal_status read_file(const thal_config *config, thal_pb initial, size_t needed,
                              thal_tensor *tensor)
 {
-    thal_arena arena = {0};
-    const char *path = thal_arena_printf(&arena, "%s/initial_state/%s", config->directory,
-                                         thal_pb_string(initial, "data_file"));
-    char *bytes = NULL;
-    size_t size = 0;
-    thal_status status =
-        path ? thal_file_read(&arena, path, MAX_STATE_BYTES, &bytes, &size) : thal_fail_memory();
-    if (!status) /* A file may be longer than the tensor. */
-        status = fill(tensor, bytes,
-                      tensor->datatype == THAL_TYPE_BYTES ? size : THAL_MIN(size, needed));
-    thal_arena_deinit(&arena);
+    thal_view name = thal_pb_view(initial, "data_file");
+    thal_status status = thal_sample_read(tensor, config->directory, "initial_state", name, needed);
     if (!status)
         status = thal_tensor_check(tensor, "input");
     if (!status)
@@ -108,14 +75,14 @@ static thal_status read_state(const thal_config *config, thal_pb state, thal_sta
     tensor->datatype = (thal_datatype)thal_pb_int(state, "data_type");
     THAL_TRY(read_shapes(config, state, initial, spec));
     size_t size;
-    if (!size_of_zeros(tensor, &size) || size > MAX_STATE_BYTES)
+    if (!thal_sample_size(tensor, &size) || size > THAL_SAMPLE_MAX_BYTES)
         return thal_config_fail(config, initial.message ? initial : state, "dims",
                                 "state '%s' would start with the shape %s; write real sizes, for "
                                 "at most 2 GiB",
                                 tensor->name, thal_shape_text(tensor->shape, tensor->rank).text);
     if (initial.message && thal_pb_has(initial, "data_file"))
         return read_file(config, initial, size, tensor);
-    return fill(tensor, NULL, size);
+    return thal_sample_fill(tensor, NULL, size);
 }
 
 thal_status thal_sequence_inputs_init(thal_sequence_inputs *inputs, thal_config *config)
@@ -182,7 +149,7 @@ static thal_status claim_input(thal_request *request, const char *name, thal_ten
 static thal_status fill_id(thal_tensor *input, const thal_request_body *body)
 {
     if (input->datatype != THAL_TYPE_BYTES)
-        return fill(input, &body->sequence_id, thal_datatype_size(input->datatype));
+        return thal_sample_fill(input, &body->sequence_id, thal_datatype_size(input->datatype));
     uint32_t length = body->sequence_name ? (uint32_t)strlen(body->sequence_name) : 0;
     char *data = thal_tensor_allocate(input, sizeof length + length);
     if (!data)
@@ -214,9 +181,10 @@ static thal_status add_controls(const thal_sequence_inputs *inputs, bool ready,
         input->datatype = control->datatype;
         input->rank = inputs->config->max_batch_size ? 2 : 1;
         input->shape = ones;
-        THAL_TRY(order[i] == THAL_CONTROL_ID ? fill_id(input, &request->body)
-                                             : fill(input, control->false_true[values[order[i]]],
-                                                    thal_datatype_size(input->datatype)));
+        THAL_TRY(order[i] == THAL_CONTROL_ID
+                     ? fill_id(input, &request->body)
+                     : thal_sample_fill(input, control->false_true[values[order[i]]],
+                                        thal_datatype_size(input->datatype)));
     }
     return THAL_OK;
 }
@@ -259,7 +227,8 @@ thal_status thal_sequence_inputs_pad(const thal_sequence_inputs *inputs, const t
         THAL_TRY(thal_request_add_input(request, "", 0, &input));
         THAL_TRY(thal_tensor_share(&request->arena, &like->body.inputs[i], input));
         size_t size;
-        THAL_TRY(size_of_zeros(input, &size) ? fill(input, NULL, size) : thal_fail_memory());
+        THAL_TRY(thal_sample_size(input, &size) ? thal_sample_fill(input, NULL, size)
+                                                : thal_fail_memory());
     }
     for (size_t i = 0; i < like->body.output_count; i++)
         THAL_TRY(ask_for(request, like->body.outputs[i].name));

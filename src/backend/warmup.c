@@ -1,15 +1,14 @@
 /* A sample of batch_size N is run as N requests of one row, as clients would send it. */
 #include "backend/warmup.h"
 
+#include "backend/sample.h"
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "config/inputs.h"
 #include "tensor/half.h"
 #include "tensor/response.h"
 
-#define MAX_SAMPLE_BYTES ((size_t)2 << 30)
 #define REQUEST_OVERHEAD_BYTES 1024
 
 typedef struct warming {
@@ -36,42 +35,18 @@ static void fill_random(const thal_tensor *input, void *data, size_t count)
     }
 }
 
-static thal_status read_data(const thal_config *config, thal_view name, size_t needed,
-                             thal_tensor *input)
-{
-    thal_arena arena = {0};
-    const char *path =
-        thal_arena_printf(&arena, "%s/warmup/%.*s", config->directory, THAL_VIEW(name));
-    char *bytes = NULL;
-    size_t size = 0;
-    thal_status status =
-        path ? thal_file_read(&arena, path, MAX_SAMPLE_BYTES, &bytes, &size) : thal_fail_memory();
-    if (!status) {
-        /* A file may be longer than the tensor. */
-        size = input->datatype == THAL_TYPE_BYTES ? size : THAL_MIN(size, needed);
-        void *data = thal_tensor_allocate(input, size);
-        if (data)
-            memcpy(data, bytes, size);
-        else
-            status = thal_fail_memory();
-    }
-    thal_arena_deinit(&arena);
-    return status;
-}
-
 static thal_status fill_input(const thal_config *config, thal_pb spec, thal_tensor *input)
 {
-    size_t width =
-        input->datatype == THAL_TYPE_BYTES ? sizeof(uint32_t) : thal_datatype_size(input->datatype);
     size_t count;
     size_t size;
-    if (!thal_shape_count(input->shape, input->rank, &count) ||
-        !thal_size_mul(count, width, &size) || size > MAX_SAMPLE_BYTES)
+    if (!thal_shape_count(input->shape, input->rank, &count) || !thal_sample_size(input, &size) ||
+        size > THAL_SAMPLE_MAX_BYTES)
         return thal_fail(THAL_INVALID_ARG,
                          "input '%s' has shape %s; give real sizes, not -1, for at most 2 GiB",
                          input->name, thal_shape_text(input->shape, input->rank).text);
     if (thal_pb_has(spec, "input_data_file"))
-        return read_data(config, thal_pb_view(spec, "input_data_file"), size, input);
+        return thal_sample_read(input, config->directory, "warmup",
+                                thal_pb_view(spec, "input_data_file"), size);
     void *data = thal_tensor_allocate(input, size);
     if (!data)
         return thal_fail_memory();
@@ -190,7 +165,7 @@ static thal_status check_batch_size(const thal_request *sample, size_t rows)
     size_t row_size = REQUEST_OVERHEAD_BYTES;
     for (size_t i = 0; i < sample->body.input_count; i++)
         row_size += sample->body.inputs[i].size;
-    if (rows > 1 && rows > MAX_SAMPLE_BYTES / row_size)
+    if (rows > 1 && rows > THAL_SAMPLE_MAX_BYTES / row_size)
         return thal_fail(THAL_INVALID_ARG, "batch_size %zu needs more than 2 GiB; lower it", rows);
     return THAL_OK;
 }
