@@ -138,20 +138,13 @@ static const thal_flag flags[] = {
 /* clang-format on */
 static const thal_flag_table flag_table = {flags, THAL_COUNT(flags)};
 
-static thal_status print_help(void)
-{
-    thal_text text = {0};
-    thal_flags_describe(flag_table, &text);
-    printf("Usage: thalassa analyze [profile] -m REPOSITORY --profile-models NAME [FLAG...]\n\n"
-           "Finds the config under which a model serves the most, within your limits.\n\n"
-           "Examples:\n"
-           "  thalassa analyze -m models --profile-models resnet --latency-budget 50\n"
-           "  thalassa analyze -m models --profile-models bert --shape ids:128 --memory-budget 2G\n"
-           "  thalassa analyze --profile-models resnet --triton-launch-mode remote\n%s",
-           thal_text_string(&text));
-    thal_text_deinit(&text);
-    return THAL_OK;
-}
+static const char usage[] =
+    "Usage: thalassa analyze [profile] -m REPOSITORY --profile-models NAME [FLAG...]\n\n"
+    "Finds the config under which a model serves the most, within your limits.\n\n"
+    "Examples:\n"
+    "  thalassa analyze -m models --profile-models resnet --latency-budget 50\n"
+    "  thalassa analyze -m models --profile-models bert --shape ids:128 --memory-budget 2G\n"
+    "  thalassa analyze --profile-models resnet --triton-launch-mode remote\n";
 
 static thal_status add_word(thal_arena *arena, thal_words *words, const char *word)
 {
@@ -333,8 +326,10 @@ static thal_status run(thal_arena *arena, char *const *arguments, size_t count)
     thal_flag_parser parser = {
         .table = flag_table, .arena = arena, .options = &self, .positionals = &words};
     THAL_TRY(thal_flags_parse(&parser, arguments, count));
-    if (self.help)
-        return print_help();
+    if (self.help) {
+        thal_flags_print_help(usage, flag_table);
+        return THAL_OK;
+    }
     thal_flags_warn(&parser);
     THAL_TRY(settle(arena, &self, words));
     return run_until_interrupted(self.options);

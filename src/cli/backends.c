@@ -146,16 +146,9 @@ static void print_table(const thal_inventory *inventory)
     }
 }
 
-static thal_status print_help(void)
-{
-    thal_text text = {0};
-    thal_flags_describe(flag_table, &text);
-    printf("Usage: thalassa backends [FLAG...]\n\nLists each backend, the runtime that it would "
-           "use, its version and where it is.\n%s",
-           thal_text_string(&text));
-    thal_text_deinit(&text);
-    return THAL_OK;
-}
+static const char usage[] =
+    "Usage: thalassa backends [FLAG...]\n\nLists each backend, the runtime that it would "
+    "use, its version and where it is.\n";
 
 static thal_status list(thal_inventory *inventory, thal_runtime *runtime, char *const *arguments,
                         size_t count)
@@ -163,8 +156,10 @@ static thal_status list(thal_inventory *inventory, thal_runtime *runtime, char *
     options given = {0};
     thal_flag_parser parser = {.table = flag_table, .arena = &inventory->arena, .options = &given};
     THAL_TRY(thal_flags_parse(&parser, arguments, count));
-    if (given.help)
-        return print_help();
+    if (given.help) {
+        thal_flags_print_help(usage, flag_table);
+        return THAL_OK;
+    }
     runtime->backend_directory = given.backend_directory;
     THAL_TRY(thal_settings_collect(&inventory->arena, given.settings, given.python,
                                    &runtime->settings, &runtime->setting_count));

@@ -85,21 +85,14 @@ static thal_status parse(check_options *options, thal_flag_table table, char *co
     return thal_serve_options_complete(serve, false);
 }
 
-static void print_help(thal_flag_table table)
-{
-    thal_text text = {0};
-    thal_text_add(&text,
-                  "Usage: thalassa check PATH... [FLAG...]\n\n"
-                  "Loads a model repository, one model's folder or a model file as `serve` would,\n"
-                  "without opening a port, and lists every problem. Exits with 1 if there is one.\n"
-                  "\nExamples:\n"
-                  "  thalassa check models/\n"
-                  "  thalassa check models/bert --python=.venv --gpu-fallback=cpu\n"
-                  "  thalassa check model.onnx --print-config > config.pbtxt\n");
-    thal_flags_describe(table, &text);
-    fputs(thal_text_string(&text), stdout);
-    thal_text_deinit(&text);
-}
+static const char usage[] =
+    "Usage: thalassa check PATH... [FLAG...]\n\n"
+    "Loads a model repository, one model's folder or a model file as `serve` would,\n"
+    "without opening a port, and lists every problem. Exits with 1 if there is one.\n"
+    "\nExamples:\n"
+    "  thalassa check models/\n"
+    "  thalassa check models/bert --python=.venv --gpu-fallback=cpu\n"
+    "  thalassa check model.onnx --print-config > config.pbtxt\n";
 
 static thal_status print(const thal_check_report *report,
                          void (*form)(const thal_check_report *report, thal_text *text), int fd)
@@ -149,7 +142,7 @@ int thal_command_check(char *const *arguments, size_t count)
     bool passed = true;
     thal_status status = parse(&options, table, arguments, count);
     if (!status && options.serve.help)
-        print_help(table);
+        thal_flags_print_help(usage, table);
     else if (!status)
         status = check(&options, &passed);
     if (status)

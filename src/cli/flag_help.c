@@ -1,6 +1,8 @@
 /* A table of flags as --help prints it. */
 #include "cli/flags.h"
 
+#include <stdio.h>
+
 #define INDENT "      "
 
 enum {
@@ -51,12 +53,16 @@ static void describe_flag(const thal_flag *flag, thal_text *text)
     thal_text_deinit(&words);
 }
 
-void thal_flags_describe(thal_flag_table table, thal_text *out_text)
+void thal_flags_print_help(const char *usage, thal_flag_table table)
 {
+    thal_text text = {0};
+    thal_text_add(&text, usage);
     for (size_t i = 0; i < table.count; i++) {
         if (table.rows[i].name)
-            describe_flag(&table.rows[i], out_text);
+            describe_flag(&table.rows[i], &text);
         else
-            thal_text_printf(out_text, "\n%s:\n", table.rows[i].help);
+            thal_text_printf(&text, "\n%s:\n", table.rows[i].help);
     }
+    fputs(thal_text_string(&text), stdout);
+    thal_text_deinit(&text);
 }

@@ -81,8 +81,8 @@ THAL_MUST_USE thal_status thal_flags_parse(thal_flag_parser *parser, char *const
 /* After parsing: logs one warning for each flag that was given and is not acted on. */
 void thal_flags_warn(const thal_flag_parser *parser);
 
-/* Appends the headings and flags of --help. */
-void thal_flags_describe(thal_flag_table table, thal_text *out_text);
+/* Prints `usage`, then the headings and flags. */
+void thal_flags_print_help(const char *usage, thal_flag_table table);
 
 /* Checks one value. *out_number is its meaning, or 0 for text and lists. */
 THAL_MUST_USE thal_status thal_flag_read(const thal_flag_type *type, const char *text,

@@ -64,22 +64,15 @@ static const thal_flag rows[] = {
 };
 /* clang-format on */
 
-static void print_help(thal_flag_table table)
-{
-    thal_text text = {0};
-    thal_text_add(&text,
-                  "Usage: thalassa infer MODEL [NAME=]INPUT... [FLAG...]\n\n"
-                  "Sends a request, with shapes and types from the model's metadata. An INPUT is\n"
-                  "values, a .json, .npy, JPEG or PNG file, a folder of pictures, or @FILE for a\n"
-                  "file's bytes. Those without a NAME go to the model's inputs in order.\n"
-                  "\nExamples:\n"
-                  "  thalassa infer iris 5.1,3.5,1.4,0.2\n"
-                  "  thalassa infer bert input_ids=ids.npy attention_mask='[[1,1,0]]' --json\n"
-                  "  thalassa infer -m resnet -c 3 -s INCEPTION mug.jpg\n");
-    thal_flags_describe(table, &text);
-    fputs(thal_text_string(&text), stdout);
-    thal_text_deinit(&text);
-}
+static const char usage[] =
+    "Usage: thalassa infer MODEL [NAME=]INPUT... [FLAG...]\n\n"
+    "Sends a request, with shapes and types from the model's metadata. An INPUT is\n"
+    "values, a .json, .npy, JPEG or PNG file, a folder of pictures, or @FILE for a\n"
+    "file's bytes. Those without a NAME go to the model's inputs in order.\n"
+    "\nExamples:\n"
+    "  thalassa infer iris 5.1,3.5,1.4,0.2\n"
+    "  thalassa infer bert input_ids=ids.npy attention_mask='[[1,1,0]]' --json\n"
+    "  thalassa infer -m resnet -c 3 -s INCEPTION mug.jpg\n";
 
 static thal_status run(infer_flags *flags)
 {
@@ -124,7 +117,7 @@ int thal_command_infer(char *const *arguments, size_t count)
                                .positionals = &flags.arguments};
     thal_status status = explain(thal_flags_parse(&parser, arguments, count), arguments, count);
     if (!status && flags.help) {
-        print_help(parser.table);
+        thal_flags_print_help(usage, parser.table);
     } else if (!status) {
         thal_flags_warn(&parser);
         status = run(&flags);

@@ -168,24 +168,15 @@ static thal_status complete(thal_arena *arena, thal_perf_flags *given)
     return read_load(arena, given);
 }
 
-static thal_status print_help(void)
-{
-    thal_text text = {0};
-    thal_text_add(&text, usage);
-    thal_flags_describe(thal_perf_flag_table, &text);
-    fputs(thal_text_string(&text), stdout);
-    thal_status status = text.failed ? thal_fail_memory() : THAL_OK;
-    thal_text_deinit(&text);
-    return status;
-}
-
 static thal_status run(thal_arena *arena, char *const *arguments, size_t count, int *exit_status)
 {
     thal_perf_flags given = {.sweep.perf = thal_perf_defaults()};
     thal_flag_parser parser = {.table = thal_perf_flag_table, .arena = arena, .options = &given};
     THAL_TRY(thal_flags_parse(&parser, arguments, count));
-    if (given.help)
-        return print_help();
+    if (given.help) {
+        thal_flags_print_help(usage, thal_perf_flag_table);
+        return THAL_OK;
+    }
     if (given.version) {
         thal_command_version(NULL, 0);
         return THAL_OK;

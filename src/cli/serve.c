@@ -187,16 +187,13 @@ static int serve(const char *program, const thal_serve_options *options)
 
 static int print_help(bool as_triton)
 {
-    thal_text text = {0};
-    thal_text_add(
-        &text, as_triton ? "Usage: tritonserver --model-repository=PATH [FLAG...]\n\n"
-                         : "Usage: thalassa serve PATH... [FLAG...]\n\n"
-                           "A PATH is a model repository, one model's folder or a model file.\n");
-    thal_text_add(&text,
-                  "A BOOL is true or false. A SIZE is in bytes, and may end in K, M or G.\n");
-    thal_flags_describe(thal_serve_flags(), &text);
-    fputs(thal_text_string(&text), stdout);
-    thal_text_deinit(&text);
+    fputs(as_triton ? "Usage: tritonserver --model-repository=PATH [FLAG...]\n\n"
+                    : "Usage: thalassa serve PATH... [FLAG...]\n\n"
+                      "A PATH is a model repository, one model's folder or a model file.\n",
+          stdout);
+    thal_flags_print_help(
+        "A BOOL is true or false. A SIZE is in bytes, and may end in K, M or G.\n",
+        thal_serve_flags());
     return as_triton ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
