@@ -124,10 +124,11 @@ static void document(thal_view input)
     thal_arena arena = {0};
     const thal_json *root;
     thal_text checked = {0}, parsed = {0};
-    bool is_sound = fuzz_note(&checked, thal_json_check_syntax(input.data, input.size));
+    fuzz_note(&checked, thal_json_check_syntax(input.data, input.size));
     fuzz_note(&parsed, thal_json_parse(&arena, input.data, input.size, &root));
-    if (is_sound && strstr(thal_text_string(&parsed), "nested too deeply"))
-        parsed.size = 0; /* A tree may not be as deep as a cursor. */
+    /* The limit on depth comes before any fault that lies deeper. */
+    if (strstr(thal_text_string(&parsed), "nested too deeply"))
+        checked.size = parsed.size = 0;
     REQUIRE_SAME(checked, parsed);
     if (root) {
         thal_text once = {0}, twice = {0};
