@@ -1,9 +1,11 @@
 /* The bodies of `infer` and `generate`, and JSON as such. */
 #include "round_trip.h"
 
-#include "base/json.h"
+#include "base/json_cursor.h"
 #include "base/json_syntax.h"
 #include "http/codec.h"
+
+#include <stdlib.h>
 
 /* Bytes that a parser would act on, if it looked past the end. */
 static char take_padding(thal_view *input)
@@ -140,4 +142,27 @@ static void document(thal_view input)
     thal_arena_deinit(&arena);
 }
 
-FUZZ_PARSERS(infer, generate, document, infer_with_any_length, infer, infer);
+/* The fast reading of a run of numbers gives the bits that the C library does. */
+static void floats(thal_view input)
+{
+    thal_buffer *buffer = fuzz_buffer(input, THAL_JSON_PADDING, '1');
+    thal_json_cursor *cursor;
+    thal_json item;
+    if (fuzz_accepted(thal_json_open(buffer->bytes, input.size, &cursor, &item))) {
+        float values[64];
+        size_t count = thal_json_read_floats(cursor, values, THAL_COUNT(values));
+        while (thal_json_next(cursor, &item))
+            thal_json_skip(cursor, &item);
+        if (!fuzz_accepted(thal_json_close(cursor, THAL_OK)))
+            count = 0;
+        buffer->bytes[input.size] = '\0';
+        char *at = buffer->bytes;
+        for (size_t i = 0; i < count; i++) {
+            float expected = strtof(strpbrk(at, "[,") + 1, &at);
+            REQUIRE(memcmp(&values[i], &expected, sizeof expected) == 0);
+        }
+    }
+    thal_buffer_release(buffer);
+}
+
+FUZZ_PARSERS(infer, generate, document, infer_with_any_length, floats, infer, infer);

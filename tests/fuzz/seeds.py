@@ -152,6 +152,7 @@ def json_bodies() -> Iterator[bytes]:
     yield b"\2" + b"[" * 127 + b"]" * 127
     yield b'\2"one"'
     yield b'\3\x0c{"inputs":[]}'
+    yield b"\4[0.12345678901234567, -0,16777217,1.0000000596046448,1e-45,3.4028235e38,-12.5]"
 
 
 def config() -> Iterator[bytes]:
