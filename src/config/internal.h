@@ -67,7 +67,8 @@ enum {
 THAL_MUST_USE thal_status thal_config_create(const thal_schema *schema,
                                              const thal_config_options *options,
                                              thal_config_state **out_state);
-/* Logs what thal_config_fail would return. */
+
+/* messages.c. Logs what thal_config_fail would return. */
 void thal_config_warn(const thal_config *config, thal_pb message, const char *field,
                       const char *format, ...) THAL_PRINTF(4, 5);
 /* Fails unless the file that `field` names stays inside the model's folder. */
