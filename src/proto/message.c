@@ -203,14 +203,6 @@ void thal_pb_set_int(thal_pb pb, const char *field, int64_t value)
     thal_reflect_add(pb, definition, thal_reflect_from_int(definition, value));
 }
 
-void thal_pb_set_double(thal_pb pb, const char *field, double value)
-{
-    const upb_FieldDef *definition = singular(pb, field);
-    thal_reflect_add(pb, definition,
-                     is_float(definition) ? (upb_MessageValue){.float_val = (float)value}
-                                          : (upb_MessageValue){.double_val = value});
-}
-
 void thal_pb_set_string(thal_pb pb, const char *field, const char *value)
 {
     add_string(pb, singular(pb, field), value);

@@ -88,7 +88,6 @@ thal_pb thal_pb_child(thal_pb pb, const char *field);
 
 void thal_pb_clear(thal_pb pb, const char *field);
 void thal_pb_set_int(thal_pb pb, const char *field, int64_t value);
-void thal_pb_set_double(thal_pb pb, const char *field, double value);
 void thal_pb_set_string(thal_pb pb, const char *field, const char *value); /* Copies. */
 void thal_pb_set_bytes(thal_pb pb, const char *field, const char *bytes, size_t size);
 /* The child, created if it is absent. */
