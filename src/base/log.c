@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include "base/io.h"
 #include "base/utf8.h"
 
 #include <errno.h>
@@ -160,31 +161,13 @@ static void add_entry(thal_text *line, thal_log_level level, const char *message
     thal_text_add(line, "\n");
 }
 
-static int write_counting(int fd, const char *bytes, size_t size, size_t *out_sent)
-{
-    for (*out_sent = 0; *out_sent < size;) {
-        ssize_t count = write(fd, bytes + *out_sent, size - *out_sent);
-        if (count > 0)
-            *out_sent += (size_t)count;
-        else if (errno != EINTR)
-            return errno;
-    }
-    return 0;
-}
-
-int thal_log_write_all(int fd, const char *bytes, size_t size)
-{
-    size_t sent;
-    return write_counting(fd, bytes, size, &sent);
-}
-
 int thal_log_write_lines(int fd, const char *lines, size_t size, bool *torn)
 {
-    int error = *torn ? thal_log_write_all(fd, "\n", 1) : 0;
+    int error = *torn ? thal_write_all(fd, "\n", 1) : 0;
     if (error)
         return error;
     size_t sent;
-    error = write_counting(fd, lines, size, &sent);
+    error = thal_write_counting(fd, lines, size, &sent);
     *torn = sent && lines[sent - 1] != '\n';
     return error;
 }

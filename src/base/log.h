@@ -43,10 +43,8 @@ void thal_log_status(thal_log_level level, thal_status status);
 
 /* For other logs. Appends the present time, as in 2026-01-31T23:59:59.000001Z. */
 void thal_log_add_time(thal_text *text);
-/* Blocks. Returns 0, or the errno of the write that failed. */
-int thal_log_write_all(int fd, const char *bytes, size_t size);
-/* The same for whole lines. *torn starts as false, and says that a failure left part of one behind,
- * which the next write then ends. */
+/* As thal_write_all, for whole lines. *torn starts as false, and says that a failure left part of
+ * one behind, which the next write then ends. */
 int thal_log_write_lines(int fd, const char *lines, size_t size, bool *torn);
 
 #endif

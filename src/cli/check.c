@@ -1,6 +1,7 @@
 /* `thalassa check`: the flags of `serve` that affect loading, and a report. */
 #include "tools/check.h"
 #include "base/checked.h"
+#include "base/io.h"
 #include "cli/commands.h"
 #include "cli/serve_options.h"
 #include "cli/signals.h"
@@ -99,7 +100,7 @@ static thal_status print(const thal_check_report *report,
 {
     thal_text text = {0};
     form(report, &text);
-    int error = text.failed ? ENOMEM : thal_log_write_all(fd, text.data, text.size);
+    int error = text.failed ? ENOMEM : thal_write_all(fd, text.data, text.size);
     thal_text_deinit(&text);
     return error ? thal_fail_errno(error, "cannot print the result") : THAL_OK;
 }

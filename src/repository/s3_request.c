@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/log.h"
 
 #include <errno.h>
@@ -87,13 +88,9 @@ static thal_status write_content(request *self, const char *bytes, size_t size)
                          "the store sends more than the %" PRIu64 " bytes that it listed; load the "
                          "model again when any upload has ended",
                          self->object->size);
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pwrite(self->fd, bytes + done, size - done, (off_t)(self->written + done));
-        if (count >= 0)
-            done += (size_t)count;
-        else if (errno != EINTR)
-            return thal_s3_fail_disk(errno);
-    }
+    int error = thal_write_all_at(self->fd, bytes, size, self->written);
+    if (error)
+        return thal_s3_fail_disk(error);
     self->written += size;
     return THAL_OK;
 }

@@ -1,6 +1,7 @@
 #include "repository/workspace.h"
 
 #include "base/file.h"
+#include "base/io.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -98,14 +99,7 @@ static int write_new_file(char *path, size_t existing_length, const char *bytes,
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return errno;
-    int error = 0;
-    for (size_t done = 0; done < size && !error;) {
-        ssize_t count = write(fd, bytes + done, size - done);
-        if (count >= 0)
-            done += (size_t)count;
-        else if (errno != EINTR)
-            error = errno;
-    }
+    int error = thal_write_all(fd, bytes, size);
     return close(fd) != 0 && !error ? errno : error;
 }
 

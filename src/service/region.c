@@ -1,5 +1,7 @@
 #include "service/region.h"
 
+#include "base/io.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -150,13 +152,9 @@ thal_status thal_region_write(const thal_region *region, uint64_t offset, const 
     if (fstat(region->descriptor, &file) == 0 &&
         (uint64_t)file.st_size < region->offset + offset + size)
         return fail_shrunk(region);
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pwrite(region->descriptor, bytes + done, size - done,
-                               (off_t)(region->offset + offset + done));
-        if (count < 0 && errno != EINTR)
-            return thal_fail_errno(
-                errno, "cannot write shared memory region '%s' (is /dev/shm full?)", region->name);
-        done += count > 0 ? (size_t)count : 0;
-    }
+    int error = thal_write_all_at(region->descriptor, bytes, size, region->offset + offset);
+    if (error)
+        return thal_fail_errno(error, "cannot write shared memory region '%s' (is /dev/shm full?)",
+                               region->name);
     return THAL_OK;
 }

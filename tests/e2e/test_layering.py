@@ -26,7 +26,8 @@ LAYERS = [
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 # These have no state, so a backend may link its own copy.
 HELPERS = {
-    f"base/{name}.h" for name in "arena bytes checked child clock list os program python_search text utf8".split()
+    f"base/{name}.h"
+    for name in "arena bytes checked child clock io list os program python_search text utf8".split()
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 

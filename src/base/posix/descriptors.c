@@ -1,3 +1,4 @@
+#include "base/io.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -83,12 +84,8 @@ int thal_os_copy_file(int from, int to)
     char bytes[65536];
     ssize_t size;
     while ((size = read(from, bytes, sizeof bytes)) > 0) {
-        for (ssize_t done = 0; done < size;) {
-            ssize_t count = write(to, bytes + done, (size_t)(size - done));
-            if (count < 0)
-                return -1;
-            done += count;
-        }
+        if (thal_write_all(to, bytes, (size_t)size) != 0)
+            return -1;
     }
     return (int)size;
 }

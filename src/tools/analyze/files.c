@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/file.h"
-#include "base/log.h"
+#include "base/io.h"
 #include "base/os.h"
 #include "repository/scan.h"
 
@@ -178,7 +178,7 @@ static int write_and_rename(const char *path, const thal_text *text)
     int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
     if (fd < 0)
         return errno;
-    int error = thal_log_write_all(fd, text->data, text->size);
+    int error = thal_write_all(fd, text->data, text->size);
     if (close(fd) != 0 && !error)
         error = errno;
     if (!error && rename(draft, path) != 0)

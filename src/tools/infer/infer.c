@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "base/log.h"
+#include "base/io.h"
 #include "tools/infer/internal.h"
 
 #include <errno.h>
@@ -74,7 +74,7 @@ static thal_status print(const thal_infer_job *job, const thal_response *respons
     thal_status status = job->options->json ? thal_infer_write_json(job, response, &text)
                                             : thal_infer_write_text(job, response, &text);
     if (!status) {
-        int error = text.failed ? ENOMEM : thal_log_write_all(STDOUT_FILENO, text.data, text.size);
+        int error = text.failed ? ENOMEM : thal_write_all(STDOUT_FILENO, text.data, text.size);
         status = error ? thal_fail_errno(error, "cannot print the answer") : THAL_OK;
     }
     thal_text_deinit(&text);

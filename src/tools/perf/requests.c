@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/io.h"
 #include "tools/perf/workload.h"
 
 #include <errno.h>
@@ -40,12 +41,8 @@ static thal_status place(thal_workload *self, const void *data, size_t size, tha
     *out = (thal_placement){self->memory.key + 1, self->memory.size, size};
     self->memory.size += size / ALIGNMENT * ALIGNMENT + ALIGNMENT;
     int error = posix_fallocate(self->memory.fd, 0, (off_t)self->memory.size);
-    for (size_t done = 0; !error && data && done < size;) {
-        ssize_t written = pwrite(self->memory.fd, (const char *)data + done, size - done,
-                                 (off_t)(out->offset + done));
-        error = written < 0 ? errno : 0;
-        done += (size_t)THAL_MAX(written, 0);
-    }
+    if (!error && data)
+        error = thal_write_all_at(self->memory.fd, data, size, out->offset);
     return error ? thal_fail_errno(error, "cannot fit %zu bytes in /dev/shm", self->memory.size)
                  : THAL_OK;
 }

@@ -1,0 +1,41 @@
+/* Writing all of some bytes, through short writes and signals. These block, and return 0 or the
+ * errno of the write that failed. */
+#ifndef THAL_IO_H
+#define THAL_IO_H
+
+#include <errno.h>
+#include <stdint.h>
+#include <unistd.h>
+
+/* *out_done says how far it got. */
+static inline int thal_write_counting(int fd, const void *bytes, size_t size, size_t *out_done)
+{
+    for (*out_done = 0; *out_done < size;) {
+        ssize_t count = write(fd, (const char *)bytes + *out_done, size - *out_done);
+        if (count >= 0)
+            *out_done += (size_t)count;
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
+
+static inline int thal_write_all(int fd, const void *bytes, size_t size)
+{
+    size_t done;
+    return thal_write_counting(fd, bytes, size, &done);
+}
+
+static inline int thal_write_all_at(int fd, const void *bytes, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pwrite(fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
+
+#endif
