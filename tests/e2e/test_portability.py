@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, DEPS, ROOT
+from harness import BUILD, DEPS, ROOT, THALASSA, wait_until
 
 LINUX = ROOT / "src/base/linux"
 POSIX = ROOT / "src/base/posix"
@@ -94,18 +94,16 @@ def test_set_up_asks_for_the_sysroot_of_the_machine(monkeypatch, machine, name):
     assert [package for package in packages if "linux" in package] == [f"sysroot_{name}"]
 
 
-def test_a_python_tool_that_is_killed_takes_its_server_along():
-    script = """
-import os, subprocess
-from thalassa._tether import tethered
-with tethered(subprocess.Popen(["sleep", "999"]).pid):
+def test_optimize_takes_its_server_along_when_it_is_killed(repository):
+    repository.add_identity("echo")
+    script = f"""
+import os, pathlib
+from thalassa.optimize.server import serving
+with serving("{THALASSA}", pathlib.Path("{repository}/echo"), False):
     os.kill(os.getpid(), 9)
 """
-    # The output ends only once `sleep` has let go of it.
-    result = subprocess.run(
-        [sys.executable, "-c", script], cwd=ROOT / "python", stdout=subprocess.PIPE, timeout=60
-    )
-    assert result.returncode == -signal.SIGKILL
+    assert subprocess.call([sys.executable, "-c", script], cwd=ROOT / "python") == -signal.SIGKILL
+    wait_until(lambda: "Thalassa has stopped" in Path(f"{repository}/echo.log").read_text())
 
 
 def run(*command, **variables):

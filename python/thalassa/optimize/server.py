@@ -5,6 +5,7 @@ from __future__ import annotations
 import http.client
 import json
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -14,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 
-from .._tether import tethered
 from .samples import DATATYPES, DTYPES
 from .source import Problem, Tensors
 
@@ -86,15 +86,18 @@ def serving(binary: str, folder: Path, batched: bool) -> Iterator[Client]:
     command = [binary, "serve", str(folder), f"--python={sys.executable}", "--host=127.0.0.1"]
     command += ["--http-port=0", "--allow-grpc=false", "--allow-metrics=false"]
     log = folder.parent / f"{folder.name}.log"
-    with log.open("wb") as stream:
-        process = subprocess.Popen(command, stdout=stream, stderr=stream)
+    # The server stops when our end closes, as it does however this process ends.
+    lifeline, theirs = socket.socketpair()
+    command.append(f"--launcher-fd={theirs.fileno()}")
+    with theirs, log.open("wb") as stream:
+        process = subprocess.Popen(
+            command, stdout=stream, stderr=stream, pass_fds=[theirs.fileno()]
+        )
     try:
-        with tethered(process.pid):
-            port = _wait_for_port(process, log)
-            with closing(Client(port, folder.name, batched)) as client:
-                yield client
+        with closing(Client(_wait_for_port(process, log), folder.name, batched)) as client:
+            yield client
     finally:
-        process.terminate()
+        lifeline.close()
         try:
             process.wait(10)
         except subprocess.TimeoutExpired:
