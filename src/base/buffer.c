@@ -6,6 +6,9 @@
 
 #define LARGEST_BUFFER ((size_t)PTRDIFF_MAX - sizeof(thal_buffer))
 
+/* A buffer that grows to less leaves the spares alone, for the requests around it. */
+#define SMALLEST_TO_EVICT ((size_t)16 << 20)
+
 static thal_buffer *obtain(size_t size, bool may_allocate)
 {
     if (size > LARGEST_BUFFER)
@@ -39,6 +42,9 @@ thal_buffer *thal_buffer_reuse(thal_budget *budget, size_t size)
 
 bool thal_buffer_reallocate(thal_buffer **buffer, size_t size)
 {
+    size_t before = (*buffer)->block_size;
+    if (size > before && size >= SMALLEST_TO_EVICT)
+        thal_spares_make_way(size - before);
     thal_buffer *moved = size <= LARGEST_BUFFER ? realloc(*buffer, sizeof *moved + size) : NULL;
     if (!moved)
         return false;

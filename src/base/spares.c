@@ -84,6 +84,19 @@ static bool ensure_sweeper(void)
     return spares.has_sweeper;
 }
 
+static void make_way(size_t size)
+{
+    for (size_t freed = 0; freed < size && spares.count;)
+        freed += free_oldest();
+}
+
+void thal_spares_make_way(size_t size)
+{
+    pthread_mutex_lock(&spares.lock);
+    make_way(size);
+    pthread_mutex_unlock(&spares.lock);
+}
+
 void *thal_spares_take(size_t *size)
 {
     if (*size < THAL_SMALLEST_SPARE)
@@ -94,8 +107,8 @@ void *thal_spares_take(size_t *size)
     for (size_t i = spares.count; i-- && !found.block;)
         if (spares.items[i].size >= *size && spares.items[i].size - *size <= *size / 4)
             found = remove_at(i);
-    for (size_t freed = 0; !found.block && freed < *size && spares.count;)
-        freed += free_oldest();
+    if (!found.block)
+        make_way(*size);
     pthread_mutex_unlock(&spares.lock);
     *size = found.size;
     return found.block;

@@ -84,6 +84,18 @@ static void a_large_buffer_is_used_again_within_a_quarter_of_the_budget(void **s
     thal_buffer_release(larger);
 }
 
+static void spares_make_way_for_a_buffer_that_grows_large(void **state)
+{
+    (void)state;
+    const size_t size = 32 << 20;
+    thal_budget budget = {.limit = 8 * size};
+    thal_buffer *growing = thal_buffer_create(1);
+    thal_buffer_release(thal_buffer_create(size));
+    assert_true(thal_buffer_reallocate(&growing, size));
+    assert_null(thal_buffer_reuse(&budget, size));
+    thal_buffer_release(growing);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -91,6 +103,7 @@ int main(void)
         cmocka_unit_test(a_refused_buffer_costs_nothing),
         cmocka_unit_test(resizing_keeps_the_bytes_and_the_count),
         cmocka_unit_test(a_large_buffer_is_used_again_within_a_quarter_of_the_budget),
+        cmocka_unit_test(spares_make_way_for_a_buffer_that_grows_large),
         cmocka_unit_test(wrapped_memory_is_released_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
