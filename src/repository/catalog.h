@@ -31,6 +31,9 @@ typedef struct thal_entry {
 
     thal_link retiring; /* Replaced versions that are draining. Under the repository's lock. */
 
+    atomic_bool is_planning; /* Its load has begun to look at an ensemble's steps. */
+    atomic_bool missed_step; /* One of them may have changed during its load. */
+
     /* The watcher's. */
     uint64_t seen_stamp;
     bool is_settling;
@@ -114,6 +117,9 @@ void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_tr
                      thal_load *out_load);
 /* Plans anew the ensembles that use the model at the head of `trail`, which has changed or gone. */
 void thal_dependents_update(thal_repository *repository, const thal_trail *trail);
+/* After a load, with no lock: plans anew if a step changed meanwhile. Returns whether the versions
+ * that serve have changed. */
+bool thal_entry_catch_up(thal_entry *entry);
 /* With the lock held: whether an ensemble that serves uses this model. */
 bool thal_entry_is_a_step(const thal_entry *entry);
 

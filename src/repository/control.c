@@ -128,6 +128,7 @@ static void load_origin(const thal_scope *scope, thal_entry *entry, const thal_o
     load_steps(scope, &out_load->dependencies, &(thal_trail){entry->name, trail});
     thal_load_deinit(out_load);
     pthread_mutex_lock(&entry->operation);
+    atomic_store(&entry->is_planning, true);
     thal_entry_plan(entry, origin, trail, out_load);
 }
 
@@ -170,7 +171,9 @@ static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_lo
     pthread_rwlock_wrlock(&scope->repository->lock);
     entry->tried_stamp = stamp;
     pthread_rwlock_unlock(&scope->repository->lock);
-    return thal_entry_commit(entry, &load);
+    bool changed = thal_entry_commit(entry, &load);
+    atomic_store(&entry->is_planning, false);
+    return changed;
 }
 
 static thal_status check_name(const char *name)
@@ -209,6 +212,7 @@ thal_status thal_scope_load(const thal_scope *scope, const char *name,
                         "failed to load '%s': %s", name, thal_status_message(failed->error))
             : THAL_OK;
     pthread_mutex_unlock(&entry->operation);
+    changed |= thal_entry_catch_up(entry);
     if (changed && !scope->is_start) /* At the start, each ensemble waits for its steps anyway. */
         thal_dependents_update(scope->repository, &(thal_trail){name, trail});
     return status;

@@ -106,10 +106,11 @@ void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_tr
     thal_loader_load(&loader, origin, &entry->serving, out_load);
 }
 
+/* A null `name` stands for any step. */
 static bool uses(const thal_load *load, const char *name)
 {
     for (size_t i = 0; i < load->dependencies.count; i++) {
-        if (strcmp(load->dependencies.items[i].name, name) == 0)
+        if (!name || strcmp(load->dependencies.items[i].name, name) == 0)
             return true;
     }
     return false;
@@ -134,16 +135,38 @@ static const thal_load *load_using(const thal_entry *entry, const char *step)
                                       : (uses(&entry->serving, step) ? &entry->serving : NULL);
 }
 
+/* Under either lock. A load that is under way may have seen the step as it was, or may fail and
+ * leave serving what uses the step: it must then look again. */
+static void note_if_missed(thal_entry *entry, const char *step)
+{
+    if (entry->loading && (atomic_load(&entry->is_planning) || uses(&entry->serving, step)))
+        atomic_store(&entry->missed_step, true);
+}
+
+static bool lacks_a_step(const thal_entry *entry)
+{
+    const thal_dependencies *steps = &entry->serving.dependencies;
+    bool lacks = false;
+    pthread_rwlock_rdlock(&entry->repository->lock);
+    for (size_t i = 0; i < steps->count && !lacks; i++) {
+        const thal_entry *step = thal_catalog_find(entry->repository, steps->items[i].name);
+        lacks = !step || !step->serving.count;
+    }
+    pthread_rwlock_unlock(&entry->repository->lock);
+    return lacks;
+}
+
 /* An ensemble that no longer fits its steps stops serving, and returns when they let it. */
-static bool plan_again(thal_entry *entry, const char *step, bool step_has_gone)
+static bool plan_again(thal_entry *entry, const char *step)
 {
     pthread_mutex_lock(&entry->operation);
+    note_if_missed(entry, step);
     const thal_load *last = load_using(entry, step);
     bool changed = false;
     if (last) {
         thal_load load;
         thal_entry_plan(entry, &last->origin, NULL, &load);
-        bool is_stranded = load.error && step_has_gone && uses(&entry->serving, step);
+        bool is_stranded = load.error && lacks_a_step(entry);
         changed = thal_entry_commit(entry, &load) || is_stranded;
         if (is_stranded) {
             pthread_rwlock_wrlock(&entry->repository->lock);
@@ -156,6 +179,11 @@ static bool plan_again(thal_entry *entry, const char *step, bool step_has_gone)
     return changed;
 }
 
+bool thal_entry_catch_up(thal_entry *entry)
+{
+    return atomic_exchange(&entry->missed_step, false) && plan_again(entry, NULL);
+}
+
 /* No name is in a trail twice, and no trail is longer than the depth that ensembles may have. */
 void thal_dependents_update(thal_repository *repository, /* NOLINT(misc-no-recursion) */
                             const thal_trail *trail)
@@ -163,11 +191,13 @@ void thal_dependents_update(thal_repository *repository, /* NOLINT(misc-no-recur
     size_t depth = thal_trail_length(trail);
     for (thal_entry *entry = NULL;
          depth <= THAL_MAX_CALL_DEPTH && (entry = thal_catalog_next(repository, entry));) {
+        if (thal_trail_has(trail, entry->name))
+            continue;
         pthread_rwlock_rdlock(&repository->lock);
-        bool follows = load_using(entry, trail->name) && !thal_trail_has(trail, entry->name);
-        bool has_gone = follows && !thal_catalog_find(repository, trail->name)->serving.count;
+        note_if_missed(entry, trail->name);
+        bool follows = load_using(entry, trail->name);
         pthread_rwlock_unlock(&repository->lock);
-        if (follows && plan_again(entry, trail->name, has_gone))
+        if (follows && plan_again(entry, trail->name))
             thal_dependents_update(repository, &(thal_trail){entry->name, trail});
     }
 }

@@ -252,6 +252,26 @@ def test_ensembles_pull_in_and_follow_their_steps(serve, repository):
     assert ready(server) == ["a", "kept"]
 
 
+def test_a_step_that_leaves_while_its_ensemble_reloads_is_noticed(serve, repository, tmp_path):
+    repository.add_onnx("a", scale(2))
+    repository.add_python("slow", SCALE.format(factor=3), TENSORS)
+    add_ensemble(repository, "m", "a", "slow")
+    server = serve(repository, EXPLICIT, "--load-model=m")
+    assert load(server, "a", config="{}").status == 200  # So that the reload leaves it alone.
+    wait = "import os, time; print('importing')\n"
+    wait += f"while not os.path.exists('{tmp_path}/go'): time.sleep(0.005)\n"
+    repository.write("slow/1/model.py", wait + SCALE.format(factor=5))
+    with ThreadPoolExecutor() as pool:
+        reloading = pool.submit(load, server)
+        server.wait_for_log("^importing")
+        unload(server, "a")
+        (tmp_path / "go").touch()
+        assert "not loaded" in reloading.result().error
+    assert ready(server) == ["slow"]
+    assert load(server, "a").status == 200
+    assert factor(server) == 10
+
+
 def test_an_update_cannot_close_a_cycle_of_ensembles(serve, repository):
     repository.add_onnx("leaf", scale(2))
     add_ensemble(repository, "inner", "leaf")
