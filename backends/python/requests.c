@@ -162,6 +162,17 @@ static thal_status send_batch(python_worker *worker, thal_request *const *reques
     return sent ? THAL_OK : worker_fail_memory(worker->host);
 }
 
+/* Such a request may count on what the last process knew, so it cannot wait for the next one. */
+static bool any_in_sequence(const thal_host *host, thal_request *const *requests, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const thal_request_body *body = host->request_body(requests[i]);
+        if (body->sequence_id || body->sequence_name)
+            return true;
+    }
+    return false;
+}
+
 void requests_execute(python_worker *worker, thal_batch *batch, thal_request *const *requests,
                       size_t count)
 {
@@ -171,7 +182,7 @@ void requests_execute(python_worker *worker, thal_batch *batch, thal_request *co
     pthread_mutex_lock(&worker->lock);
     if (worker->state == WORKER_RUNNING) {
         error = send_batch(worker, requests, count, host->batch_is_series(batch));
-    } else if (worker->state == WORKER_DOWN) {
+    } else if (worker->state == WORKER_DOWN || any_in_sequence(host, requests, count)) {
         error = worker_copy_status(host, worker->failure);
     } else {
         worker->unsent = requests;

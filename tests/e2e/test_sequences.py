@@ -7,6 +7,7 @@ import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -437,6 +438,24 @@ def test_warm_up_has_controls_and_a_crash_ends_sequences(serve, repository):
     os.kill(seen["pid"], signal.SIGKILL)
     assert json.loads(restarted(server))["pid"] != seen["pid"]
     assert add(server, "m", "a", 1).status == 400
+
+
+def test_a_step_that_comes_as_its_worker_dies_does_not_run_on_the_next(serve, repository):
+    """A full log holds the server between burying the worker and telling the scheduler."""
+    seq.add_python(repository, "m", SEEING, "", output="BYTES")
+    server = serve(repository)
+    pid = json.loads(add(server, "m", 1, 1, start=True))["pid"]
+    server.wait_for_log("saw ")
+    assert has_worker_memory(server)
+    with ThreadPoolExecutor() as pool, server.process.log_blocked():
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not has_worker_memory(server))
+        reply = pool.submit(add, server, "m", 1, 1).result(TIMEOUT_S)
+    assert reply.status == 503 and "signal 9" in reply.error
+
+
+def has_worker_memory(server):
+    return "thalassa-inbound" in Path(f"/proc/{server.pid}/maps").read_text()
 
 
 def restarted(server):

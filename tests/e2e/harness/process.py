@@ -6,7 +6,8 @@ import re
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from .waiting import TIMEOUT_S
@@ -55,6 +56,8 @@ class Process:
         self._lines: list[str] = []
         self._ended = False
         self._changed = threading.Condition()
+        self._may_read, self._is_held = threading.Event(), threading.Event()
+        self._may_read.set()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -65,6 +68,9 @@ class Process:
                 with self._changed:
                     self._lines.append(line.decode(errors="replace"))
                     self._changed.notify_all()
+                if not self._may_read.is_set():
+                    self._is_held.set()
+                    self._may_read.wait()
         with self._changed:
             self._ended = True
             self._changed.notify_all()
@@ -73,6 +79,22 @@ class Process:
     def log(self) -> str:
         with self._changed:
             return "".join(self._lines)
+
+    @contextmanager
+    def log_blocked(self) -> Iterator[None]:
+        """Meanwhile, whichever of its threads writes to the log waits there."""
+        with open(f"/proc/{self.popen.pid}/fd/2", "wb", buffering=0) as pipe:
+            self._may_read.clear()
+            try:
+                pipe.write(b"\n")
+                assert self._is_held.wait(TIMEOUT_S)
+                os.set_blocking(pipe.fileno(), False)
+                while pipe.write(b"\n"):
+                    continue
+                yield
+            finally:
+                self._is_held.clear()
+                self._may_read.set()
 
     def wait_for_log(
         self, pattern: str, since: int = 0, timeout: float = TIMEOUT_S
