@@ -5,6 +5,11 @@
 #ifndef THAL_PYTHON_PROTOCOL_H
 #define THAL_PYTHON_PROTOCOL_H
 
+/* Raise it with any change to a message. WORK_START's first item and REPORT_FAILED never change. */
+enum {
+    PROTOCOL_VERSION = 1
+};
+
 /* The worker's descriptors, from 3 up. */
 enum {
     FD_WORK,     /* To its main thread. The other way goes one byte when a series ends. */

@@ -72,7 +72,8 @@ static thal_status start_process(python_worker *worker)
                                   strerror(error));
     }
     thal_text *message = &worker->event;
-    channel_begin(message, WORK_START, 11);
+    channel_begin(message, WORK_START, 12);
+    marshal_int(message, PROTOCOL_VERSION);
     marshal_path(message, model->info->script ? model->info->script : model->first.path);
     marshal_bool(message, model->info->script != NULL);
     marshal_path(message, model->info->directory);

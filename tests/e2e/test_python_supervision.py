@@ -1,6 +1,7 @@
 """Workers that die, hang, or are slow; large tensors; and many requests in one instance."""
 
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from harness import (
+    BUILD,
     Server,
     infer,
     json_input,
@@ -151,6 +153,17 @@ def test_restarts_back_off_and_readiness_drops_while_they_fail(serve, repository
     (folder / "start.py").unlink()
     wait_until(lambda: server.get("/v2/models/m/ready").status == 200)
     assert run(server).status == 200
+
+
+def test_worker_files_of_another_release_are_refused(serve, repository, tmp_path):
+    add(repository)
+    backends = tmp_path / "backends"
+    shutil.copytree(BUILD / "lib/thalassa/backends/python", backends / "python")
+    server = serve(repository, "--backend-directory", backends)
+    with open(backends / "python/thalassa/worker/protocol.py", "a") as protocol:
+        protocol.write("VERSION += 1\n")
+    run(server, "os._exit(1)")
+    assert "restart the server after an upgrade" in run(server).error
 
 
 def test_requests_wait_for_a_restart_under_a_deadline_that_does_not_end_it(serve, repository):

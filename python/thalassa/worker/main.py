@@ -79,7 +79,13 @@ def _initialize(link: Link, model: Any, directory: str, message: Message) -> Ins
 
 
 def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
-    _, path, is_backend, directory, version_directory, draft_json, may_amend, *rest = next(work)
+    _, version, *items = next(work)
+    if version != protocol.VERSION:
+        raise ModelError(
+            f"the files in {os.path.dirname(__file__)} are from another release of Thalassa than "
+            "the running server; restart the server after an upgrade, or else reinstall"
+        )
+    path, is_backend, directory, version_directory, draft_json, may_amend, *rest = items
     cpu_count, *offer = rest
     path, directory, version_directory = map(os.fsdecode, (path, directory, version_directory))
     runtime = _start_runtime(link, version_directory)

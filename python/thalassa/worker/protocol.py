@@ -16,6 +16,7 @@ items named beside that kind below. Their parts are:
                  timeout, trace id or 0)
 """
 
+VERSION = 1
 MARSHAL_VERSION = 2
 LARGEST_INLINE_TENSOR = 32 << 10
 
@@ -29,7 +30,7 @@ LOG_ERROR, LOG_WARNING = 0, 1
 CODE_INTERNAL, CODE_CANCELLED = 2, 8
 
 # To the main thread.
-# file, is a backend, model folder, version folder, config or None, may amend it, cores,
+# VERSION, file, is a backend, model folder, version folder, config or None, may amend it, cores,
 # is offered a GPU, and the first instance's kind, device and model file
 WORK_START = 0
 WORK_INITIALIZE = 1  # config, model, version, instance, place, is concurrent
