@@ -272,6 +272,15 @@ def test_a_signal_to_the_worker_waits_for_the_servers_own_stop(serve, repository
     assert not is_alive(pid)
 
 
+def test_a_worker_keeps_no_file_that_the_server_had_open(serve, repository, tmp_path):
+    """As ONNX Runtime has a model's file, without close-on-exec, while it loads it."""
+    add(repository)
+    server = serve(repository, launcher=["bash", "-c", 'exec "$@" 30>"$0"', str(tmp_path / "open")])
+    assert Path(f"/proc/{server.pid}/fd/30").resolve() == tmp_path / "open"
+    files = [fd.resolve() for fd in Path(f"/proc/{pid_of(server)}/fd").iterdir()]
+    assert tmp_path / "open" not in files
+
+
 def shared_kib(server):
     files = [fd for fd in Path(f"/proc/{server.pid}/fd").iterdir() if fd.exists()]
     return sum(fd.stat().st_blocks for fd in files if "memfd:" in os.readlink(fd)) // 2

@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -56,6 +57,7 @@ class Link:
     def __init__(self) -> None:
         for fd in range(protocol.FD_WORK, protocol.FD_LIFELINE + 1):
             os.set_inheritable(fd, False)
+        _close_strays()
         os.register_at_fork(after_in_child=_leave_to_parent)
         self.flags = self._inbound = mmap.mmap(protocol.FD_INBOUND, 0)
         self._lock = threading.Lock()
@@ -124,6 +126,16 @@ def _report(body: bytes) -> None:
     sent = os.write(protocol.FD_REPORTS, data)
     while sent < len(data):
         sent += os.write(protocol.FD_REPORTS, memoryview(data)[sent:])
+
+
+def _close_strays() -> None:
+    """A library in the server may have had a file open, without close-on-exec, as this process
+    began. Holding it would keep a deleted model on the disk. Python's own are not inheritable."""
+    with suppress(OSError):
+        for fd in map(int, os.listdir("/dev/fd")):
+            with suppress(OSError):  # One was the listing's.
+                if fd > protocol.FD_LIFELINE and os.get_inheritable(fd):
+                    os.close(fd)
 
 
 def _leave_to_parent() -> None:
