@@ -69,7 +69,15 @@ def come_to_rest(server, ledger, level):
     wait_until(lambda: ask_once(server, ledger, "tokens")["open"] == 1, "cancelled streams to end")
     with suppress(AssertionError):
         return wait_until(lambda: usage.counts(server) == level, timeout=PATIENCE_S / 3)
-    assert usage.counts(server) == level
+    assert usage.counts(server) == level, usage.list_descriptors(server)
+
+
+def trim_heap(server, repository, ledger):
+    """The server returns its free heap at each unload, so readings are alike just after one."""
+    since = len(server.log)
+    models.write(repository, "pipeline", ledger.next_factor("pipeline"))
+    assert server.post("/v2/repository/models/pipeline/load").status == 200
+    server.wait_for_log("successfully unloaded 'pipeline'", since)
 
 
 def growth(samples):
@@ -120,6 +128,7 @@ def test_soak(serve, repository, tmp_path):
                 ),
             )
             come_to_rest(server, ledger, level)
+            trim_heap(server, repository, ledger)
             samples.append(gauge.read())
             print(f"{time.monotonic() - started:6.0f} s", *(f"{mib:8.1f}" for mib in samples[-1]))
     finally:

@@ -37,6 +37,11 @@ def _open_files(pid):
     return 0
 
 
+def list_descriptors(server):
+    folders = [Path(f"/proc/{pid}/fd") for pid in (server.pid, *workers(server))]
+    return "\n".join(f"{each}: {[fd.resolve().name for fd in each.iterdir()]}" for each in folders)
+
+
 def counts(server):
     """What must be the same whenever the server is at rest."""
     descriptors = len(os.listdir(f"/proc/{server.pid}/fd"))  # Before these questions add theirs.
