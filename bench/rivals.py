@@ -46,8 +46,8 @@ def triton(settings: Settings, repository: Repository) -> Server:
 class MLServer(Server):
     """One runtime of models/for_mlserver.py, under its name in lower case.
 
-    It runs in the server's own process, since workers pay only with cores to spare, and logs no
-    requests. `model_settings` go into its model-settings.json.
+    It runs in the main process, since workers pay only with cores to spare, and logs no requests.
+    Adaptive batching stays off, as it slows these models. `model_settings` go into its settings.
     """
 
     def __init__(self, settings: Settings, runtime: str, **model_settings: object) -> None:

@@ -33,21 +33,23 @@ class Work:
 
 
 def served_rate(server: Server, work: Work, expected: Path) -> float:
-    """Rows a second, with two batches in flight. The answers are checked once the clock stops."""
+    """Rows a second, with two batches in flight. The answers are checked once the clock stops.
+
+    The clock starts when one extra batch has been answered: until then the client is starting up.
+    """
     answers = np.load(expected)
     size = len(answers)
     rows = [{name: array[n : n + 1] for name, array in work.batch.items()} for n in range(size)]
-    requests = [Post.as_binary("model", row) for row in rows] * work.calls
+    requests = [Post.as_binary("model", row) for row in rows] * (1 + work.calls)
     executions = server.stats("model")["execution_count"]
     with ThreadPoolExecutor(2 * size) as pool:
-        start = time.perf_counter()
-        replies = list(pool.map(lambda request: request.send(server), requests))
-        seconds = time.perf_counter() - start
-    for n, reply in enumerate(replies):
+        replies = list(pool.map(lambda each: (each.send(server), time.perf_counter()), requests))
+    for n, (reply, _) in enumerate(replies):
         check(reply, answers[n % size], tolerance=1e-4)
-    if server.stats("model")["execution_count"] != executions + work.calls:
+    if server.stats("model")["execution_count"] != executions + 1 + work.calls:
         raise RuntimeError(f"the server did not run batches of {size}")
-    return len(requests) / seconds
+    times = sorted(at for _, at in replies)
+    return size * work.calls / (times[-1] - times[size - 1])
 
 
 def compare(settings: Settings, name: str, work: Work) -> Result:
