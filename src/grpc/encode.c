@@ -2,23 +2,13 @@
  * the text ends with the tag and length of each, between which the data is spliced. */
 #include "grpc/codec.h"
 
-#include "base/utf8.h"
 #include "grpc/fields.h"
 #include "proto/wire.h"
-
-/* Clients refuse a whole message for one string that is not UTF-8, and models can produce such. */
-static void add_text(thal_text *text, uint32_t number, const char *string)
-{
-    size_t size = strlen(string);
-    thal_wire_add_bytes(text, number, string, size);
-    if (!text->failed)
-        thal_utf8_repair(text->data + text->size - size, size);
-}
 
 static void add_parameter(thal_text *text, const thal_parameter *parameter)
 {
     size_t entry = thal_wire_begin(text, THAL_FIELD_PARAMETERS);
-    add_text(text, THAL_FIELD_KEY, parameter->name);
+    thal_wire_add_utf8(text, THAL_FIELD_KEY, parameter->name);
     size_t value = thal_wire_begin(text, THAL_FIELD_VALUE);
     switch (parameter->kind) {
     case THAL_PARAMETER_BOOL:
@@ -35,7 +25,7 @@ static void add_parameter(thal_text *text, const thal_parameter *parameter)
         thal_text_append(text, &parameter->as.real, sizeof parameter->as.real);
         break;
     case THAL_PARAMETER_STRING:
-        add_text(text, THAL_FIELD_STRING_PARAM, parameter->as.string);
+        thal_wire_add_utf8(text, THAL_FIELD_STRING_PARAM, parameter->as.string);
         break;
     }
     thal_wire_end(text, value, 0);
@@ -45,7 +35,7 @@ static void add_parameter(thal_text *text, const thal_parameter *parameter)
 static void add_output(thal_text *text, const thal_tensor *output)
 {
     size_t tensor = thal_wire_begin(text, THAL_FIELD_RESPONSE_OUTPUTS);
-    add_text(text, THAL_FIELD_TENSOR_NAME, output->name);
+    thal_wire_add_utf8(text, THAL_FIELD_TENSOR_NAME, output->name);
     thal_wire_add_string(text, THAL_FIELD_TENSOR_DATATYPE, thal_datatype_name(output->datatype));
     if (output->rank) {
         size_t shape = thal_wire_begin(text, THAL_FIELD_TENSOR_SHAPE);
@@ -61,7 +51,7 @@ static size_t add_response(thal_text *text, const thal_grpc_answer *answer,
                            const thal_response_body *body)
 {
     if (answer->from_model)
-        add_text(text, THAL_FIELD_MODEL_NAME, answer->model_name);
+        thal_wire_add_utf8(text, THAL_FIELD_MODEL_NAME, answer->model_name);
     if (answer->from_model && answer->response && !answer->error) {
         size_t version = thal_wire_begin(text, THAL_FIELD_MODEL_VERSION);
         thal_text_add_i64(text, answer->model_version);
@@ -115,7 +105,8 @@ thal_status thal_grpc_encode_infer(const thal_grpc_answer *answer, thal_text *te
     const thal_response_body *body = answer->response ? &answer->response->body : &nothing;
     *out_count = 0;
     if (answer->error) /* Clients take an empty message for success. */
-        add_text(text, THAL_FIELD_ERROR_MESSAGE, *answer->error ? answer->error : "unknown error");
+        thal_wire_add_utf8(text, THAL_FIELD_ERROR_MESSAGE,
+                           *answer->error ? answer->error : "unknown error");
     size_t start = answer->streamed ? thal_wire_begin(text, THAL_FIELD_INFER_RESPONSE) : 0;
     size_t data_size = add_response(text, answer, body);
     if (answer->streamed)

@@ -1,6 +1,5 @@
 #include "observe/otlp_message.h"
 
-#include "base/utf8.h"
 #include "proto/wire.h"
 
 #include <endian.h>
@@ -71,24 +70,15 @@ static void add_time(thal_text *text, uint32_t number, uint64_t ns)
     thal_text_append(text, &(uint64_t){htole64(ns)}, sizeof ns);
 }
 
-/* A collector refuses the whole message for one string that is not UTF-8. */
-static void add_string(thal_text *text, uint32_t number, const char *string)
-{
-    size_t size = strlen(string);
-    thal_wire_add_bytes(text, number, string, size);
-    if (!text->failed)
-        thal_utf8_repair(text->data + text->size - size, size);
-}
-
 /* The value is `string`, or `integer` if that is NULL. */
 static void add_attribute(thal_text *text, uint32_t number, const char *key, const char *string,
                           uint64_t integer)
 {
     size_t pair = thal_wire_begin(text, number);
-    add_string(text, PAIR_KEY, key);
+    thal_wire_add_utf8(text, PAIR_KEY, key);
     size_t value = thal_wire_begin(text, PAIR_VALUE);
     if (string)
-        add_string(text, VALUE_STRING, string);
+        thal_wire_add_utf8(text, VALUE_STRING, string);
     else
         thal_wire_add_integer(text, VALUE_INT, integer);
     thal_wire_end(text, value, 0);
@@ -126,7 +116,7 @@ static void add_events(thal_text *text, const thal_trace_record *record, thal_ot
             continue;
         size_t event = thal_wire_begin(text, SPAN_EVENTS);
         add_time(text, EVENT_TIME, epoch_ns + record->ns[moment]);
-        add_string(text, EVENT_NAME, thal_trace_moment_name(moment, record->protocol));
+        thal_wire_add_utf8(text, EVENT_NAME, thal_trace_moment_name(moment, record->protocol));
         thal_wire_end(text, event, 0);
     }
 }
@@ -137,7 +127,7 @@ void thal_otlp_add_span(thal_text *spans, const thal_trace_record *record, thal_
     const char *names[THAL_OTLP_SPAN_COUNT] = {"InferRequest", record->model_name, "compute"};
     size_t start = thal_wire_begin(spans, SCOPE_SPANS_SPANS);
     add_ids(spans, record, span);
-    add_string(spans, SPAN_NAME, names[span]);
+    thal_wire_add_utf8(spans, SPAN_NAME, names[span]);
     thal_wire_add_integer(spans, SPAN_KIND, KIND_SERVER);
     add_time(spans, SPAN_START, epoch_ns + record->ns[ranges[span].first]);
     add_time(spans, SPAN_END, epoch_ns + record->ns[ranges[span].last]);
@@ -146,7 +136,7 @@ void thal_otlp_add_span(thal_text *spans, const thal_trace_record *record, thal_
     add_events(spans, record, span, epoch_ns);
     if (record->error && span != THAL_OTLP_COMPUTE_SPAN) {
         size_t status = thal_wire_begin(spans, SPAN_STATUS);
-        add_string(spans, STATUS_MESSAGE, record->error);
+        thal_wire_add_utf8(spans, STATUS_MESSAGE, record->error);
         thal_wire_add_integer(spans, STATUS_CODE, CODE_ERROR);
         thal_wire_end(spans, status, 0);
     }
@@ -164,8 +154,8 @@ void thal_otlp_add_message(thal_text *text, const thal_trace_config *config, con
 
     size_t scope_spans = thal_wire_begin(text, RESOURCE_SPANS_SCOPE_SPANS);
     size_t scope = thal_wire_begin(text, SCOPE_SPANS_SCOPE);
-    add_string(text, SCOPE_NAME, "triton-server");
-    add_string(text, SCOPE_VERSION, THAL_VERSION);
+    thal_wire_add_utf8(text, SCOPE_NAME, "triton-server");
+    thal_wire_add_utf8(text, SCOPE_VERSION, THAL_VERSION);
     thal_wire_end(text, scope, 0);
     thal_text_append(text, spans->data, spans->size);
     text->failed |= spans->failed;

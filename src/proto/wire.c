@@ -1,5 +1,7 @@
 #include "proto/wire.h"
 
+#include "base/utf8.h"
+
 enum {
     LONGEST_VARINT = 10,
 };
@@ -99,6 +101,14 @@ void thal_wire_add_string(thal_text *text, uint32_t number, const char *string)
 {
     if (*string)
         thal_wire_add_bytes(text, number, string, strlen(string));
+}
+
+void thal_wire_add_utf8(thal_text *text, uint32_t number, const char *string)
+{
+    size_t size = strlen(string);
+    thal_wire_add_bytes(text, number, string, size);
+    if (!text->failed)
+        thal_utf8_repair(text->data + text->size - size, size);
 }
 
 size_t thal_wire_begin(thal_text *text, uint32_t number)

@@ -50,6 +50,8 @@ void thal_wire_add_integer(thal_text *text, uint32_t number, uint64_t value);
 void thal_wire_add_bytes(thal_text *text, uint32_t number, const void *bytes, size_t size);
 /* Leaves an empty string out. */
 void thal_wire_add_string(thal_text *text, uint32_t number, const char *string);
+/* For a string that may not be UTF-8, which readers would refuse: it repairs the copy. */
+void thal_wire_add_utf8(thal_text *text, uint32_t number, const char *string);
 
 /* Opens a nested message or a packed list, and returns what thal_wire_end needs to close it.
  * `extra` counts bytes of it that will be sent from outside the text. */
