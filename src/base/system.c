@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -31,4 +32,10 @@ bool thal_system_binary_directory(char *out_path, size_t size)
         return false;
     slash[slash == path] = '\0';
     return (size_t)snprintf(out_path, size, "%s", path) < size;
+}
+
+const char *thal_system_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
 }

@@ -15,4 +15,7 @@ uint64_t thal_system_memory_bytes(void);
 /* The folder that holds the running binary. False if unknown or longer than `size`. */
 bool thal_system_binary_directory(char *out_path, size_t size);
 
+/* An environment variable, or NULL if it is unset or empty. */
+const char *thal_system_variable(const char *name);
+
 #endif

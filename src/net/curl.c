@@ -1,6 +1,7 @@
 #include "net/curl.h"
 
 #include "base/installed.h"
+#include "base/system.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -51,19 +52,13 @@ thal_status thal_curl_load(const thal_curl **out_curl)
     return THAL_OK;
 }
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && value[0] ? value : NULL;
-}
-
 /* The curl program reads these variables, but its library does not. */
 static bool trust_environment(const thal_curl *curl, CURL *handle)
 {
-    const char *file = variable("CURL_CA_BUNDLE");
+    const char *file = thal_system_variable("CURL_CA_BUNDLE");
     if (!file)
-        file = variable("SSL_CERT_FILE");
-    const char *folder = variable("SSL_CERT_DIR");
+        file = thal_system_variable("SSL_CERT_FILE");
+    const char *folder = thal_system_variable("SSL_CERT_DIR");
     return (!file || curl->easy_setopt(handle, CURLOPT_CAINFO, file) != CURLE_OUT_OF_MEMORY) &&
            (!folder || curl->easy_setopt(handle, CURLOPT_CAPATH, folder) != CURLE_OUT_OF_MEMORY);
 }

@@ -3,6 +3,7 @@
 #include "repository/remote.h"
 
 #include "base/checked.h"
+#include "base/system.h"
 #include "repository/s3.h"
 
 #include <pthread.h>
@@ -44,7 +45,7 @@ static thal_status check_scheme(const char *url)
 
 static thal_status read_number(const char *name, unsigned usual, unsigned most, unsigned *out_value)
 {
-    const char *text = thal_s3_variable(name);
+    const char *text = thal_system_variable(name);
     uint64_t value = usual;
     if (text && (!thal_parse_u64(text, strlen(text), &value) || value < 1 || value > most))
         return thal_fail(THAL_INVALID_ARG, "%s is '%s'; give a number from 1 to %u", name, text,
@@ -55,9 +56,9 @@ static thal_status read_number(const char *name, unsigned usual, unsigned most, 
 
 static thal_status configure(thal_remote *remote, const char *url)
 {
-    const char *endpoint = thal_s3_variable("AWS_ENDPOINT_URL_S3");
+    const char *endpoint = thal_system_variable("AWS_ENDPOINT_URL_S3");
     if (!endpoint)
-        endpoint = thal_s3_variable("AWS_ENDPOINT_URL");
+        endpoint = thal_system_variable("AWS_ENDPOINT_URL");
     THAL_TRY(thal_s3_parse_address(&remote->arena, url, endpoint, &remote->address));
     THAL_TRY(read_number("AWS_MAX_ATTEMPTS", 5, 100, &remote->max_attempts));
     THAL_TRY(read_number("THALASSA_S3_TIMEOUT_SECS", 10, 3600, &remote->timeout_s));

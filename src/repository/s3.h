@@ -58,9 +58,6 @@ typedef struct thal_s3_credentials {
 THAL_MUST_USE thal_status thal_s3_find_credentials(thal_arena *arena, const char *url,
                                                    thal_s3_credentials *out_credentials);
 
-/* An environment variable, or NULL if it is unset or empty. */
-const char *thal_s3_variable(const char *name);
-
 /* s3_request.c: signed requests, with retries. */
 
 /* For one thread at a time. */

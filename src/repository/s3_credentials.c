@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/system.h"
 #include "base/text_file.h"
 
 #include <ctype.h>
@@ -14,12 +15,6 @@
 enum {
     MAX_FILE_BYTES = 1 << 20
 };
-
-const char *thal_s3_variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && value[0] ? value : NULL;
-}
 
 /* Keys are taken as a set, so that one source's token never goes with another's secret. */
 static void fill_in(thal_s3_credentials *found, thal_s3_credentials offer)
@@ -51,7 +46,7 @@ static const thal_json *longest_match(const thal_json *entries, const char *url)
 static thal_status read_cloud_file(thal_arena *arena, const char *url, thal_s3_credentials *found,
                                    const char **out_profile)
 {
-    const char *path = thal_s3_variable(CLOUD_FILE);
+    const char *path = thal_system_variable(CLOUD_FILE);
     if (!path)
         return THAL_OK;
     char *text;
@@ -114,8 +109,8 @@ static void read_setting(char *line, thal_s3_credentials *offer)
 static thal_status read_profile(thal_arena *arena, const char *variable, const char *file_name,
                                 const char *profile, thal_s3_credentials *found)
 {
-    const char *path = thal_s3_variable(variable);
-    const char *home = thal_s3_variable("HOME");
+    const char *path = thal_system_variable(variable);
+    const char *home = thal_system_variable("HOME");
     if (!path && home && !(path = thal_arena_printf(arena, "%s/.aws/%s", home, file_name)))
         return thal_fail_memory();
     if (!path || !thal_path_exists(path) || strcmp(path, "/dev/null") == 0)
@@ -172,14 +167,15 @@ thal_status thal_s3_find_credentials(thal_arena *arena, const char *url,
     thal_s3_credentials found = {0};
     const char *named = NULL;
     THAL_TRY(read_cloud_file(arena, url, &found, &named));
-    fill_in(&found, (thal_s3_credentials){.region = thal_s3_variable("AWS_REGION")});
-    fill_in(&found, (thal_s3_credentials){.region = thal_s3_variable("AWS_DEFAULT_REGION")});
+    fill_in(&found, (thal_s3_credentials){.region = thal_system_variable("AWS_REGION")});
+    fill_in(&found, (thal_s3_credentials){.region = thal_system_variable("AWS_DEFAULT_REGION")});
     if (!named) {
-        fill_in(&found, (thal_s3_credentials){.key_id = thal_s3_variable("AWS_ACCESS_KEY_ID"),
-                                              .secret = thal_s3_variable("AWS_SECRET_ACCESS_KEY"),
-                                              .token = thal_s3_variable("AWS_SESSION_TOKEN"),
-                                              .source = "the environment"});
-        named = thal_s3_variable("AWS_PROFILE");
+        fill_in(&found,
+                (thal_s3_credentials){.key_id = thal_system_variable("AWS_ACCESS_KEY_ID"),
+                                      .secret = thal_system_variable("AWS_SECRET_ACCESS_KEY"),
+                                      .token = thal_system_variable("AWS_SESSION_TOKEN"),
+                                      .source = "the environment"});
+        named = thal_system_variable("AWS_PROFILE");
     }
     const char *profile = named ? named : "default";
     if (!found.key_id)

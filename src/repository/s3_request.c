@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -160,7 +161,7 @@ static bool set_options(request *self, const char *url, const struct curl_slist 
 {
     const thal_s3_session *session = self->session;
     const thal_s3_credentials *credentials = &session->credentials;
-    const char *authorities = thal_s3_variable("AWS_CA_BUNDLE");
+    const char *authorities = thal_system_variable("AWS_CA_BUNDLE");
     char scope[sizeof session->region.name + 16];
     snprintf(scope, sizeof scope, "aws:amz:%s:s3", session->region.name);
 #define SET(option, value) (session->curl->easy_setopt(session->handle, option, value) == CURLE_OK)
