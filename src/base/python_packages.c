@@ -58,16 +58,6 @@ static bool add_match(thal_python_packages *packages, const char *folder, const 
     return found;
 }
 
-/* Turns PREFIX/bin/NAME into PREFIX. */
-static void cut_to_prefix(char *path)
-{
-    for (int i = 0; i < 2; i++) {
-        char *slash = strrchr(path, '/');
-        if (slash)
-            *slash = '\0';
-    }
-}
-
 static bool is_sealed_venv(const char *prefix)
 {
     thal_arena arena = {0};
@@ -97,7 +87,7 @@ static bool read_installation(thal_python_packages *packages)
     if (strncmp(name, "python3.", strlen("python3.")) != 0)
         return false;
     memcpy(packages->prefix, target, sizeof target);
-    cut_to_prefix(packages->prefix);
+    thal_python_cut_to_prefix(packages->prefix);
 
     const char *base = getenv("PYTHONUSERBASE");
     const char *home = base ? base : getenv("HOME");
@@ -147,7 +137,7 @@ static bool examine(const char *name, thal_python_packages *packages)
         return false;
     }
     memcpy(packages->interpreter, packages->prefix, sizeof packages->interpreter);
-    cut_to_prefix(packages->prefix);
+    thal_python_cut_to_prefix(packages->prefix);
     if (!read_files(packages))
         ask(packages);
     return true;

@@ -42,8 +42,7 @@ static bool is_program(const char *path)
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0;
 }
 
-/* Turns PREFIX/bin/NAME into PREFIX. */
-static bool cut_to_prefix(char *path)
+bool thal_python_cut_to_prefix(char *path)
 {
     for (int i = 0; i < 2; i++) {
         char *slash = strrchr(path, '/');
@@ -121,7 +120,8 @@ static bool read_files(thal_python_candidate *candidate)
     char prefix[PATH_MAX];
     char target[PATH_MAX];
     memcpy(prefix, candidate->path, sizeof prefix);
-    if (!cut_to_prefix(prefix) || !realpath(candidate->path, target) || !is_environment(prefix))
+    if (!thal_python_cut_to_prefix(prefix) || !realpath(candidate->path, target) ||
+        !is_environment(prefix))
         return false;
     const char *name = strrchr(target, '/') + 1;
     return strncmp(name, "python", 6) == 0 && read_version(name + 6, candidate) &&
@@ -201,7 +201,7 @@ static bool was_tried(const thal_python_search *search, const char *name)
 void thal_python_list_defaults(thal_python_defaults *out_defaults)
 {
     char prefix[PATH_MAX];
-    bool known = thal_os_program_path(prefix) == 0 && cut_to_prefix(prefix);
+    bool known = thal_os_program_path(prefix) == 0 && thal_python_cut_to_prefix(prefix);
     const char *installed = known ? python_in(prefix, out_defaults->installed) : NULL;
     /* Like any command that pip installs, the server belongs to its environment, active or not. */
     bool belongs = installed && is_environment(prefix);

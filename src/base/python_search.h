@@ -57,6 +57,9 @@ void thal_python_list_defaults(thal_python_defaults *out_defaults);
 /* The absolute path, links kept, of the interpreter that `name` stands for. */
 bool thal_python_locate(const char *name, char out_path[PATH_MAX]);
 
+/* Makes PREFIX/bin/NAME into PREFIX. False if it has too few slashes. */
+bool thal_python_cut_to_prefix(char *path);
+
 /* Whether `folder`/`name` exists. */
 bool thal_python_folder_has(const char *folder, const char *name);
 
