@@ -239,10 +239,7 @@ static void settle(thal_grpc_call *call, void *context)
 
 static bool is_slow_to_check(const thal_request_body *body)
 {
-    size_t size = 0;
-    for (size_t i = 0; i < body->input_count; i++)
-        size += body->inputs[i].datatype == THAL_TYPE_BYTES ? body->inputs[i].size : 0;
-    return size > QUICK_BYTES_SIZE;
+    return thal_tensors_check_cost(body->inputs, body->input_count) > QUICK_BYTES_SIZE;
 }
 
 static void on_message(thal_grpc_call *call, thal_grpc_message message)

@@ -79,10 +79,7 @@ static size_t checking_work(const thal_http_job *job)
     const thal_request_body *body = &job->request->body;
     if (job->submission.flags & THAL_INFER_RAW)
         return body->inputs[0].size;
-    size_t size = 0;
-    for (size_t i = 0; i < body->input_count; i++)
-        size += body->inputs[i].datatype == THAL_TYPE_BYTES ? body->inputs[i].size : 0;
-    return size;
+    return thal_tensors_check_cost(body->inputs, body->input_count);
 }
 
 void thal_http_submit(thal_http_job *job, size_t decoding_work)

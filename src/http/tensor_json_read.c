@@ -26,12 +26,6 @@ typedef struct integer_range {
     uint64_t highest;
 } integer_range;
 
-static bool is_real(thal_datatype datatype)
-{
-    return datatype == THAL_TYPE_FP16 || datatype == THAL_TYPE_BF16 || datatype == THAL_TYPE_FP32 ||
-           datatype == THAL_TYPE_FP64;
-}
-
 static integer_range range_of(const reader *r)
 {
     thal_datatype datatype = r->input->datatype;
@@ -159,9 +153,9 @@ static thal_status add_value(reader *r, const thal_json *value)
     if (datatype == THAL_TYPE_BOOL)
         return value->kind == THAL_JSON_BOOL ? add_elements(r, &value->as.boolean, 1)
                                              : refuse(r, value, "true or false", "");
-    if (is_real(datatype) && thal_json_to_double(value, &real))
+    if (thal_datatype_is_real(datatype) && thal_json_to_double(value, &real))
         return add_reals(r, &real, 1);
-    if (is_real(datatype))
+    if (thal_datatype_is_real(datatype))
         return refuse(r, value, "numbers",
                       value->kind == THAL_JSON_NULL ? "; write NaN for a missing value"
                                                     : number_fix(value));
@@ -186,7 +180,7 @@ static thal_status add_run(reader *r)
         if (datatype == THAL_TYPE_FP32) {
             count = thal_json_read_floats(r->cursor, run.floats, RUN_LENGTH);
             THAL_TRY(add_elements(r, run.floats, count));
-        } else if (is_real(datatype)) {
+        } else if (thal_datatype_is_real(datatype)) {
             count = thal_json_read_doubles(r->cursor, run.doubles, RUN_LENGTH);
             THAL_TRY(add_reals(r, run.doubles, count));
         } else {

@@ -15,4 +15,10 @@ thal_datatype thal_datatype_parse(const char *name, size_t size);
 /* Bytes an element; 0 for BYTES and for unknown values. */
 size_t thal_datatype_size(thal_datatype datatype);
 
+static inline bool thal_datatype_is_real(thal_datatype datatype)
+{
+    return datatype == THAL_TYPE_FP16 || datatype == THAL_TYPE_BF16 || datatype == THAL_TYPE_FP32 ||
+           datatype == THAL_TYPE_FP64;
+}
+
 #endif

@@ -147,6 +147,14 @@ thal_status thal_tensor_check(const thal_tensor *tensor, const char *role)
     return THAL_OK;
 }
 
+size_t thal_tensors_check_cost(const thal_tensor *tensors, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += tensors[i].datatype == THAL_TYPE_BYTES ? tensors[i].size : 0;
+    return size;
+}
+
 thal_status thal_tensor_share(thal_arena *arena, const thal_tensor *tensor, thal_tensor *out_tensor)
 {
     const char *name = thal_arena_string(arena, tensor->name);

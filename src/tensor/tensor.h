@@ -35,6 +35,9 @@ bool thal_bytes_next(const thal_tensor *tensor, size_t *offset, const char **out
  * The message starts with `role`, "input" or "output", and the tensor's name. */
 THAL_MUST_USE thal_status thal_tensor_check(const thal_tensor *tensor, const char *role);
 
+/* How many bytes checking these must read: those of the BYTES tensors. */
+size_t thal_tensors_check_cost(const thal_tensor *tensors, size_t count);
+
 /* Copies the name and shape into the arena, and retains the buffer. */
 THAL_MUST_USE thal_status thal_tensor_share(thal_arena *arena, const thal_tensor *tensor,
                                             thal_tensor *out_tensor);

@@ -12,16 +12,10 @@ typedef struct blend {
     double weight; /* Of `high`. */
 } blend;
 
-static bool is_real(thal_datatype datatype)
-{
-    return datatype == THAL_TYPE_FP16 || datatype == THAL_TYPE_BF16 || datatype == THAL_TYPE_FP32 ||
-           datatype == THAL_TYPE_FP64;
-}
-
 bool thal_picture_can_be(thal_datatype datatype, thal_scaling scaling)
 {
     bool holds_a_byte = datatype == THAL_TYPE_UINT8 || thal_datatype_size(datatype) > 1;
-    return is_real(datatype) || (holds_a_byte && scaling == THAL_SCALING_NONE);
+    return thal_datatype_is_real(datatype) || (holds_a_byte && scaling == THAL_SCALING_NONE);
 }
 
 /* Pixels are measured at their centres. */
