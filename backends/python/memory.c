@@ -2,6 +2,7 @@
  * sparse, so the slack costs nothing, and reusing a block spares both sides its page faults. */
 #include "memory.h"
 
+#include "base/io.h"
 #include "base/os.h"
 #include "protocol.h"
 
@@ -109,17 +110,11 @@ int memory_put(python_memory *memory, const void *bytes, size_t size, size_t *ou
     pthread_mutex_lock(&memory->lock);
     int error = claim(memory, capacity, out_block, out_offset);
     pthread_mutex_unlock(&memory->lock);
-
-    for (size_t done = 0; !error && done < size;) {
-        ssize_t count = pwrite(memory->inbound_fd, (const char *)bytes + done, size - done,
-                               (off_t)(*out_offset + done));
-        if (count >= 0) {
-            done += (size_t)count;
-        } else if (errno != EINTR) {
-            error = errno;
-            memory_release(memory, *out_block);
-        }
-    }
+    if (error)
+        return error;
+    error = thal_write_all_at(memory->inbound_fd, bytes, size, *out_offset);
+    if (error)
+        memory_release(memory, *out_block);
     return error;
 }
 
