@@ -18,9 +18,10 @@ enum {
 /* The executable exports it, so that a plug-in's copy of this file can find the executable too. */
 __attribute__((visibility("default"))) const char thal_os_anchor = 0;
 
-/* Starts a standard utility with `fd` as its descriptor `number`. Returns 0 or an errno. */
-static int start(const char *const *words, int fd, int number, const posix_spawnattr_t *attributes,
-                 pid_t *out_pid)
+/* Starts a program with `fd` as its descriptor `number`, and at most one environment variable.
+ * Returns 0 or an errno. */
+static int start(const char *const *words, char *variable, int fd, int number,
+                 const posix_spawnattr_t *attributes, pid_t *out_pid)
 {
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
@@ -29,26 +30,40 @@ static int start(const char *const *words, int fd, int number, const posix_spawn
     error = posix_spawn_file_actions_adddup2(&actions, fd, number);
     if (!error)
         error = thal_os_spawn(out_pid, words[0], &actions, attributes, (char *const *)words,
-                              (char *const[]){NULL});
+                              (char *const[]){variable, NULL});
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }
 
-/* The guard is a process, since the child's own threads may all be stuck; and not a fork, which
- * would keep a copy of our memory. It outlasts the signals that ask a whole container to stop. */
+#define GUARD_VARIABLE "THALASSA_IS_A_GUARD"
+
+/* Before `main`, so that any program which can tether can also be the guard. */
+__attribute__((constructor)) static void guard_if_asked(void)
+{
+    if (!getenv(GUARD_VARIABLE))
+        return;
+    char byte;
+    while (read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR)
+        continue;
+    kill(0, SIGKILL);
+}
+
+/* The guard is this program started again: a process, since the child's own threads may all be
+ * stuck; and not a fork, which would keep a copy of our memory. With signals blocked, it outlasts
+ * those that ask a whole container to stop. */
 int thal_os_tether(int read_end, pid_t group, pid_t *out_guard)
 {
-    static const char *const words[] = {"/bin/sh", "-c",
-                                        "trap '' HUP INT TERM; read line; kill -s KILL 0", NULL};
+    char program[PATH_MAX];
+    const char *const words[] = {program, NULL};
     posix_spawnattr_t attributes;
-    int error = posix_spawnattr_init(&attributes);
+    int error = thal_os_program_path(program) == 0 ? posix_spawnattr_init(&attributes) : ENOENT;
     if (!error) {
         sigset_t all;
         sigfillset(&all);
         posix_spawnattr_setsigmask(&attributes, &all);
         posix_spawnattr_setpgroup(&attributes, group);
         posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-        error = start(words, read_end, STDIN_FILENO, &attributes, out_guard);
+        error = start(words, GUARD_VARIABLE "=1", read_end, STDIN_FILENO, &attributes, out_guard);
         posix_spawnattr_destroy(&attributes);
     }
     if (!error)
@@ -72,7 +87,7 @@ static size_t list_processes(process out_list[MAX_PROCESSES])
     if (thal_os_pipe(ends) != 0)
         return 0;
     pid_t pid;
-    int error = start(words, ends[1], STDOUT_FILENO, NULL, &pid);
+    int error = start(words, NULL, ends[1], STDOUT_FILENO, NULL, &pid);
     close(ends[1]);
     FILE *output = fdopen(ends[0], "r");
     size_t count = 0;
