@@ -1,6 +1,7 @@
 /* The Python backend. worker.h describes its design. */
 #include "worker.h"
 
+#include "base/checked.h"
 #include "base/clock.h"
 
 #include <dlfcn.h>
@@ -43,6 +44,29 @@ static thal_status read_settings(python_model *self)
     self->execution_limit_ns = (uint64_t)(limit_s * THAL_NS_PER_S);
     self->restart_wait_ns = (uint64_t)(wait_s * THAL_NS_PER_S);
     return THAL_OK;
+}
+
+static void warn_of_unused_settings(const python_model *self)
+{
+    static const char *const stub_settings[] = {
+        "shm-default-byte-size",  "shm-growth-byte-size", "shm-region-prefix-name",
+        "shm_message_queue_size", "stub-timeout-seconds", "thread-pool-size",
+    };
+    const thal_host *host = self->host;
+    for (size_t i = 0; i < THAL_COUNT(stub_settings); i++)
+        if (host->backend_setting(self->model, stub_settings[i]))
+            host->log(
+                THAL_LOG_WARNING,
+                "model '%s': --backend-config=python,%s tunes Triton's stub and has no effect "
+                "on this server; leave it out",
+                self->info->name, stub_settings[i]);
+    const char *only_cpu = host->model_parameter(self->model, "FORCE_CPU_ONLY_INPUT_TENSORS");
+    if (only_cpu && strcmp(only_cpu, "no") == 0)
+        host->log(
+            THAL_LOG_WARNING,
+            "model '%s': FORCE_CPU_ONLY_INPUT_TENSORS=no has no effect on this server; inputs "
+            "arrive on the CPU, so check is_cpu() and move them",
+            self->info->name);
 }
 
 static thal_status collect_settings(python_model *self)
@@ -145,6 +169,7 @@ static thal_status load(const thal_host *host, thal_model *model, void **out_mod
         return worker_fail_memory(host);
     *self = (python_model){.host = host, .model = model, .info = host->model_info(model)};
     read_places(self);
+    warn_of_unused_settings(self);
     thal_status status = read_settings(self);
     if (!status)
         status = collect_settings(self);

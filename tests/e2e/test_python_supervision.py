@@ -353,6 +353,14 @@ def test_an_async_instance_takes_many_requests_only_if_asked(serve, repository, 
     assert f"peak {peak + 1}" not in server.log
 
 
+def test_settings_for_tritons_stub_and_gpu_inputs_get_a_warning(serve, repository):
+    parameter = 'parameters { key: "FORCE_CPU_ONLY_INPUT_TENSORS" value { string_value: "no" } }'
+    repository.add_python("m", MODEL, CONFIG + parameter)
+    log = serve(repository, "--backend-config=python,stub-timeout-seconds=5").log
+    assert "python,stub-timeout-seconds tunes Triton's stub and has no effect" in log
+    assert "FORCE_CPU_ONLY_INPUT_TENSORS=no has no effect" in log
+
+
 def test_concurrency_needs_an_async_model(repository):
     add(repository, extra=parameter("MAX_CONCURRENT_REQUESTS", 4))
     assert "needs `async def execute`" in serve_and_fail(repository).log
