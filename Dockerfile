@@ -1,6 +1,6 @@
 # docs/install.md says how to build and run these targets: slim (the default), all and gpu.
 # BASE may be any Debian or Ubuntu; S3 needs its libcurl to be 7.86 or later.
-ARG BASE=docker.io/library/debian:bookworm-slim
+ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS build
 RUN apt-get update \
