@@ -135,6 +135,8 @@ void thal_os_name_thread(pthread_t thread, const char *name);
 void thal_os_sharpen_timers(void);
 /* That the allocator give its free pages back. */
 void thal_os_trim_heap(void);
+/* That it keep at most this many heaps, unless the user has chosen. Before any thread starts. */
+void thal_os_limit_heaps(unsigned count);
 /* Initializes a lock at which readers wait behind a writer. No thread may take it twice. */
 void thal_os_rwlock_init(pthread_rwlock_t *lock);
 

@@ -1,6 +1,7 @@
 #include "base/os.h"
 
 #include <malloc.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
@@ -18,6 +19,13 @@ void thal_os_sharpen_timers(void)
 void thal_os_trim_heap(void)
 {
     malloc_trim(0);
+}
+
+void thal_os_limit_heaps(unsigned count)
+{
+    const char *tunables = getenv("GLIBC_TUNABLES");
+    if (!getenv("MALLOC_ARENA_MAX") && !(tunables && strstr(tunables, "arena_max")))
+        mallopt(M_ARENA_MAX, (int)count);
 }
 
 void thal_os_rwlock_init(pthread_rwlock_t *lock)

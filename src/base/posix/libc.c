@@ -21,6 +21,11 @@ void thal_os_trim_heap(void)
 {
 }
 
+void thal_os_limit_heaps(unsigned count)
+{
+    (void)count;
+}
+
 void thal_os_rwlock_init(pthread_rwlock_t *lock)
 {
     pthread_rwlock_init(lock, NULL);
