@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 static thal_status read_tensor(thal_workload *self, thal_pb item, thal_workload_tensor *tensor)
@@ -206,10 +207,23 @@ thal_status thal_workload_init(thal_workload *workload, const thal_perf_options 
     return read_common(self);
 }
 
+/* Triton holds a region for a moment after its last answer, and refuses to unregister it then. */
+static void unregister_memory(thal_workload *workload)
+{
+    const char *name = workload->memory.key + 1;
+    thal_status status = thal_client_unregister_memory(workload->client, name);
+    for (long pause_ms = 1; status && pause_ms < 500; pause_ms *= 4) {
+        thal_status_free(status);
+        nanosleep(&(struct timespec){.tv_nsec = pause_ms * 1000000}, NULL);
+        status = thal_client_unregister_memory(workload->client, name);
+    }
+    thal_status_free(status);
+}
+
 void thal_workload_deinit(thal_workload *workload)
 {
     if (workload->memory.registered)
-        thal_status_free(thal_client_unregister_memory(workload->client, workload->memory.key + 1));
+        unregister_memory(workload);
     if (workload->memory.key) {
         shm_unlink(workload->memory.key);
         close(workload->memory.fd);
