@@ -29,7 +29,9 @@ def run(settings: Settings) -> Iterator[Result]:
         for protocol in ("http", "grpc"):
             flags = [*target(server, protocol), *LOAD]
             ours = partial(measure, [str(THALASSA), "perf"], flags, path)
-            rows = interleave(PAIRS, ours, partial(measure, nvidia_command(), flags, path))
+            rows = interleave(
+                min(PAIRS, settings.pairs), ours, partial(measure, nvidia_command(), flags, path)
+            )
             for column in ("Inferences/Second", "p50 latency", "p95 latency"):
                 pairs = [(a[column], b[column]) for a, b in rows]
                 yield ratio(f"{column}, {protocol}", pairs, "perf_analyzer", WITHIN_5_PERCENT)
