@@ -1,5 +1,4 @@
 /* The life of a server: check, load, open the ports, wait for a signal, drain. */
-#include "base/checked.h"
 #include "base/clock.h"
 #include "base/os.h"
 #include "base/system.h"
@@ -168,7 +167,7 @@ static int serve(const char *program, const thal_serve_options *options)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as one to a full disk. */
     raise_descriptor_limit();
-    thal_os_limit_heaps(THAL_MAX(thal_system_cpu_count(), 2));
+    thal_os_limit_heaps((thal_system_cpu_count() + 1) / 2);
     thal_ports_init(&self.ports, options);
 
     status = start(&self);
