@@ -27,11 +27,16 @@ thal_buffer *thal_buffer_create(size_t size)
     return obtain(size, true);
 }
 
-thal_buffer *thal_buffer_reuse(thal_budget *budget, size_t size)
+/* Spares are for quiet times. Under pressure they would pile up beside a full budget. */
+static bool suits_a_spare(const thal_budget *budget, size_t size)
 {
     size_t share = budget->limit / 4;
-    bool fits = size >= THAL_SMALLEST_SPARE && size <= share && budget->used <= share - size;
-    thal_buffer *buffer = fits ? obtain(size, false) : NULL;
+    return size >= THAL_SMALLEST_SPARE && size <= share && budget->used <= share - size;
+}
+
+thal_buffer *thal_buffer_reuse(thal_budget *budget, size_t size)
+{
+    thal_buffer *buffer = suits_a_spare(budget, size) ? obtain(size, false) : NULL;
     if (buffer) {
         thal_budget_force(budget, size);
         buffer->budget = budget;
@@ -110,5 +115,8 @@ void thal_buffer_release(thal_buffer *buffer)
         buffer->release(buffer->context);
     if (buffer->budget)
         thal_budget_refund(buffer->budget, buffer->charged);
-    thal_spares_give(buffer, buffer->block_size);
+    if (buffer->budget && !suits_a_spare(buffer->budget, buffer->charged))
+        free(buffer);
+    else
+        thal_spares_give(buffer, buffer->block_size);
 }
