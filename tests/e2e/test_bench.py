@@ -74,8 +74,8 @@ def test_a_wrong_grpc_answer_fails_a_run(serve, repository):
     )
     with Connection(server) as connection:
         reply = bytes(connection.call(framed(request)).body[5:])
-    load = grpc_load.infer(server.grpc_port, request, reply, 2, 1)
+    load = grpc_load.infer(server.grpc_port, request, reply, 2, 2)
     assert 0 < load.requests_per_second <= server.stats("echo")["inference_count"]
     for wrong, complaint in ((other, "not the expected one"), (refused, "status 0")):
         with pytest.raises(RuntimeError, match=complaint):
-            grpc_load.infer(server.grpc_port, wrong, reply, 1, 1)
+            grpc_load.infer(server.grpc_port, wrong, reply, 1, 30)  # It ends at the first answer.

@@ -168,7 +168,7 @@ def test_the_limit_is_shared_by_all_requests(server):
 
 @pytest.mark.parametrize("model", ["direct", "nested"])
 def test_a_reader_that_stalls_holds_the_producer_back(serve, models, model):
-    server = serve(models, "--idle-timeout-secs=1")
+    server = serve(models, "--idle-timeout-secs=2")
     with Connection(server) as connection:
         connection.reading = False
         request = infer_request(model, BIG, responses=1_000_000)

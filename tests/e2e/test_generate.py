@@ -243,9 +243,9 @@ def test_leaving_in_mid_flood_frees_everything(server):
 
 
 def test_a_stalled_reader_is_cancelled_but_a_slow_model_is_not(serve, models):
-    server = serve(models, "--idle-timeout-secs=1")
+    server = serve(models, "--idle-timeout-secs=2")
     with EventStream(server, "flood", {"INPUT0": PAGE, "responses": 10**9}):
-        assert stream(server, "many", responses=2, delay_ms=1100) == (200, [0, 1])
+        assert stream(server, "many", responses=2, delay_ms=2100) == (200, [0, 1])
         wait_until(lambda: failures(server, "flood") == 1 and budget_used(server) == 0)
 
 

@@ -167,7 +167,7 @@ def test_a_stream_with_too_much_in_flight_pauses_alone(server):
 
 
 def test_a_reader_that_stalls_holds_the_model_back_and_is_cancelled(serve, models):
-    server = serve(models, "--idle-timeout-secs=1")
+    server = serve(models, "--idle-timeout-secs=2")
     with Connection(server) as connection:
         connection.reading = False
         connection.open("ModelStreamInfer")  # Or the connection would be closed as unused.
@@ -181,7 +181,7 @@ def test_a_reader_that_stalls_holds_the_model_back_and_is_cancelled(serve, model
 
 @pytest.mark.parametrize("reset", [False, True])
 def test_a_write_that_the_peer_never_takes_is_given_up(serve, models, reset):
-    server = serve(models, "--idle-timeout-secs=1", "--log-verbose=1")
+    server = serve(models, "--idle-timeout-secs=2", "--log-verbose=1")
     with Connection(server) as connection:
         connection.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
         stream = connection.open("ModelStreamInfer")

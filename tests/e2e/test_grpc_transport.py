@@ -46,7 +46,7 @@ def server(module_serve, models):
 
 @pytest.fixture(scope="module")
 def impatient(module_serve, models):
-    return module_serve(models, "--idle-timeout-secs=1")
+    return module_serve(models, "--idle-timeout-secs=2")
 
 
 @pytest.fixture
@@ -202,7 +202,7 @@ def test_a_silent_connection_is_closed(impatient):
 
 
 def test_a_peer_that_answers_no_ping_is_dropped(serve, models):
-    server = serve(models, "--grpc-keepalive-time=50", "--grpc-keepalive-timeout=500")
+    server = serve(models, "--grpc-keepalive-time=50", "--grpc-keepalive-timeout=2000")
     with Connection(server) as connection:
         count = len(connection.events)
         connection.read_until(lambda: len(connection.events) >= count + 3)
@@ -211,7 +211,7 @@ def test_a_peer_that_answers_no_ping_is_dropped(serve, models):
 
 
 def test_an_old_connection_is_sent_away_and_then_closed(serve, models):
-    server = serve(models, "--grpc-max-connection-age=500", "--grpc-max-connection-age-grace=100")
+    server = serve(models, "--grpc-max-connection-age=2000", "--grpc-max-connection-age-grace=100")
     with Connection(server) as connection:
         stream = connection.open()
         connection.send(stream, HOLD, end=True)

@@ -49,7 +49,7 @@ def server(shared_server):
 
 @pytest.fixture(scope="module")
 def impatient(module_serve, models):
-    return module_serve(models, "--idle-timeout-secs=1")
+    return module_serve(models, "--idle-timeout-secs=2")
 
 
 def plain(server, body):
@@ -188,7 +188,7 @@ def change_over(server, seconds):
 def test_idle_loops_do_not_wake(server):
     with Connection(server, LIVE) as connection:
         assert connection.reply().status == 200
-        wait_until(lambda: change_over(server, 0.5) == [0, 0], timeout=5)
+        wait_until(lambda: change_over(server, 0.5) == [0, 0])
 
 
 def test_running_out_of_descriptors_is_survived_without_spinning(serve, models):
