@@ -90,7 +90,8 @@ def test_polling_without_descriptors_unloads_nothing(serve, repository):
     server = serve(repository, "--model-control-mode=poll", "--repository-poll-secs=1")
     with wire.Connection(server) as connection:
         infer(connection, "onnx").ok()
-        with leaving_free(server, 0):
+        # Only the standard streams fit. A count of descriptors might include a poll's own.
+        with limited(server, resource.RLIMIT_NOFILE, 3):
             server.wait_for_log("Too many open files.*ulimit -n")
             infer(connection, "onnx").ok()
         repository.add_identity("new")

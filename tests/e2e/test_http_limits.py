@@ -5,7 +5,7 @@ import os
 import resource
 import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -167,14 +167,23 @@ def test_a_client_that_stops_reading_is_dropped(impatient):
         assert len(reply.body) < int(reply.headers["Content-Length"])
 
 
+def threads_named(server, name):
+    """A pool's idle threads may end at any moment."""
+    found = []
+    for task in Path(f"/proc/{server.pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if (task / "comm").read_text() == f"{name}\n":
+                found.append(task)
+    return found
+
+
 def loop_switches(server):
     """How often the event loops have gone to sleep, and the clock ticks that they have used."""
     sleeps = ticks = 0
-    for task in Path(f"/proc/{server.pid}/task").iterdir():
-        if (task / "comm").read_text() == "loop\n":
-            status = (task / "status").read_text()
-            sleeps += int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
-            ticks += sum(map(int, (task / "stat").read_text().split()[13:15]))
+    for task in threads_named(server, "loop"):
+        status = (task / "status").read_text()
+        sleeps += int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+        ticks += sum(map(int, (task / "stat").read_text().split()[13:15]))
     assert sleeps
     return sleeps, ticks
 
@@ -213,6 +222,4 @@ def test_a_large_raw_string_is_not_copied_on_an_event_loop(serve, repository):
     server = serve(repository)
     text = b"x" * (1 << 20)
     assert raw(server, text).body.endswith(text)
-    assert "compute\n" in [
-        name.read_text() for name in Path(f"/proc/{server.pid}/task").glob("*/comm")
-    ]
+    assert threads_named(server, "compute")
