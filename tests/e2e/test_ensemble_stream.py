@@ -10,6 +10,7 @@ from harness.ensembles import ensemble, step
 from harness.grpc_wire import UNLIMITED, Connection, framed, infer_request
 from harness.traffic import FOREVER_MS, occupy, pending, send
 from harness.waiting import TIMEOUT_S
+from harness.wire import budget_used
 
 pytestmark = pytest.mark.concurrency
 
@@ -54,13 +55,20 @@ def models(module_repository):
 
 
 @pytest.fixture(scope="module")
-def server(module_serve, models):
+def shared_server(module_serve, models):
     return module_serve(models)
 
 
+@pytest.fixture
+def server(shared_server):
+    """Abandoned steps outlive their ensemble's answer, and would add to the next test's counts."""
+    wait_until(lambda: budget_used(shared_server) == 0, "earlier requests to end")
+    return shared_server
+
+
 @pytest.fixture(scope="module")
-def stream(server):
-    with grpc.insecure_channel(server.grpc_address, UNLIMITED) as channel:
+def stream(shared_server):
+    with grpc.insecure_channel(shared_server.grpc_address, UNLIMITED) as channel:
         call = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer
         yield lambda request: call(iter([request]), timeout=TIMEOUT_S)
 

@@ -176,8 +176,9 @@ def test_a_queued_request_whose_client_has_gone_is_not_run(serve, repository, tm
             assert server.get("/v2/health/live").status == 200
         assert running.reply().status == 200
     assert server.post(PROBE, json_body([1])).status == 200
-    wait_until(lambda: server.stats("probe")["execution_count"] == 2)
-    assert server.stats("probe")["inference_stats"]["fail"]["count"] == 1
+    wait_until(lambda: server.stats("probe")["inference_stats"]["fail"]["count"] == 1)
+    assert server.stats("probe")["execution_count"] == 2
+    server.stop()
     assert "abandoned" not in server.log
 
 
