@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import THALASSA, gpus, onnx_models, wait_until
+from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report, environment
 
 BRIEF = ["--measurement-interval=20"]
@@ -65,7 +66,8 @@ def test_finds_a_better_config_and_writes_it_ready_to_serve(work, repository, se
     source = repository.add_identity(ODD_NAME, datatype="INT64", max_batch_size=8, delay_ms=5)
     (source / "1/weights").write_text("weights")
     before = contents(source.parent)
-    result = analyze(work, "-m", repository, "--profile-models", ODD_NAME, "--json", *SMALL)
+    flags = [*SMALL, "--measurement-interval=60"]  # A pause of a second cannot undo the gain.
+    result = analyze(work, "-m", repository, "--profile-models", ODD_NAME, "--json", *flags)
 
     best, default = json.loads(result.stdout)[ODD_NAME]
     assert default["config"] == f"{ODD_NAME}_config_default"
@@ -125,8 +127,11 @@ def is_running(stat):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_resumes_and_leaves_no_server_behind(work, slow, ending):
-    flags = [*map(str, slow), "--measurement-interval=60", "--run-config-search-disable", "-c1,2,3"]
-    process = Process([THALASSA, "analyze", *flags], cwd=work)
+    def flags(load_count):
+        loads = ",".join(str(n + 1) for n in range(load_count))
+        return [*map(str, slow), *BRIEF, "--run-config-search-disable", f"-c{loads}"]
+
+    process = Process([THALASSA, "analyze", *flags(60)], cwd=work)  # Too many to end by itself.
     process.wait_for_log(r"\[ +1/")
     started = children(process.popen.pid)  # The POSIX way has a guard in the server's group.
     assert len({os.getpgid(int(stat.parent.name)) for stat in started}) == 1
@@ -136,9 +141,9 @@ def test_resumes_and_leaves_no_server_behind(work, slow, ending):
     wait_until(lambda: not any(map(is_running, started)))
 
     saved = json.loads((work / "checkpoints/slow.json").read_text())["measurements"]
-    resumed = analyze(work, *flags).stderr
+    resumed = analyze(work, *flags(len(saved) + 2)).stderr
     assert f"Resuming with {len(saved)} measurements" in resumed
-    assert resumed.count("infer/s") == 4 - len(saved)
+    assert resumed.count("infer/s") == 3  # Two more loads, and the confirmation.
     assert float(rows(work)[0]["Throughput (infer/sec)"]) == round(saved[0]["throughput"], 1)
 
 
@@ -217,11 +222,12 @@ def test_uses_a_running_server_and_puts_the_model_back(work, slow, repository, s
 
 
 def test_says_why_a_running_server_will_not_do(work, slow, repository, serve):
-    server = serve(repository)
-    flags = endpoints(server, "grpc")
-    assert "--model-control-mode=explicit" in analyze(work, *flags, status=1).stderr
-    server.stop()
-    assert server.grpc_address in analyze(work, *flags, status=1).stderr
+    with reserved_ports(1) as (port,):
+        server = serve(repository, f"--grpc-port={port}")
+        flags = endpoints(server, "grpc")
+        assert "--model-control-mode=explicit" in analyze(work, *flags, status=1).stderr
+        server.stop()
+        assert server.grpc_address in analyze(work, *flags, status=1).stderr
 
 
 def test_falls_back_on_this_binary(work, slow):
