@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import select
 import signal
 import subprocess
 import threading
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from .waiting import TIMEOUT_S
 
+PIPE_BYTES = 1 << 16  # All that a pipe holds.
 SANITIZER_REPORT = re.compile(
     r"(?:ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer|:\d+: runtime error: "
 )
@@ -36,7 +38,7 @@ def assert_no_sanitizer_report(log: str) -> None:
 
 
 class Process:
-    """Runs in a process group of its own. `log` holds stdout and stderr as they arrive."""
+    """Runs in a process group of its own. `log` holds its stdout and stderr."""
 
     def __init__(
         self,
@@ -53,48 +55,62 @@ class Process:
             cwd=cwd,
             process_group=0,
         )
-        self._lines: list[str] = []
-        self._ended = False
+        assert self.popen.stdout
+        self._output = self.popen.stdout
+        os.set_blocking(self._output.fileno(), False)
+        self._pieces: list[str] = []
+        self._open_line = b""
+        self._ended = self._is_blocked = False
         self._changed = threading.Condition()
-        self._may_read, self._is_held = threading.Event(), threading.Event()
-        self._may_read.set()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def _read(self) -> None:
-        assert self.popen.stdout
-        with self.popen.stdout as output:
-            for line in output:
+        poller = select.poll()
+        poller.register(self._output, select.POLLIN)
+        with self._output:
+            while not self._ended:
+                poller.poll()
                 with self._changed:
-                    self._lines.append(line.decode(errors="replace"))
-                    self._changed.notify_all()
-                if not self._may_read.is_set():
-                    self._is_held.set()
-                    self._may_read.wait()
-        with self._changed:
-            self._ended = True
+                    self._changed.wait_for(lambda: not self._is_blocked)
+                    self._empty_pipe()
+
+    def _empty_pipe(self) -> None:
+        """With the lock held."""
+        if self._ended or self._is_blocked:
+            return
+        with contextlib.suppress(BlockingIOError):
+            fresh = os.read(self._output.fileno(), PIPE_BYTES)
+            data, self._ended = self._open_line + fresh, not fresh
+            end = len(data) if self._ended else data.rfind(b"\n") + 1
+            self._pieces.append(data[:end].decode(errors="replace"))
+            self._open_line = data[end:]
             self._changed.notify_all()
 
     @property
     def log(self) -> str:
+        """Every line that has been written by now, however far behind the reading thread is."""
         with self._changed:
-            return "".join(self._lines)
+            self._empty_pipe()
+            return "".join(self._pieces)
 
     @contextmanager
     def log_blocked(self) -> Iterator[None]:
         """Meanwhile, whichever of its threads writes to the log waits there."""
         with open(f"/proc/{self.popen.pid}/fd/2", "wb", buffering=0) as pipe:
-            self._may_read.clear()
+            self._set_blocked(True)
             try:
-                pipe.write(b"\n")
-                assert self._is_held.wait(TIMEOUT_S)
                 os.set_blocking(pipe.fileno(), False)
                 while pipe.write(b"\n"):
                     continue
                 yield
             finally:
-                self._is_held.clear()
-                self._may_read.set()
+                self._set_blocked(False)
+
+    def _set_blocked(self, is_blocked: bool) -> None:
+        with self._changed:
+            self._is_blocked = is_blocked
+            self._changed.notify_all()
 
     def wait_for_log(
         self, pattern: str, since: int = 0, timeout: float = TIMEOUT_S
@@ -102,7 +118,7 @@ class Process:
         """Waits for a match after `since`, which is an earlier `len(log)`."""
         regex = re.compile(pattern, re.MULTILINE)
         with self._changed:
-            self._changed.wait_for(lambda: self._ended or regex.search(self.log, since), timeout)
+            self._changed.wait_for(lambda: regex.search(self.log, since) or self._ended, timeout)
             match = regex.search(self.log, since)
         reason = "the process ended" if self._ended else f"{timeout} s passed"
         assert match, f"{reason} before the log had {pattern!r}:\n{self.log}"
