@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.procfs import children
+
 from .load import Load
 
 
 def family(pid: int) -> list[int]:
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(word) for each in lists for word in each.read_text().split()]
-    return [pid, *(member for child in children for member in family(child))]
+    return [pid, *(member for child in children(pid) for member in family(child))]
 
 
 def cpu_seconds(pid: int) -> float:

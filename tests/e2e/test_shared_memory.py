@@ -5,7 +5,6 @@ import os
 import queue
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from tritonclient.utils import InferenceServerException, serialize_byte_tensor, 
 
 from harness import make_inputs, tensor_config, wait_until
 from harness.gpus import machine
+from harness.procfs import open_paths
 from harness.regions import create_region, placed
 
 PROTOCOLS = {"http": tritonclient.http, "grpc": tritonclient.grpc}
@@ -93,7 +93,7 @@ def status(client, protocol, kind="system", name=""):
 
 
 def is_open(server, region):
-    return any(fd.resolve() == region.path for fd in Path(f"/proc/{server.pid}/fd").iterdir())
+    return region.path in open_paths(server.pid)
 
 
 @pytest.mark.parametrize("count", [4, 1 << 19])

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from .paths import BUILD, DEPS, ROOT
+from .procfs import children
 
 STRANGER = 123456  # In no /etc/passwd.
 # Usage: FOLDER... -- COMMAND...
@@ -46,13 +47,7 @@ def mapped_files(pid: int) -> set[str]:
     """Those of the process and of its children."""
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
     files = {"/" + line.partition(" /")[2] for line in lines if " /" in line}
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        try:
-            children = listing.read_text().split()
-        except FileNotFoundError:  # An idle thread has left.
-            continue
-        files.update(*(mapped_files(int(child)) for child in children))
-    return files
+    return files.union(*map(mapped_files, children(pid)))
 
 
 def path_without_conda(folder: Path) -> str:

@@ -6,23 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from harness import procfs
+
 # These start when they are needed, and leave after ten idle seconds.
 POOL_THREADS = {"executor", "compute", "calls", "loader", "unloader"}
 WORKER_FILES = "workers' open files"
 
 
-def _of_each_thread(pid, file):
-    for thread in os.listdir(f"/proc/{pid}/task"):
-        with suppress(FileNotFoundError, ProcessLookupError):
-            yield Path(f"/proc/{pid}/task/{thread}/{file}").read_text().strip()
-
-
 def workers(server):
-    return [int(pid) for text in _of_each_thread(server.pid, "children") for pid in text.split()]
+    return procfs.children(server.pid)
 
 
 def threads(server):
-    return Counter(_of_each_thread(server.pid, "comm"))
+    return Counter(procfs.of_each_thread(server.pid, "comm"))
 
 
 def is_sanitized(server):
@@ -38,8 +34,8 @@ def _open_files(pid):
 
 
 def list_descriptors(server):
-    folders = [Path(f"/proc/{pid}/fd") for pid in (server.pid, *workers(server))]
-    return "\n".join(f"{each}: {[fd.resolve().name for fd in each.iterdir()]}" for each in folders)
+    pids = server.pid, *workers(server)
+    return "\n".join(f"{pid}: {[path.name for path in procfs.open_paths(pid)]}" for pid in pids)
 
 
 def counts(server):
