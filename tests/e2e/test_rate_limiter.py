@@ -38,10 +38,13 @@ def add_gated(repository, name, extra):
 
 
 def runs(server, model):
-    """Whether a request can start now. One that has to wait times out instead."""
-    reply = send(server, model, ROW, timeout=200_000).reply()
-    assert reply.status == 200 or "timeout" in reply.error
-    return reply.status == 200
+    return send(server, model, ROW).reply().status == 200
+
+
+def waits(server, model, inputs=ROW):
+    """Whether a request times out. By then the model's earlier ones have asked for their turn."""
+    reply = send(server, model, inputs, timeout=200_000).reply()
+    return reply.status == 503 and "timeout" in reply.error
 
 
 def test_it_is_off_by_default_and_says_so(serve, repository):
@@ -63,7 +66,7 @@ def test_every_scheduler_waits_for_a_shared_resource(serve, repository):
     add_script(repository, "unrelated", group(name="other"))
     server = serve(repository, ON)
     gate = occupy(server, "holder", ROW)
-    assert not runs(server, "plain")
+    assert waits(server, "plain")
     waiting = [enqueue(server, model, ROW) for model in ("plain", "batched", "batched", "batched")]
     waiting.append(enqueue(server, "stateful", ROW, **seq.flags(1, True, True)))
     assert runs(server, "unrelated")
@@ -78,9 +81,9 @@ def test_the_flag_sets_how_much_there_is(serve, repository):
     add_script(repository, "m", group(2, where="kind: KIND_CPU count: 3"))
     server = serve(repository, ON, "--rate-limit-resource=R:5:0", "--rate-limit-resource=R:9")
     gates = [occupy(server, "m", ROW) for _ in range(2)]
-    assert not runs(server, "m")
+    assert waits(server, "m")
     gates.pop().hang_up()
-    assert send(server, "m", ROW).reply().status == 200
+    assert runs(server, "m")
     gates.pop().hang_up()
 
 
@@ -90,7 +93,8 @@ def test_a_large_demand_is_not_starved(serve, repository):
     server = serve(repository, ON)
     gate = occupy(server, "small", ROW)
     large = enqueue(server, "large", ROW)
-    assert not runs(server, "small")
+    assert waits(server, "large")
+    assert waits(server, "small")
     gate.hang_up()
     assert large.reply().status == 200
 
@@ -117,6 +121,7 @@ def test_priority_3_gets_a_third_as_many_turns(serve, repository):
     gate = occupy(server, "holder", ROW)
     waiting = [send(server, model, seq.inputs(0)) for model in "ab" * 16]
     wait_until(lambda: pending(server, "a") + pending(server, "b") == 32)
+    assert all(waits(server, model, seq.inputs(0)) for model in "ab")
     gate.hang_up()
     assert all(each.reply().status == 200 for each in waiting)
     wait_until(lambda: server.log.count("turn of") == 32)
