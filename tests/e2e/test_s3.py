@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness import infer, onnx_models, serve_and_fail, tensor_config, wait_until
-from harness.ports import HOST, free_ports
+from harness.ports import HOST, reserved_ports
 from harness.s3 import Answer, MockS3, client_environment, error
 
 URL = "s3://bucket/models"
@@ -90,10 +90,15 @@ def test_passing_faults_are_retried(serve, store, env, tmp_path, key):
 
 
 def test_a_stalled_download_goes_on_where_it_stopped(serve, store, env, tmp_path):
-    fail_at_first(store, DATA, lambda answer: replace(answer, cut_at=100, stall=True))
-    serve(URL, env=env | {"THALASSA_S3_TIMEOUT_SECS": "1"})
-    ranges = [request.headers["Range"] for request in store.requests if request.key == DATA]
-    assert ranges == [None, "bytes=100-"]
+    def stall_from_the_start(request, answer):
+        is_whole = request.key == DATA and "Range" not in request.headers
+        return is_whole and replace(answer, cut_at=100, stall=True)
+
+    store.meddle = stall_from_the_start
+    # On a slow machine, any other request may run into so short a timeout too.
+    serve(URL, env=env | {"THALASSA_S3_TIMEOUT_SECS": "1", "AWS_MAX_ATTEMPTS": ""})
+    ranges = {request.headers["Range"] for request in store.requests if request.key == DATA}
+    assert ranges == {None, "bytes=100-"}
     assert downloads(tmp_path)["echo/data.bin"] == CONTENT
 
 
@@ -334,5 +339,6 @@ def test_renewed_credentials_need_no_restart(serve, store, env, profiles, tmp_pa
 )
 def test_mistakes_refuse_to_start(env, profiles, tmp_path, url, settings, words):
     settings = {name: value.format(tmp=tmp_path) for name, value in settings.items()}
-    log = serve_and_fail(url.format(closed=free_ports(1)[0]), env=env | settings).log
+    with reserved_ports(1) as (closed,):
+        log = serve_and_fail(url.format(closed=closed), env=env | settings).log
     assert words in log and "hush" not in log

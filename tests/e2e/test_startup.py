@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from harness import THALASSA, Server, infer, json_input, serve_and_fail, wait_until
+from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report
 from harness.server import serve_arguments
 
@@ -184,10 +185,12 @@ def test_a_stopping_server_takes_no_connections_and_a_second_signal_ends_it(repo
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) != 0
 
-    with stopping_in_vain(repository, f"--exit-timeout-secs={FOREVER_MS}") as server:
-        wait_until(lambda: is_closed(server.http_port) and is_closed(server.grpc_port))
-        server.process.popen.send_signal(signal.SIGINT)
-        assert server.process.wait() == 128 + signal.SIGINT
+    with reserved_ports(2) as (http, grpc):
+        flags = f"--http-port={http}", f"--grpc-port={grpc}", f"--exit-timeout-secs={FOREVER_MS}"
+        with stopping_in_vain(repository, *flags) as server:
+            wait_until(lambda: is_closed(http) and is_closed(grpc))
+            server.process.popen.send_signal(signal.SIGINT)
+            assert server.process.wait() == 128 + signal.SIGINT
 
 
 def test_sigpipe_is_ignored(serve, repository):
