@@ -1,6 +1,7 @@
 """SIGTERM: readiness fails, the grace period passes, clients are sent away, and work drains."""
 
 import struct
+import time
 from contextlib import ExitStack
 
 import grpc
@@ -19,6 +20,7 @@ END_STREAM = ACK = 1
 ANY_STREAM = 2**31 - 1
 PAYLOAD = np.arange(40_000).astype(np.uint8)
 SERVING, NOT_SERVING = 1, 2
+NOTICE_S = 0.48  # The server waits 500 ms for its ping's answer, by a coarse clock.
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +36,9 @@ class Frames:
         self.socket = connection.socket
         self.file = self.socket.makefile("rb")
 
-    def send(self, kind, flags, stream, payload):
+    def send(self, kind, flags, stream, payload, after=b""):
         header = len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream)
-        self.socket.sendall(header + payload)
+        self.socket.sendall(after + header + payload)
 
     def __iter__(self):
         while header := self.file.read(9):
@@ -52,6 +54,8 @@ class Frames:
         for kind, stream, payload in self:
             if kind == DATA:
                 bodies[stream] = bodies.get(stream, b"") + payload
+            elif kind == GOAWAY:
+                self.last_goaway, self.last_goaway_time = payload, time.monotonic()
         self.file.close()
         return bodies
 
@@ -101,11 +105,15 @@ def test_a_call_that_crosses_the_first_goaway_is_served(serve, models):
         frames = Frames(channel)
         stream = channel.open()
         channel.h2.send_data(stream, framed(infer_request("echo", PAYLOAD[:100])), end_stream=True)
+        start = time.monotonic()
         server.process.popen.terminate()
-        ping = frames.next(PING)
-        channel.flush()
-        frames.send(PING, ACK, 0, ping)
-        assert PAYLOAD[:100].tobytes() in frames.bodies()[stream]
+        frames.send(PING, ACK, 0, frames.next(PING), after=channel.h2.data_to_send())
+        body = frames.bodies().get(stream)
+        if body is None:
+            assert frames.last_goaway == bytes(8)
+            assert frames.last_goaway_time - start > NOTICE_S, "a call that was in time was refused"
+        else:
+            assert PAYLOAD[:100].tobytes() in body
     assert server.process.wait() == 0
 
 

@@ -4,6 +4,7 @@ import json
 import socket
 import ssl
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ def curl(certificates, address, *arguments):
 
 
 def grpcurl(certificates, server, *arguments):
-    trust = ["-connect-timeout", "5", "-cacert", certificates.pem("root")]
+    trust = ["-connect-timeout", str(TIMEOUT_S), "-cacert", certificates.pem("root")]
     return run("grpcurl", *trust, *arguments, server.grpc_address, "list")
 
 
@@ -144,12 +145,16 @@ def test_https_on_the_grpc_port_is_told_of_the_right_one(server, certificates):
 
 def test_a_handshake_that_stalls_is_closed(serve, models, certificates):
     server = serve(models, *certificates.flags(), "--idle-timeout-secs=1")
-    with wire.Connection(server) as silent, wire.Connection(server, b"\x16\x03\x01") as stalled:
-        assert silent.has_ended()
-        assert stalled.has_ended()
-    with socket.create_connection(("127.0.0.1", server.grpc_port), TIMEOUT_S) as stalled:
-        stalled.sendall(b"\x16\x03\x01")
-        assert stalled.recv(100) == b""
+    start = b"\x16\x03\x01"
+    for port, data in [
+        (server.http_port, b""),
+        (server.http_port, start),
+        (server.grpc_port, start),
+    ]:
+        with socket.create_connection(("127.0.0.1", port), TIMEOUT_S) as stalled:
+            stalled.sendall(data)
+            with suppress(ConnectionResetError):  # Its time was up before the server had read.
+                assert stalled.recv(100) == b""
 
 
 def test_mutual_tls_serves_a_signed_client(mutual, certificates, protocol):
