@@ -163,14 +163,18 @@ def test_leaving_a_stream_cancels_it_and_a_silent_one_times_out(write):
             self.sender = requests[0].get_response_sender()
             self.sender.send(answer([1]))
     """
-    with load_model(write(methods, DECOUPLED), timeout=0.5) as model:
+    folder = write(methods, DECOUPLED)
+    with load_model(folder) as model:
         stream = model.stream({"IN": [1]})
         next(stream)
         assert not model.instance.sender.is_cancelled()
         stream.close()
         assert model.instance.sender.is_cancelled()
-        with pytest.raises(TimeoutError, match="COMPLETE_FINAL"):
-            list(model.stream({"IN": [1]}))
+    with (
+        load_model(folder, timeout=0.1) as model,
+        pytest.raises(TimeoutError, match="COMPLETE_FINAL"),
+    ):
+        list(model.stream({"IN": [1]}))
 
 
 @pytest.mark.parametrize(
