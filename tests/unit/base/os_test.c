@@ -205,8 +205,10 @@ static int start_family(thal_child *child)
 {
     int fds[2];
     assert_int_equal(thal_os_pipe(fds), 0);
+    /* The child speaks, since one that has only just been forked may count no memory yet. */
+    const char *script = "sh -c 'echo >&3; sleep 100; :' & wait";
     thal_child_options options = {
-        .arguments = (const char *const[]){"sh", "-c", "sleep 100 & echo >&3; wait", NULL},
+        .arguments = (const char *const[]){"sh", "-c", script, NULL},
         .environment = (const char *const[]){"PATH=/usr/bin:/bin", NULL},
         .descriptors = &fds[1],
         .descriptor_count = 1,
