@@ -42,7 +42,7 @@ def server(module_serve, models):
 
 @pytest.fixture(scope="module")
 def impatient(module_serve, models):
-    return module_serve(models, "--idle-timeout-secs=1")
+    return module_serve(models, "--idle-timeout-secs=3")
 
 
 def inputs(count):
@@ -75,9 +75,9 @@ def test_the_tensor_count_covers_generate(server):
     assert "--max-tensor-count" in server.post(path, {"INPUT0": 1} | parameters(3)).error
 
 
-def test_the_tensor_count_can_be_raised(serve, models, impatient):
+def test_the_tensor_count_can_be_raised(serve, models):
     body = wire.json_body([1], parameters=parameters(4097))
-    assert "more than 4096 parameters" in impatient.post(ECHO, body).error
+    assert "more than 4096 parameters" in serve(models).post(ECHO, body).error
     assert serve(models, "--max-tensor-count=4097").post(ECHO, body).status == 200
 
 
@@ -125,7 +125,8 @@ def fill_connections(server, stack, count):
 
 
 def test_past_the_connection_limit_only_health_and_metrics_are_served(serve, models, protocol):
-    server = serve(models, "--max-connections=3")
+    # One loop, so that it has seen every held connection close once it serves a new one.
+    server = serve(models, "--max-connections=3", "--loop-count=1")
     client = server.client(protocol)
     with ExitStack() as stack:
         held = fill_connections(server, stack, 3)
@@ -140,7 +141,7 @@ def test_past_the_connection_limit_only_health_and_metrics_are_served(serve, mod
         assert held[0].reply().status == 200
     wait_until(lambda: server.get("/v2").status == 200)
     assert infer(client, "echo", {"INPUT0": ONE})["OUTPUT0"] == ONE
-    assert "refusing clients on port" in server.log
+    server.wait_for_log("refusing clients on port")
 
 
 def test_silent_connections_past_the_limit_give_way_to_a_health_check(serve, models):
@@ -205,7 +206,7 @@ def test_a_slow_body_that_keeps_coming_outlasts_the_timeout(impatient):
     with wire.Connection(impatient, start) as http, grpc_wire.Connection(impatient) as connection:
         stream = connection.open()
         for n, part in enumerate(parts):
-            assert not select.select([http.socket], [], [], 0.05)[0]
+            assert not select.select([http.socket], [], [], 0.14)[0]
             http.send(part)
             connection.send(stream, message[n * 1000 : n * 1000 + 1000], end=n == 30)
         assert http.reply().status == 200
