@@ -173,9 +173,9 @@ def test_a_client_that_leaves_counts_as_cancelled(server):
     name = "nv_inference_pending_request_count"
     wait_until(lambda: server.metrics().value(name, model="abandoned") == 1)
     call.cancel()
-    assert client.is_server_live()  # On the same connection, so the cancellation has arrived.
+    wait_until(lambda: failures(server, "abandoned"))
     send(server, "abandoned", 8).ok()
-    assert wait_until(lambda: failures(server, "abandoned")) == {"CANCELED": 1}
+    assert failures(server, "abandoned") == {"CANCELED": 1}
 
 
 @pytest.mark.concurrency

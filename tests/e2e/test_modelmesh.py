@@ -137,6 +137,7 @@ def test_requests_outlive_the_unload_and_the_files(mesh, repository, tmp_path):
     with ThreadPoolExecutor() as pool:
         try:
             answers = [pool.submit(factor, mesh) for _ in range(3)]
+            wait_until(lambda: mesh.server.stats(MODEL)["execution_count"])
             wait_until(lambda: pending(mesh.server, MODEL) == 2)
             mesh.unload(MODEL)
         finally:
