@@ -17,22 +17,22 @@ import tritonclient.http
 import thalassa
 from harness import BUILD, ROOT, infer, python_models, serve_and_fail, wait_until
 from harness.environments import add_model
-from harness.ports import free_ports
+from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report, environment
 
 ROWS = np.ones((2, 4), np.float32)
 KERNEL = """
 import os, signal, sys, thalassa
-signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
 server = thalassa.serve(sys.argv[1])
 pid, url = server.pid, server.url
 del server
-if not (child := os.fork()):
-    signal.alarm(100)
-while True:
-    if child:
-        print("started", pid, url, child, flush=True)
-    signal.pause()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+if child := os.fork():
+    print("started", pid, url, child, flush=True)
+    signal.sigwait([signal.SIGINT])
+    print("interrupted", flush=True)
+signal.alarm(100)
+signal.pause()
 """
 
 
@@ -77,9 +77,11 @@ def test_it_is_ready_at_once_and_stops_cleanly(echo):
 
 def test_keywords_are_flags_and_no_log_is_needed(echo, repository):
     repository.add_identity("other")
-    (port,) = free_ports(1)
     flags = {"model_control_mode": "explicit", "load_model": ["echo", "other"]}
-    with thalassa.serve(echo, "--log-info=0", http_port=port, allow_grpc=False, **flags) as server:
+    with (
+        reserved_ports(1) as (port,),
+        thalassa.serve(echo, "--log-info=0", http_port=port, allow_grpc=False, **flags) as server,
+    ):
         assert server.url == f"http://127.0.0.1:{port}"
         assert json.loads(get(f"{server.url}/v2/models/other"))["name"] == "other"
         with pytest.raises(thalassa.ServerError, match="--allow-grpc=false"):
@@ -126,7 +128,7 @@ def test_a_server_that_died_is_reported(echo):
 def test_it_outlives_an_interrupt_and_dies_with_the_kernel_despite_a_fork(echo):
     kernel = Process([sys.executable, "-c", KERNEL, echo], {"PYTHONPATH": str(ROOT / "python")})
     try:
-        pid, url, child = kernel.wait_for_log(r"^started (\d+) (\S+) (\d+)").groups()
+        pid, url, child = kernel.wait_for_log(r"^started (\d+) (\S+) (\d+)\n").groups()
         os.killpg(kernel.popen.pid, signal.SIGINT)
         kernel.wait_for_log("interrupted")
         assert get(f"{url}/v2/health/ready") == ""
