@@ -112,9 +112,9 @@ def test_the_figures_agree_with_a_fixed_delay(server, protocol, tmp_path):
 
 
 def test_time_windows_last_a_fifth_longer_and_three_are_pooled(server):
-    report = perf(server, "-m echo -p 100 -s 100000 -v")
+    report = perf(server, "-m echo -p 1000 -s 100000 -v")  # Long, so that none is empty.
     assert report.count("Pass [") == 3
-    assert figures(report, "Request count")[0] / figures(report, "Throughput")[0] > 0.3599
+    assert figures(report, "Request count")[0] / figures(report, "Throughput")[0] > 3.599
 
 
 @pytest.mark.parametrize("distribution", ["constant", "poisson"])
