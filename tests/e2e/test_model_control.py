@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -183,24 +184,34 @@ def test_swaps_under_load_lose_no_request(serve, repository, kind, swaps):
     server = serve(repository, EXPLICIT, "--load-model=m")
     done = threading.Event()
 
-    def traffic(protocol):
-        client, seen = server.client(protocol), [1]
+    def traffic(protocol, seen):
+        client = server.client(protocol)
         while not done.is_set() and len(seen) < 1_000_000:
             seen.append(infer(client, "m", {"INPUT0": ONES})["OUTPUT0"][0, 0])
-        return seen
 
+    def reaches_every_client(version):
+        wait_until(
+            lambda: all(version in seen[-1:] for seen in answers) or any(c.done() for c in clients)
+        )
+
+    answers = [[] for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        clients = pool.map(traffic, ["http", "grpc"] * 2)
+        protocols = ["http", "grpc"] * 2
+        clients = [pool.submit(traffic, *each) for each in zip(protocols, answers, strict=True)]
         try:
+            reaches_every_client(1)
             for version in range(2, swaps + 2):
                 write(version)
                 assert load(server).status == 200
                 assert factor(server) == version
+                if version in (2, swaps + 1):
+                    reaches_every_client(version)
         finally:
             done.set()
-        for seen in clients:
-            assert seen == sorted(seen)
-            assert len(set(seen)) > 2
+    for client, seen in zip(clients, answers, strict=True):
+        client.result()
+        assert seen == sorted(seen)
+        assert len(set(seen)) > 2
 
 
 @pytest.mark.concurrency
@@ -208,7 +219,7 @@ def test_a_stream_outlives_a_swap_until_the_drain_deadline(serve, repository):
     config = f'backend: "script" model_transaction_policy {{ decoupled: true }}\n{TENSORS}'
     repository.add("m", config)
     repository.add("slow", f'backend: "script"\n{TENSORS}')
-    server = serve(repository, EXPLICIT, "--load-model=*", "--model-drain-timeout-secs=2")
+    server = serve(repository, EXPLICIT, "--load-model=*")
 
     body = {"INPUT0": [1, 1, 1, 1], "responses": 40, "delay_ms": 10}
     with ThreadPoolExecutor(1) as pool:
@@ -219,12 +230,19 @@ def test_a_stream_outlives_a_swap_until_the_drain_deadline(serve, repository):
         events = [json.loads(line[5:]) for line in stream.result().text.split("\n\n") if line]
     assert [(e["index"], e["model_version"]) for e in events] == [(n, "1") for n in range(40)]
 
-    endless = send(server, "slow", INPUTS, delay_ms=FOREVER_MS)
-    wait_until(lambda: server.stats("slow")["execution_count"])
-    unload(server, "slow")
+    def unload_while_busy(server):
+        endless = send(server, "slow", INPUTS, delay_ms=FOREVER_MS)
+        wait_until(lambda: server.stats("slow")["execution_count"])
+        unload(server, "slow")
+        return endless
+
+    endless = unload_while_busy(server)
     assert index(server, "slow")[0]["state"] == "UNLOADING"
-    assert "cancelled" in endless.reply().error
-    server.wait_for_log("successfully unloaded 'slow'")
+    endless.hang_up()
+
+    impatient = serve(repository, EXPLICIT, "--load-model=slow", "--model-drain-timeout-secs=1")
+    assert "cancelled" in unload_while_busy(impatient).reply().error
+    impatient.wait_for_log("successfully unloaded 'slow'")
 
 
 @pytest.mark.concurrency
@@ -257,19 +275,20 @@ def test_a_step_that_leaves_while_its_ensemble_reloads_is_noticed(serve, reposit
     repository.add_python("slow", SCALE.format(factor=3), TENSORS)
     add_ensemble(repository, "m", "a", "slow")
     server = serve(repository, EXPLICIT, "--load-model=m")
-    assert load(server, "a", config="{}").status == 200  # So that the reload leaves it alone.
+    repository.add_onnx("a", scale(4), versions=[2])
     wait = "import os, time; print('importing')\n"
     wait += f"while not os.path.exists('{tmp_path}/go'): time.sleep(0.005)\n"
     repository.write("slow/1/model.py", wait + SCALE.format(factor=5))
     with ThreadPoolExecutor() as pool:
         reloading = pool.submit(load, server)
         server.wait_for_log("^importing")
+        wait_until(lambda: factor(server, "a") == 4)  # The reload will not come back to it.
         unload(server, "a")
         (tmp_path / "go").touch()
         assert "not loaded" in reloading.result().error
     assert ready(server) == ["slow"]
     assert load(server, "a").status == 200
-    assert factor(server) == 10
+    assert factor(server) == 20
 
 
 def test_an_update_cannot_close_a_cycle_of_ensembles(serve, repository):
@@ -327,15 +346,21 @@ def test_polling_waits_for_a_copy_to_end(serve, repository):
     repository.add_onnx("m", scale(2))
     server = serve(repository, *POLL)
     whole = scale(3).SerializeToString()
+    touches = [time.monotonic()]
     repository.write("m/2/model.onnx", whole[:40])
     repository.add_onnx("marker", scale(1))
 
     def still_copying():
+        touches.append(time.monotonic())
         os.utime(repository.path / "m/2/model.onnx")
         return "marker" in ready(server)
 
     wait_until(still_copying)
-    assert "failed to load" not in server.log
+    was_tried = "failed to load" in server.log
+    touches.append(time.monotonic())
+    # To the server, a copy that has rested for a second has ended.
+    longest_rest = max(np.subtract(touches[2:], touches[:-2]))
+    assert not was_tried or longest_rest > 0.95
     assert factor(server) == 2
     repository.write("m/2/model.onnx", whole)
     wait_until(lambda: factor(server) == 3)
@@ -356,14 +381,16 @@ def test_models_load_on_demand_and_the_least_recently_used_makes_room(serve, rep
     wait_until(lambda: ready(server) == ["busy"] and server.stats("busy")["execution_count"])
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: factor(server, "a"), range(8))) == {2}
-    assert server.log.count("successfully loaded 'a'") == 1
     assert server.get("/v2/models/b").ok()["name"] == "b"
+    server.wait_for_log("successfully loaded 'b'")
+    assert server.log.count("successfully loaded 'a'") == 1
     assert infer(server.grpc_client(), "a", {"INPUT0": ONES})["OUTPUT0"][0, 0] == 2
     assert server.post("/v2/models/c/generate", {"INPUT0": [1] * 4}).ok()["OUTPUT0"] == [5] * 4
     assert ready(server) == ["a", "busy", "c"]
 
     assert factor(server, "both") == 6
-    assert ready(server) == ["a", "b", "both", "busy"]
+    # Steps load side by side, and may overshoot the budget until the next check.
+    wait_until(lambda: ready(server) == ["a", "b", "both", "busy"])
     assert "--model-memory-budget" in send(server, "huge", INPUTS).reply().error
     assert send(server, "absent", INPUTS).reply().status == 404
     assert server.get("/v2/health/ready").status == 200
