@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -116,8 +117,9 @@ def test_a_dying_worker_fails_its_request_and_the_next_succeeds(serve, repositor
     assert reply.status == 500
     assert cause in reply.error
     assert pid_of(server) != before
-    assert server.log.count("ran the marker\n") == 1
     assert server.get("/v2/models/m/ready").status == 200
+    server.stop()
+    assert server.log.count("ran the marker\n") == 1
 
 
 @pytest.mark.concurrency
@@ -179,8 +181,8 @@ def test_requests_wait_for_a_restart_under_a_deadline_that_does_not_end_it(serve
 
 
 def test_the_time_limit_ends_a_hung_request_but_not_a_slow_start(serve, repository):
-    folder = add(repository, extra=parameter("EXECUTION_TIME_LIMIT_SECONDS", 0.5))
-    (folder / "start.py").write_text("time.sleep(0.7)")
+    folder = add(repository, extra=parameter("EXECUTION_TIME_LIMIT_SECONDS", 2.5))
+    (folder / "start.py").write_text("time.sleep(2.7)")
     server = serve(repository)
     (folder / "start.py").unlink()
     assert "EXECUTION_TIME_LIMIT_SECONDS" in run(server, "wait_for('ever')").error
@@ -243,17 +245,29 @@ def test_clients_that_hang_up_while_queued_and_while_running(serve, repository):
     assert "ran the queued one" not in server.log
 
 
-def test_killing_the_server_leaves_no_process_and_no_shared_memory(repository):
+def open_files(pid):
+    files = []
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            files.append(os.readlink(fd))
+    return files
 
+
+def named_shared_memory(pid):
+    """Not a listing of /dev/shm, which other programs write to."""
+    files = [*open_files(pid), *Path(f"/proc/{pid}/maps").read_text().splitlines()]
+    return [file for file in files if "/dev/shm/" in file and not file.endswith("(deleted)")]
+
+
+def test_killing_the_server_leaves_no_process_and_no_shared_memory(repository):
     add(repository)
-    before = set(os.listdir("/dev/shm"))
     server = Server(repository).__enter__()
     try:
         pid = pid_of(server)
         code = "print('child', subprocess.Popen(['sleep', '999']).pid); 9 ** 9 ** 99"
         busy = send(server, "m", INPUTS, code=code)  # That never lets go of the GIL.
         child = int(server.wait_for_log(r"^child (\d+)\n")[1])
-        assert set(os.listdir("/dev/shm")) <= before
+        assert named_shared_memory(server.pid) == named_shared_memory(pid) == []
     finally:
         server.process.popen.kill()
     wait_until(lambda: not is_alive(pid) and not is_alive(child))
@@ -298,8 +312,10 @@ def test_memory_is_reused_only_once_the_model_has_dropped_its_view(serve, reposi
         np.testing.assert_array_equal(got, sent)
 
     echo(1, "kept.append(request.inputs()[0].as_numpy()[::2])")
+    # Another thread reports the views that were dropped, and must not fall behind.
+    catch_up = "while not pb_utils._runtime.current.link._later.empty(): time.sleep(0.001)"
     for value in range(2, 40):
-        echo(value, "assert (kept[0] == 1).all()")
+        echo(value, f"assert (kept[0] == 1).all()\n{catch_up}")
     assert shared_kib(server) < 16 << 10
 
 
@@ -388,6 +404,9 @@ def stop_at(value):
         time.sleep(0.005)
 
 class TritonPythonModel:
+    def initialize(self, args):
+        pathlib.Path(__file__).with_name("pid").write_text(str(os.getpid()))
+
     def execute(self, requests):
         (request,) = requests
         array = request.inputs()[0].as_numpy()
@@ -408,7 +427,7 @@ def test_a_quick_model_runs_ahead_and_clients_cannot_tell(serve, repository):
 
     def stream(values):
         """The stopped process makes them all queue, as a burst does."""
-        (pid,) = worker_pids(server)
+        pid = int((folder / "pid").read_text())
         os.kill(pid, signal.SIGSTOP)
         for value in values:
             inputs = make_inputs(client, {"INPUT0": np.array([value], np.uint8)})
@@ -441,8 +460,3 @@ def test_a_quick_model_runs_ahead_and_clients_cannot_tell(serve, repository):
     assert "exited with status 5" in str(answers.pop(100))
     assert answers == [*range(100), *range(20)]
     client.stop_stream()
-
-
-def worker_pids(server):
-    files = Path(f"/proc/{server.pid}/task").glob("*/children")
-    return [int(pid) for file in files for pid in file.read_text().split()]
