@@ -95,15 +95,24 @@ static void keep_answer(thal_http_generation *self, event *item)
     thal_http_job *job = self->job;
     self->answered = true;
     job->text = item->text;
-    thal_budget_force(thal_service_budget(job->server->service), job->text.size);
+    thal_http_job_charge_text(job, job->text.size);
     thal_response_destroy(item->response);
+}
+
+/* Why a plain generate cannot go on after this response, or THAL_OK. */
+static thal_status judge_plain(const thal_http_generation *self, const thal_response *response)
+{
+    if (response->body.error)
+        return thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(response->body.error));
+    return self->answered ? refuse_count(self->job, "more") : THAL_OK;
 }
 
 static void deliver(thal_http_generation *self, event *item)
 {
-    if (item->text.failed) {
+    thal_status error = self->streaming ? THAL_OK : judge_plain(self, item->response);
+    if (error || item->text.failed) {
         destroy_event(item);
-        give_up(self, thal_fail_memory());
+        give_up(self, error ? error : thal_fail_memory());
     } else if (self->streaming) {
         send_event(self, item);
     } else {
@@ -124,22 +133,27 @@ static void return_from_pool(thal_task *task)
     event *item = self->in_pool;
     self->in_pool = NULL;
     deliver(self, item);
+    /* A stream's event counts as a chunk from here on. */
+    thal_http_job_charge_text(self->job, self->job->text.size);
     advance(self);
 }
 
+static size_t encoding_work(const thal_response *response)
+{
+    return thal_http_json_output_size(response, (thal_http_reply_form){0});
+}
+
+/* The budget may have filled while the answer waited here. A decoupled model is paused instead. */
 static void encode_in_pool(thal_task *task)
 {
     thal_http_job *job = thal_http_job_of(task);
-    encode(job->generation->in_pool, job->generation->streaming);
+    event *item = job->generation->in_pool;
+    if (!job->request->decoupled)
+        thal_response_shed(item->response, thal_service_budget(job->server->service),
+                           encoding_work(item->response));
+    encode(item, job->generation->streaming);
+    thal_http_job_charge_text(job, item->text.size);
     thal_http_job_post(job, return_from_pool);
-}
-
-/* Why a plain generate cannot go on after this response, or THAL_OK. */
-static thal_status judge_plain(const thal_http_generation *self, const thal_response *response)
-{
-    if (response->body.error)
-        return thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(response->body.error));
-    return self->answered ? refuse_count(self->job, "more") : THAL_OK;
 }
 
 static void take(thal_http_generation *self, thal_response *response)
@@ -153,8 +167,7 @@ static void take(thal_http_generation *self, thal_response *response)
         return;
     }
     item->response = response;
-    if (thal_http_json_output_size(response, (thal_http_reply_form){0}) >
-        THAL_HTTP_LARGEST_ON_LOOP) {
+    if (encoding_work(response) > THAL_HTTP_LARGEST_ON_LOOP) {
         self->in_pool = item;
         thal_http_job_offload(self->job, encode_in_pool);
         return;
@@ -166,7 +179,6 @@ static void take(thal_http_generation *self, thal_response *response)
 static void finish_plain(thal_http_generation *self)
 {
     thal_http_job *job = self->job;
-    thal_budget_refund(thal_service_budget(job->server->service), job->text.size);
     if (self->error)
         thal_http_job_fail(job, self->error);
     else if (!self->answered)

@@ -193,7 +193,8 @@ static void answer(thal_task *task)
         thal_exchange_add_header_number(exchange, JSON_SIZE_HEADER, job->reply_json_size);
     if (job->reply_coding != THAL_CODING_IDENTITY)
         thal_exchange_add_header(exchange, "Content-Encoding", thal_coding_name(job->reply_coding));
-    thal_exchange_reply(exchange, 200, job->pieces, job->piece_count, job->text.size);
+    thal_exchange_reply(exchange, 200, job->pieces, job->piece_count,
+                        job->text.size - job->text_charged);
 }
 
 static void encode_on_loop(thal_task *task)
@@ -213,14 +214,15 @@ static size_t encoding_work(const thal_http_job *job)
     return size;
 }
 
-/* The text is several times the tensors, and the budget may have filled while they waited here. */
+/* The text is several times the tensors, and the budget may have filled while they waited here.
+ * The account is settled at once, since the next answer is judged before the loop sees this one. */
 static void encode_in_pool(thal_task *task)
 {
     thal_http_job *job = thal_http_job_of(task);
-    job->status = thal_budget_check_answer(thal_service_budget(job->server->service),
-                                           encoding_work(job), job->response->charged);
-    if (!job->status)
-        job->status = encode(job);
+    thal_response *response = job->response;
+    thal_response_shed(response, thal_service_budget(job->server->service), encoding_work(job));
+    job->status = response->body.error ? thal_status_clone(response->body.error) : encode(job);
+    thal_http_job_charge_text(job, job->text.size);
     thal_http_job_post(job, answer);
 }
 

@@ -56,7 +56,18 @@ void thal_http_job_reply(thal_http_job *job, int status, const char *content_typ
     if (job->text.size)
         thal_exchange_add_header(job->exchange, "Content-Type", content_type);
     uv_buf_t pieces[2] = {[1] = {.base = job->text.data, .len = job->text.size}};
-    thal_exchange_reply(job->exchange, status, pieces, job->text.size ? 2 : 1, job->text.size);
+    thal_exchange_reply(job->exchange, status, pieces, job->text.size ? 2 : 1,
+                        job->text.size - job->text_charged);
+}
+
+void thal_http_job_charge_text(thal_http_job *job, size_t size)
+{
+    thal_budget *budget = thal_service_budget(job->server->service);
+    if (size > job->text_charged)
+        thal_budget_force(budget, size - job->text_charged);
+    else if (size < job->text_charged)
+        thal_budget_refund(budget, job->text_charged - size);
+    job->text_charged = size;
 }
 
 void thal_http_job_drop_body(thal_http_job *job)
@@ -69,6 +80,8 @@ void thal_http_job_finish(thal_http_job *job)
 {
     thal_http_job_drop_body(job);
     thal_text_deinit(&job->text);
+    if (job->text_charged)
+        thal_http_job_charge_text(job, 0);
     thal_response_destroy(job->response);
     thal_request_release(job->request);
     if (job->call)

@@ -55,6 +55,7 @@ struct thal_http_job {
     thal_task task;
     thal_status status;
     thal_text text; /* The body of the reply. */
+    size_t text_charged;
 
     /* For infer and generate. */
     thal_http_submission submission;
@@ -91,6 +92,9 @@ void thal_http_job_fail(thal_http_job *job, thal_status error);
 void thal_http_job_fail_later(thal_http_job *job, thal_status error);
 /* Sends `text`, which has no type when it is empty. */
 void thal_http_job_reply(thal_http_job *job, int status, const char *content_type);
+
+/* From now on the budget counts `size` bytes for the job's text. Replying counts the rest. */
+void thal_http_job_charge_text(thal_http_job *job, size_t size);
 
 void thal_http_job_drop_body(thal_http_job *job);
 

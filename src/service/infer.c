@@ -135,16 +135,12 @@ static void deliver(thal_request *request, thal_response *response, bool final)
 }
 
 /* Small requests can ask for large answers, which nothing else would bound if nobody read them. */
-static thal_response *shed_if_overdrawn(admission *held, thal_response *response)
+static void shed_if_overdrawn(admission *held, thal_response *response)
 {
     size_t size = 0;
     for (size_t i = 0; i < response->body.output_count; i++)
         size += response->body.outputs[i].size;
-    thal_status status = thal_budget_check_answer(&held->service->budget, size, response->charged);
-    if (!status)
-        return response;
-    thal_response_destroy(response);
-    return thal_response_create_error(status);
+    thal_response_shed(response, &held->service->budget, size);
 }
 
 /* However its backend goes about it, a model that is not decoupled gives one, final, response. */
@@ -166,7 +162,7 @@ static void deliver_once(thal_request *request, thal_response *response, bool fi
     if (held->lookup)
         thal_lookup_finish(held->lookup, held->early);
     if (held->early && !request->parent)
-        held->early = shed_if_overdrawn(held, held->early);
+        shed_if_overdrawn(held, held->early);
     deliver(request, held->early, true);
 }
 

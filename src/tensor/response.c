@@ -86,6 +86,15 @@ void thal_response_charge(thal_response *response, thal_budget *budget)
     thal_budget_force(budget, response->charged);
 }
 
+void thal_response_shed(thal_response *response, thal_budget *budget, size_t size)
+{
+    thal_status refusal = thal_budget_check_answer(budget, size, response->charged);
+    if (!refusal)
+        return;
+    thal_response_set_error(response, refusal);
+    thal_response_charge(response, budget);
+}
+
 void thal_response_bind(thal_response *response, thal_request *request, thal_budget *budget)
 {
     thal_request_retain(request);

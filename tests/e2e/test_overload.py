@@ -1,11 +1,12 @@
 """Too much at once: the server sheds requests, keeps to its budget and answers health checks."""
 
+import os
 import re
 import select
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import grpc
@@ -195,6 +196,11 @@ def test_a_flood_is_shed_and_memory_stays_within_the_budget(serve, models, proto
     assert_growth_below(server, before, 2 * BUDGET)
 
 
+def on_one_core():
+    """Then one thread writes large answers as text, one after another."""
+    return ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+
+
 LARGE_ANSWER = """
 def execute(self, requests):
     return [answer(np.full(value(request)[0], 255, np.uint8)) for request in requests]
@@ -205,7 +211,7 @@ def execute(self, requests):
 def test_large_answers_that_nobody_reads_are_shed(serve, repository, binary):
     config = python_models.config(output_type="UINT8")
     repository.add_python("large", python_models.source(LARGE_ANSWER), config)
-    server = serve(repository, f"--byte-budget={BUDGET}")
+    server = serve(repository, f"--byte-budget={BUDGET}", launcher=on_one_core())
     path = "/v2/models/large/infer"
     size = (8 if binary else 2) * MIB  # Either way, more than the kernel's buffers take.
 
@@ -226,6 +232,62 @@ def test_large_answers_that_nobody_reads_are_shed(serve, repository, binary):
         assert server.get("/v2/health/ready").status == 200
     wait_until(lambda: budget_used(server) == 0)
     assert server.post(path, body(size)).status == 200
+
+
+ANSWERS_ON_CUE = """
+def execute(self, requests):
+    folder = os.environ["CUES"]
+    if not os.listdir(folder):
+        open(folder + ".fifo").close()
+    open(f"{folder}/{len(os.listdir(folder))}", "w").close()
+    return [answer(np.full(value(request)[0], 255, np.uint8)) for request in requests]
+"""
+
+
+def is_at_rest(server):
+    threads = Path(f"/proc/{server.pid}/task").glob("*/stat")
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return all(each.read_text().rpartition(") ")[2][0] == "S" for each in threads)
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize("route", ["infer", "generate"])
+def test_a_stalled_loop_sheds_no_more_answers_and_no_fewer(
+    serve, repository, certificates, tmp_path, route
+):
+    """Each is 2 MiB, and 8 as text. So the budget and its overdraft hold four or five."""
+    config = python_models.config(output_type="UINT8")
+    repository.add_python("large", python_models.source(ANSWERS_ON_CUE), config)
+    cues, fifo, count = tmp_path / "cues", tmp_path / "cues.fifo", 30
+    cues.mkdir()
+    os.mkfifo(fifo)
+    server = serve(
+        repository,
+        f"--byte-budget={BUDGET}",
+        "--loop-count=1",
+        "--log-verbose=1",
+        *certificates.flags("grpc"),
+        env={"CUES": str(cues)},
+        launcher=on_one_core(),
+    )
+    tensor = b'{"name":"IN","datatype":"INT32","shape":[1],"data":[%d]}' % (2 * MIB)
+    body = b'{"inputs":[%s]}' % tensor if route == "infer" else b'{"IN":[%d]}' % (2 * MIB)
+    with ExitStack() as stack:
+        connections = [stack.enter_context(wire.Connection(server)) for _ in range(count)]
+        for connection in connections:
+            connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+            connection.send(wire.post(f"/v2/models/large/{route}", body))
+        wait_until(lambda: pending(server, "large") == count - 1)
+        with server.process.log_blocked():
+            with socket.create_connection(("127.0.0.1", server.grpc_port)) as stranger:
+                stranger.sendall(b"GET")
+                assert stranger.recv(1)  # Next, the loop logs that this was not TLS, and so stalls.
+            fifo.write_text("")
+            wait_until(lambda: len(os.listdir(cues)) == count and is_at_rest(server))
+        refused = [each for each in connections if b" 200 " not in each.file.peek(13)[:13]]
+        assert 4 <= count - len(refused) <= 5
+        assert all("--byte-budget" in each.reply().error for each in refused)
+    wait_until(lambda: budget_used(server) == 0)
 
 
 def test_a_failed_batch_is_not_retried_for_a_client_that_has_gone(serve, repository, tmp_path):
