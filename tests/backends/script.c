@@ -66,6 +66,9 @@ static void wait_for_next(job *self)
 {
     int64_t delay_ms = number(self->host->request_body(self->request), "delay_ms", 0);
     self->host->timer_start(self->timer, (uint64_t)delay_ms * 1000000);
+    /* That may have put off the timer that a cancellation had just set. */
+    if (self->host->is_cancelled(self->request))
+        self->host->timer_start(self->timer, 0);
 }
 
 static void on_change(void *context)
