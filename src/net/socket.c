@@ -23,6 +23,7 @@ enum {
     READS_PER_PASS = 16,
     FLUSH_STALL_MS = 10000,
     LINGER_QUIET_MS = 1000,
+    LINGER_PAUSE_MS = 5000, /* For a peer that has turned out to be still sending. */
     LINGER_TOTAL_MS = 30000,
     SURPLUS_LIFE_MS = 3000,
 };
@@ -257,7 +258,7 @@ static bool read_once(thal_socket *socket)
     else if (socket->state == OPEN)
         socket->handlers->on_data(socket->context, target.base, (size_t)size);
     else if (socket->state == LINGERING && uv_now(socket->timer.loop) < socket->linger_end_ms)
-        set_deadline(socket, LINGER_QUIET_MS);
+        set_deadline(socket, socket->surplus ? LINGER_QUIET_MS : LINGER_PAUSE_MS);
     return (size_t)size == (by_record ? THAL_TLS_RECORD_SIZE : target.len);
 }
 
