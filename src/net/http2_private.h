@@ -26,6 +26,7 @@ struct thal_http2_connection {
 
     /* Time limits, on the loop's clock. */
     uint64_t opened_ms;
+    uint64_t aged_ms; /* When it was found too old, or 0. */
     uint64_t received_ms;
     uint64_t used_ms;   /* When a stream last closed. */
     uint64_t pinged_ms; /* Pings are unanswered while `pinging`. */

@@ -103,8 +103,10 @@ static void review_age(review *self)
     const thal_http2_options *options = connection->options;
     if (!is_due(self, connection->opened_ms, options->max_age_ms))
         return;
+    if (!connection->aged_ms)
+        connection->aged_ms = self->now_ms;
     thal_http2_send_away(connection);
-    if (is_due(self, connection->opened_ms + options->max_age_ms, options->max_age_grace_ms))
+    if (is_due(self, connection->aged_ms, options->max_age_grace_ms))
         give_up(self, "its calls outlasted its greatest age and the grace period");
 }
 
