@@ -94,6 +94,20 @@ static thal_status stage(const thal_entry *entry, const thal_location *location,
     return status;
 }
 
+/* So that a step that serves already does not make room for the others. */
+static void keep_if_serving(const thal_scope *scope, const char *name)
+{
+    thal_entry *entry = thal_catalog_look_up(scope->repository, name);
+    if (!entry)
+        return;
+    pthread_mutex_lock(&entry->operation);
+    pthread_rwlock_wrlock(&scope->repository->lock);
+    if (entry->serving.count)
+        entry->epoch = scope->epoch;
+    pthread_rwlock_unlock(&scope->repository->lock);
+    pthread_mutex_unlock(&entry->operation);
+}
+
 static void load_steps(const thal_scope *scope, const thal_dependencies *steps,
                        const thal_trail *trail)
 {
@@ -104,6 +118,8 @@ static void load_steps(const thal_scope *scope, const thal_dependencies *steps,
         if (!thal_trail_has(trail, steps->items[i].name))
             names[count++] = steps->items[i].name;
     }
+    for (size_t i = 0; scope->on_demand && i < count; i++)
+        keep_if_serving(scope, names[i]);
     thal_scope_load_all(scope, names, count, trail);
     free(names);
 }

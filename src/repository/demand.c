@@ -166,9 +166,12 @@ thal_status thal_demand_make_room(thal_repository *repository, uint64_t epoch, u
     for (thal_entry *victim; budget && (victim = choose_victim(repository, epoch, bytes));) {
         if (pthread_mutex_trylock(&victim->operation) != 0)
             break;
-        thal_log(THAL_LOG_INFO, "unloading '%s', the least recently used model, to free memory",
-                 victim->name);
-        thal_entry_withdraw(victim, false);
+        /* Until it was locked, another operation could come to need it. */
+        if (choose_victim(repository, epoch, bytes) == victim) {
+            thal_log(THAL_LOG_INFO, "unloading '%s', the least recently used model, to free memory",
+                     victim->name);
+            thal_entry_withdraw(victim, false);
+        }
         pthread_mutex_unlock(&victim->operation);
     }
     return THAL_OK;

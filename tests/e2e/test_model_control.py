@@ -397,6 +397,16 @@ def test_models_load_on_demand_and_the_least_recently_used_makes_room(serve, rep
     running.hang_up()
 
 
+def test_a_step_does_not_make_room_for_another_of_its_ensemble(serve, repository):
+    for name, value in (("a", 2), ("b", 3), ("c", 5)):
+        repository.add_onnx(name, scale(value), files={"weights": bytes(1000_000)})
+    add_ensemble(repository, "both", "a", "b")
+    flags = ["--load-on-demand=true", "--model-memory-budget=2500000"]
+    server = serve(repository, *flags, "--model-load-thread-count=1")
+    assert [factor(server, name) for name in ("b", "c", "both")] == [3, 5, 6]
+    assert server.log.count("successfully loaded 'b'") == 1
+
+
 def usage(server):
     status = Path(f"/proc/{server.pid}/status").read_text()
     fields = dict(line.split(":") for line in status.splitlines())
