@@ -10,7 +10,7 @@
 
 enum {
     FLUSH_MS = 3000,
-    GIVING_UP_MS = 2000, /* For an overdue consumer to notice. */
+    GIVING_UP_MS = 3000, /* For an overdue consumer to notice: libcurl looks once a second. */
     NOTICE_INTERVAL_MS = 10000,
 };
 
