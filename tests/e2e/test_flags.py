@@ -2,13 +2,13 @@
 
 import re
 import socket
-from pathlib import Path
 
 import pytest
 
 from harness import ROOT, Exit, Server, onnx_models, run_thalassa, serve_and_fail
 from harness.paths import TRITONSERVER
 from harness.process import Process
+from harness.procfs import of_each_thread
 from harness.server import tritonserver
 
 LOCAL = ["--http-address=127.0.0.1", "--grpc-address=127.0.0.1", "--metrics-port=0"]
@@ -198,8 +198,8 @@ def test_two_servers_share_a_port_when_both_ask(serve, models):
     ("flags", "count"), [(["--loop-count=3"], 3), (["--loop-count=3", "--http-thread-count=2"], 2)]
 )
 def test_the_number_of_loops(serve, models, flags, count):
-    threads = Path(f"/proc/{serve(models, *flags).pid}/task").glob("*/comm")
-    assert sum("loop" in thread.read_text() for thread in threads) == count
+    names = of_each_thread(serve(models, *flags).pid, "comm")
+    assert sum("loop" in name for name in names) == count
 
 
 @pytest.mark.parametrize("flag", ["--disable-auto-complete-config", "--strict-model-config=true"])

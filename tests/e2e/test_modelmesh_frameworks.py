@@ -12,6 +12,7 @@ from tritonclient.utils import triton_to_np_dtype
 
 from harness import modelmesh, tensor_config, tensorflow_models
 from harness.paths import environment_of
+from harness.procfs import children
 from test_every_framework import CIFAR, FRAUD_ROW
 
 pytestmark = pytest.mark.full
@@ -27,10 +28,8 @@ def peak_bytes(pid):
 
     No cgroup would count more: this has mapped libraries, and shared pages once for each process.
     """
-    process = Path(f"/proc/{pid}")
-    own = int(re.search(r"VmHWM:\s*(\d+) kB", (process / "status").read_text())[1]) << 10
-    below = [each for file in process.glob("task/*/children") for each in file.read_text().split()]
-    return own + sum(map(peak_bytes, below))
+    own = int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+    return own + sum(map(peak_bytes, children(pid)))
 
 
 def check_pictures(mesh, shared_models):

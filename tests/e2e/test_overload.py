@@ -6,7 +6,7 @@ import select
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -16,6 +16,7 @@ from tritonclient.grpc import service_pb2
 
 from harness import grpc_wire, python_models, wait_until, wire
 from harness.grpc_wire import framed, infer_request
+from harness.procfs import of_each_thread
 from harness.traffic import pending
 from harness.wire import JSON_SIZE, budget_used
 
@@ -245,9 +246,7 @@ def execute(self, requests):
 
 
 def is_at_rest(server):
-    threads = Path(f"/proc/{server.pid}/task").glob("*/stat")
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return all(each.read_text().rpartition(") ")[2][0] == "S" for each in threads)
+    return all(each.rpartition(") ")[2][0] == "S" for each in of_each_thread(server.pid, "stat"))
 
 
 @pytest.mark.concurrency

@@ -21,6 +21,7 @@ from harness import (
     tensor_config,
     wait_until,
 )
+from harness.procfs import open_paths
 from harness.traffic import enqueue, pending, send
 
 CONFIG = tensor_config("input", "INPUT0", "UINT8", [-1]) + tensor_config(
@@ -245,17 +246,9 @@ def test_clients_that_hang_up_while_queued_and_while_running(serve, repository):
     assert "ran the queued one" not in server.log
 
 
-def open_files(pid):
-    files = []
-    for fd in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            files.append(os.readlink(fd))
-    return files
-
-
 def named_shared_memory(pid):
     """Not a listing of /dev/shm, which other programs write to."""
-    files = [*open_files(pid), *Path(f"/proc/{pid}/maps").read_text().splitlines()]
+    files = [*map(str, open_paths(pid)), *Path(f"/proc/{pid}/maps").read_text().splitlines()]
     return [file for file in files if "/dev/shm/" in file and not file.endswith("(deleted)")]
 
 
@@ -291,13 +284,15 @@ def test_a_worker_keeps_no_file_that_the_server_had_open(serve, repository, tmp_
     add(repository)
     server = serve(repository, launcher=["bash", "-c", 'exec "$@" 30>"$0"', str(tmp_path / "open")])
     assert Path(f"/proc/{server.pid}/fd/30").resolve() == tmp_path / "open"
-    files = [fd.resolve() for fd in Path(f"/proc/{pid_of(server)}/fd").iterdir()]
-    assert tmp_path / "open" not in files
+    assert tmp_path / "open" not in open_paths(pid_of(server))
 
 
 def shared_kib(server):
-    files = [fd for fd in Path(f"/proc/{server.pid}/fd").iterdir() if fd.exists()]
-    return sum(fd.stat().st_blocks for fd in files if "memfd:" in os.readlink(fd)) // 2
+    blocks = 0
+    for fd in Path(f"/proc/{server.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            blocks += fd.stat().st_blocks if "memfd:" in os.readlink(fd) else 0
+    return blocks // 2
 
 
 @pytest.mark.concurrency
