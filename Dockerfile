@@ -1,5 +1,5 @@
 # docs/install.md says how to build and run these targets: slim (the default), all and gpu.
-# BASE may be any Debian or Ubuntu; S3 needs its libcurl to be 7.86 or later.
+# BASE may be any Debian or Ubuntu with glibc 2.28 or later.
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS build

@@ -83,3 +83,10 @@ CURL *thal_curl_create_handle(const thal_curl *curl)
     curl->easy_cleanup(handle);
     return NULL;
 }
+
+bool thal_curl_is_distrust(CURLcode code)
+{
+    const CURLcode wrong_name_before_7_62 = (CURLcode)51;
+    return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||
+           code == wrong_name_before_7_62;
+}

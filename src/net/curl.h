@@ -1,5 +1,6 @@
 /* libcurl, for the requests that the server itself makes. It is opened on first use, so a server
- * that makes none pays nothing for it and its TLS library. Thread-safe; all of it may block. */
+ * that makes none pays nothing for it and its TLS library. Thread-safe; all of it may block.
+ * Use nothing newer than libcurl 7.61, which RHEL 8 has. */
 #ifndef THAL_CURL_H
 #define THAL_CURL_H
 
@@ -13,7 +14,6 @@
 /* X(name) for each function curl_<name> that the server calls. */
 #define THAL_CURL_CALLS(X)                                                                         \
     X(global_init)                                                                                 \
-    X(version_info)                                                                                \
     X(easy_init)                                                                                   \
     X(easy_setopt)                                                                                 \
     X(easy_perform)                                                                                \
@@ -37,5 +37,8 @@ THAL_MUST_USE thal_status thal_curl_load(const thal_curl **out_curl);
  * names its proxy (http_proxy, HTTPS_PROXY, NO_PROXY) and any other authorities to trust
  * (CURL_CA_BUNDLE, SSL_CERT_FILE, SSL_CERT_DIR). Timeouts are the caller's to set. */
 CURL *thal_curl_create_handle(const thal_curl *curl);
+
+/* Whether a transfer failed over the peer's certificate, or over the authorities to check it by. */
+bool thal_curl_is_distrust(CURLcode code);
 
 #endif

@@ -22,7 +22,8 @@ thal_status thal_openssl_open(thal_openssl *out_api)
         complete = *entries[i].address != NULL;
     }
     if (!complete)
-        return thal_fail(THAL_UNAVAILABLE, "TLS needs OpenSSL 3 (%s); install it", dlerror());
+        return thal_fail(THAL_UNAVAILABLE, "TLS and S3 keys need OpenSSL 3 (%s); install it",
+                         dlerror());
     return THAL_OK;
 }
 

@@ -1,16 +1,21 @@
-/* OpenSSL's functions, found at run time so that a server without TLS never maps the library. */
+/* OpenSSL's functions, found at run time so that a server without TLS or S3 never maps the
+ * library. */
 #ifndef THAL_OPENSSL_H
 #define THAL_OPENSSL_H
 
 #include "base/status.h"
 
 #include <openssl/err.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
 #include <openssl/ssl.h>
 
 #define THAL_OPENSSL_FUNCTIONS(EACH)                                                               \
     EACH(ERR_clear_error)                                                                          \
     EACH(ERR_peek_error)                                                                           \
     EACH(ERR_reason_error_string)                                                                  \
+    EACH(EVP_Q_mac)                                                                                \
+    EACH(SHA256)                                                                                   \
     EACH(SSL_CTX_check_private_key)                                                                \
     EACH(SSL_CTX_ctrl)                                                                             \
     EACH(SSL_CTX_free)                                                                             \

@@ -21,7 +21,6 @@ struct thal_remote {
     pthread_mutex_t lock; /* Guards what follows. */
     thal_s3_region region;
     CURL *idle_handle;
-    bool idle_handle_signs;
 };
 
 static thal_status check_scheme(const char *url)
@@ -113,12 +112,12 @@ static thal_status begin_session(thal_remote *remote, thal_s3_session *session)
                                  .max_attempts = remote->max_attempts,
                                  .timeout_s = remote->timeout_s};
     THAL_TRY(thal_s3_find_credentials(&session->arena, remote->address.url, &session->credentials));
+    if (session->credentials.key_id)
+        THAL_TRY(thal_openssl_open(&session->openssl));
     pthread_mutex_lock(&remote->lock);
     session->region = remote->region;
-    if (remote->idle_handle_signs == (session->credentials.key_id != NULL)) {
-        session->handle = remote->idle_handle;
-        remote->idle_handle = NULL;
-    }
+    session->handle = remote->idle_handle;
+    remote->idle_handle = NULL;
     pthread_mutex_unlock(&remote->lock);
     if (!session->handle)
         session->handle = thal_curl_create_handle(remote->curl);
@@ -134,7 +133,6 @@ static thal_status end_session(thal_remote *remote, thal_s3_session *session, co
         pthread_mutex_lock(&remote->lock);
         spare = remote->idle_handle;
         remote->idle_handle = session->handle;
-        remote->idle_handle_signs = session->credentials.key_id != NULL;
         remote->region = session->region;
         pthread_mutex_unlock(&remote->lock);
     }

@@ -6,8 +6,10 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "net/curl.h"
+#include "net/openssl.h"
 
 #include <stdatomic.h>
+#include <time.h>
 
 enum {
     THAL_S3_MAX_KEY = 1024
@@ -68,6 +70,7 @@ typedef struct thal_s3_session {
     const thal_curl *curl;
     CURL *handle;
     thal_s3_credentials credentials;
+    thal_openssl openssl;  /* Open if there are keys. */
     thal_s3_region region; /* Changes when the store names another. */
     unsigned max_attempts;
     unsigned timeout_s;
@@ -87,6 +90,19 @@ THAL_MUST_USE thal_status thal_s3_query(thal_s3_session *session, const char *qu
 /* Writes just this version of the object to the empty file `fd`, or fails. */
 THAL_MUST_USE thal_status thal_s3_get(thal_s3_session *session, const thal_s3_object *object,
                                       int fd);
+
+/* s3_signature.c: proof of who asks. */
+
+typedef struct thal_s3_signature {
+    const char *lines[5]; /* Headers to send, Host among them. Never log them. */
+    size_t count;
+} thal_s3_signature;
+
+/* Signs a GET with the session's keys. `url` is from thal_s3_add_url, and any query after it has
+ * its names sorted and its values from thal_s3_add_value. */
+THAL_MUST_USE thal_status thal_s3_sign(const thal_s3_session *session, thal_arena *arena,
+                                       const char *url, time_t now,
+                                       thal_s3_signature *out_signature);
 
 /* s3_errors.c: failures in words. */
 

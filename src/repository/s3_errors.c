@@ -69,7 +69,7 @@ thal_status thal_s3_explain_transport(const thal_s3_session *session, CURLcode c
                                       const char *detail)
 {
     const char *advice = "check the endpoint, whether it needs https://, and the network";
-    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+    if (thal_curl_is_distrust(code))
         advice = "set AWS_CA_BUNDLE to the certificate of the store's authority";
     else if (code == CURLE_OPERATION_TIMEDOUT)
         advice = "check the network, or raise THALASSA_S3_TIMEOUT_SECS";

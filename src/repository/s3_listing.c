@@ -89,7 +89,7 @@ static thal_status read_page(lister *self, thal_text *body)
 
 static thal_status fetch_page(lister *self)
 {
-    /* In alphabetical order, as they are signed: older libcurls do not sort them. */
+    /* In alphabetical order, which the signature needs. */
     thal_text query = {0}, body = {0};
     if (self->token[0]) {
         thal_text_add(&query, "continuation-token=");

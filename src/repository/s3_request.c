@@ -16,12 +16,10 @@
 
 #define FIRST_PAUSE_NS (200 * THAL_NS_PER_MS)
 #define LONGEST_PAUSE_NS (10 * THAL_NS_PER_S)
-#define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 enum {
     MAX_BODY_BYTES = 16 << 20,
-    RECEIVE_BYTES = 512 << 10,
-    OLDEST_CURL_THAT_SIGNS_HEADERS = 0x075600
+    RECEIVE_BYTES = 512 << 10
 };
 
 typedef struct request {
@@ -35,7 +33,7 @@ typedef struct request {
     /* Of the latest attempt. */
     long http_status;
     thal_s3_region named_region;
-    thal_status fault; /* Why a callback ended the transfer. No other attempt would help. */
+    thal_status fault; /* Why we ended it ourselves. No other attempt would help. */
     char detail[CURL_ERROR_SIZE];
 } request;
 
@@ -135,18 +133,17 @@ static bool add_header(const thal_curl *curl, struct curl_slist **headers, const
     return longer != NULL;
 }
 
-static bool add_headers(const request *self, thal_arena *arena, struct curl_slist **headers)
+static bool add_headers(request *self, thal_arena *arena, const char *url,
+                        struct curl_slist **headers)
 {
     const thal_curl *curl = self->session->curl;
-    const thal_s3_credentials *credentials = &self->session->credentials;
     const thal_s3_object *object = self->object;
-    bool added = true;
-    if (credentials->key_id)
-        added &= add_header(curl, headers, "x-amz-content-sha256: " SHA256_OF_NOTHING);
-    if (credentials->token)
-        added &=
-            add_header(curl, headers,
-                       thal_arena_printf(arena, "x-amz-security-token: %s", credentials->token));
+    thal_s3_signature signature = {0};
+    if (self->session->credentials.key_id)
+        self->fault = thal_s3_sign(self->session, arena, url, time(NULL), &signature);
+    bool added = !self->fault;
+    for (size_t i = 0; i < signature.count; i++)
+        added &= add_header(curl, headers, signature.lines[i]);
     if (!object || !object->etag[0])
         return added;
     added &= add_header(curl, headers, thal_arena_printf(arena, "If-Match: \"%s\"", object->etag));
@@ -160,10 +157,7 @@ static bool add_headers(const request *self, thal_arena *arena, struct curl_slis
 static bool set_options(request *self, const char *url, const struct curl_slist *headers)
 {
     const thal_s3_session *session = self->session;
-    const thal_s3_credentials *credentials = &session->credentials;
     const char *authorities = thal_system_variable("AWS_CA_BUNDLE");
-    char scope[sizeof session->region.name + 16];
-    snprintf(scope, sizeof scope, "aws:amz:%s:s3", session->region.name);
 #define SET(option, value) (session->curl->easy_setopt(session->handle, option, value) == CURLE_OK)
     return SET(CURLOPT_URL, url) && SET(CURLOPT_HTTPHEADER, headers) &&
            SET(CURLOPT_HEADERFUNCTION, on_header) && SET(CURLOPT_HEADERDATA, self) &&
@@ -175,10 +169,7 @@ static bool set_options(request *self, const char *url, const struct curl_slist 
            SET(CURLOPT_CONNECTTIMEOUT, (long)session->timeout_s) &&
            SET(CURLOPT_LOW_SPEED_TIME, (long)session->timeout_s) &&
            SET(CURLOPT_LOW_SPEED_LIMIT, 1024L) &&
-           (!authorities || SET(CURLOPT_CAINFO, authorities)) &&
-           SET(CURLOPT_USERNAME, credentials->key_id) &&
-           SET(CURLOPT_PASSWORD, credentials->secret) &&
-           (!credentials->key_id || SET(CURLOPT_AWS_SIGV4, scope));
+           (!authorities || SET(CURLOPT_CAINFO, authorities));
 #undef SET
 }
 
@@ -199,7 +190,7 @@ static CURLcode attempt(request *self)
     thal_arena arena = {0};
     struct curl_slist *headers = NULL;
     CURLcode code = CURLE_OUT_OF_MEMORY;
-    if (!url.failed && add_headers(self, &arena, &headers) &&
+    if (!url.failed && add_headers(self, &arena, url_string, &headers) &&
         set_options(self, url_string, headers))
         code = curl->easy_perform(session->handle);
     curl->easy_setopt(session->handle, CURLOPT_NOPROGRESS, 1L);
@@ -242,8 +233,8 @@ static bool follow_region(request *self)
 static bool may_pass(request *self, CURLcode code)
 {
     if (code)
-        return code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE &&
-               code != CURLE_URL_MALFORMAT && code != CURLE_OUT_OF_MEMORY;
+        return !thal_curl_is_distrust(code) && code != CURLE_URL_MALFORMAT &&
+               code != CURLE_OUT_OF_MEMORY;
     return self->http_status == 408 || self->http_status == 429 ||
            (self->http_status >= 500 && self->http_status != 501) ||
            strcmp(body_text(self, "Code"), "RequestTimeout") == 0;
@@ -259,21 +250,9 @@ static void pause_after(const thal_s3_session *session, unsigned attempts)
         nanosleep(&(struct timespec){.tv_nsec = 50 * THAL_NS_PER_MS}, NULL);
 }
 
-static thal_status check_library(const thal_s3_session *session)
-{
-    const curl_version_info_data *library = session->curl->version_info(CURLVERSION_NOW);
-    if (!session->credentials.key_id || library->version_num >= OLDEST_CURL_THAT_SIGNS_HEADERS)
-        return THAL_OK;
-    return thal_fail(THAL_UNSUPPORTED,
-                     "libcurl %s cannot sign S3 requests; install 7.86 or later, or put "
-                     "the folder of one on LD_LIBRARY_PATH",
-                     library->version);
-}
-
 static thal_status perform(request *self)
 {
     thal_s3_session *session = self->session;
-    THAL_TRY(check_library(session));
     bool has_moved = false;
     for (unsigned attempts = 1; !atomic_load(session->is_stopped);) {
         CURLcode code = attempt(self);

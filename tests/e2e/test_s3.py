@@ -3,15 +3,18 @@
 import json
 import re
 import ssl
+import subprocess
 import sys
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 
-from harness import infer, onnx_models, serve_and_fail, tensor_config, wait_until
+from harness import DEPS, ROOT, infer, onnx_models, serve_and_fail, tensor_config, wait_until
 from harness.ports import HOST, reserved_ports
 from harness.s3 import Answer, MockS3, client_environment, error
+from harness.waiting import TIMEOUT_S
 
 URL = "s3://bucket/models"
 CONFIG = (
@@ -258,12 +261,76 @@ def test_the_buckets_region_is_followed_and_kept(serve, store, env, answer):
     assert (first, set(later)) == ("us-east-1", {"eu-west-1"})
 
 
-def test_tls_is_verified(serve, store, env, certificates):
+def signed_by_curl(request, secret):
+    """The Authorization header that the curl program gives the same request."""
+    key_id, region, _ = signer(request)
+    command = [DEPS / "bin/curl", "-q", "-sS", "--noproxy", "*", "--user", f"{key_id}:{secret}"]
+    command += ["--aws-sigv4", f"aws:amz:{region}:s3"]
+    for name, value in request.headers.items():
+        if name.lower().startswith(("host", "x-amz-")):
+            command += ["-H", f"{name}: {value}"]
+    with MockS3() as witness:
+        command.append(f"http://{witness.address}{request.target}")
+        subprocess.run(command, check=True, capture_output=True, timeout=TIMEOUT_S)
+    return witness.requests[0].headers["Authorization"]
+
+
+@pytest.mark.parametrize(
+    ("secret", "token"),
+    [("hush+/secret", ""), ("hush: é" * 20, "hush+/=" * 300)],
+    ids=["lasting", "temporary"],
+)
+def test_signatures_equal_curls(serve, store, env, secret, token):
+    names = ["a b", "c+d=e&f", "100%25 %2F", "größe 模型", "(x)*~'!$,;:@?#[]", "deep/er"]
+    files = {"config.pbtxt": CONFIG, "1/": b"", "cut": CONTENT} | dict.fromkeys(names, b"x")
+    store.objects = {f"my models+é/echo/{name}": content for name, content in files.items()}
+    store.page_size = 4
+    fail_at_first(store, "my models+é/echo/cut", lambda answer: replace(answer, cut_at=100))
+    keys = KEYS | {"AWS_SECRET_ACCESS_KEY": secret, "AWS_SESSION_TOKEN": token}
+    settings = env | keys | {"AWS_REGION": "eu-west-1", "TZ": "FAR-14"}
+    server = serve("s3://bucket//my models+é//", "--log-verbose=3", env=settings)
+    assert "hush" not in server.log
+
+    assert {request.key for request in store.requests} > {f"my models+é/echo/{n}" for n in names}
+    assert any("continuation-token" in request.query for request in store.requests)
+    assert any("Range" in request.headers for request in store.requests)
+    for request in store.requests:
+        assert request.headers.get_all("Host") == [store.address]
+        assert signer(request) == ("ENV", "eu-west-1", token or None)
+        assert request.headers["Authorization"] == signed_by_curl(request, secret)
+        signed_at = datetime.fromisoformat(request.headers["x-amz-date"])
+        assert abs(datetime.now(UTC) - signed_at) < timedelta(minutes=15)
+
+
+def test_no_option_is_newer_than_libcurl_7_61():
+    """libcurl numbers its options in the order of their arrival."""
+    last_of_7_61 = 278
+    header = (DEPS / "include/curl/curl.h").read_text()
+    numbers = dict(re.findall(r"\((CURLOPT_\w+),\s*CURLOPTTYPE_\w+,\s*(\d+)", header))
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.[ch]"))
+    used = set(re.findall(r"\bCURLOPT_\w+", sources))
+    assert used and not {name for name in used if int(numbers[name]) > last_of_7_61}
+
+
+def secure_copy(store, certificates, identity):
     secure = MockS3()
     secure.objects = store.objects
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificates.pem("server"), certificates.key("server"))
+    context.load_cert_chain(certificates.pem(identity), certificates.key(identity))
     secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    return secure
+
+
+def test_a_certificate_for_another_name_is_refused_at_once(store, env, certificates):
+    trusting = env | KEYS | {"AWS_CA_BUNDLE": certificates.pem("root")}
+    with secure_copy(store, certificates, "client") as secure:
+        log = serve_and_fail(f"s3://https://{secure.address}/bucket/models", env=trusting).log
+    assert "set AWS_CA_BUNDLE" in log and "attempts" not in log
+    assert not secure.requests
+
+
+def test_tls_is_verified(serve, store, env, certificates):
+    secure = secure_copy(store, certificates, "server")
     url = f"s3://https://{secure.address}/bucket/models"
     with secure:
         assert "set AWS_CA_BUNDLE" in serve_and_fail(url, env=env | KEYS).log

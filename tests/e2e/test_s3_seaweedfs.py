@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,7 +13,8 @@ import pytest
 from harness import DEPS, infer, onnx_models, serve_and_fail, wait_until
 from harness.ports import HOST, free_ports
 from harness.process import Process
-from harness.s3 import client_environment
+from harness.s3 import Answer, MockS3, client_environment
+from harness.waiting import TIMEOUT_S
 
 pytestmark = pytest.mark.full
 
@@ -101,6 +104,24 @@ def test_a_model_of_more_than_one_page(serve, store, env, tmp_path):
     assert store.call("PUT", "bucket/paged/scale/notes/a%20%2B[1-1010]", b"x")
     assert factor(serve("s3://bucket/paged", env=env), "scale") == 2
     assert len(list(tmp_path.glob("downloads/*/scale/notes/*"))) == 1010
+
+
+def test_a_resumed_download_is_signed_rightly(serve, store, env):
+    statuses = []
+
+    def relay_and_cut(request, _):
+        with closing(HTTPConnection(store.address, timeout=TIMEOUT_S)) as connection:
+            connection.request("GET", request.target, headers=dict(request.headers))
+            reply = connection.getresponse()
+            statuses.append(reply.status)
+            is_whole_object = request.key and reply.status == 200
+            return Answer(reply.status, reply.read(), cut_at=10 if is_whole_object else None)
+
+    store.put_scale("resumed/scale/1", 2)
+    with MockS3() as relay:
+        relay.meddle = relay_and_cut
+        assert factor(serve(f"s3://{relay.address}/bucket/resumed", env=env), "scale") == 2
+    assert set(statuses) == {200, 206}
 
 
 def test_polling(serve, store, env):

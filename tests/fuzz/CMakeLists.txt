@@ -25,7 +25,7 @@ list(FILTER sources EXCLUDE REGEX "/base/(child|cuda_memory|program|python_.*|po
 add_library(fuzzed STATIC ${sources} ${THALASSA_SCHEMA_SOURCE} fuzz.c round_trip.c)
 target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
                            ${PROJECT_SOURCE_DIR}/backends)
-target_include_directories(fuzzed SYSTEM PUBLIC ${CURL_INCLUDE_DIRS})
+target_include_directories(fuzzed SYSTEM PUBLIC ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIRS})
 target_compile_definitions(fuzzed PRIVATE THAL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fuzzed PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS} m)
 

@@ -16,6 +16,7 @@ from .ports import HOST
 from .waiting import TIMEOUT_S
 
 BUCKET = "bucket"
+PAGE = "a+// %2Fé="  # Begins each continuation token.
 SETTINGS = """AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_PROFILE AWS_REGION
     AWS_DEFAULT_REGION AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE AWS_ENDPOINT_URL_S3 AWS_CA_BUNDLE
     AWS_MAX_ATTEMPTS TRITON_CLOUD_CREDENTIAL_PATH""".split()
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     key: str  # Empty for a listing.
     query: dict[str, str]
     headers: Message
+    target: str  # The path and query as they were sent.
 
 
 @dataclass
@@ -65,7 +67,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         bucket, _, key = unquote(path[1:]).partition("/")
-        request = Request(key, dict(parse_qsl(query)), self.headers)
+        request = Request(key, dict(parse_qsl(query)), self.headers, self.path)
         self.server.requests.append(request)
         answer = self.server.answer(request) if bucket == BUCKET else error(404, "NoSuchBucket")
         answer = self.server.meddle(request, answer) or answer
@@ -136,10 +138,10 @@ class MockS3(socketserver.ThreadingTCPServer):
                     f"<Contents><Key>{escape(key)}</Key><Size>{len(content)}</Size>"
                     f"<ETag>{escape(etag(content), {'"': '&quot;'})}</ETag></Contents>"
                 )
-        start = int(query.get("continuation-token", "0").removeprefix("a+/="))
+        start = int(query.get("continuation-token", "0").removeprefix(PAGE))
         end = start + self.page_size
         page = "".join(list(entries.values())[start:end])
         page += f"<IsTruncated>{str(end < len(entries)).lower()}</IsTruncated>"
         if end < len(entries):
-            page += f"<NextContinuationToken>a+/={end}</NextContinuationToken>"
+            page += f"<NextContinuationToken>{PAGE}{end}</NextContinuationToken>"
         return Answer(body=f'<ListBucketResult xmlns="s3">{page}</ListBucketResult>'.encode())

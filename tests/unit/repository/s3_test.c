@@ -80,6 +80,52 @@ static void decodes_xml(void **state)
     thal_arena_deinit(&arena);
 }
 
+/* The listing in Amazon's "Signature Calculations for the Authorization Header". */
+static void signs_amazons_example(void **state)
+{
+    (void)state;
+    static const char *const urls[] = {
+        "https://examplebucket.s3.amazonaws.com/?max-keys=2&prefix=J",
+        "https://examplebucket.s3.amazonaws.com:443/?max-keys=2&prefix=J",
+        "http://examplebucket.s3.amazonaws.com:80/?max-keys=2&prefix=J",
+    };
+    const time_t may_24_2013 = 1369353600;
+    thal_s3_session session = {
+        .credentials = {.key_id = "ID", .secret = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"},
+        .region = {"us-east-1"}};
+    expect_ok(thal_openssl_open(&session.openssl));
+    for (size_t i = 0; i < THAL_COUNT(urls); i++) {
+        thal_s3_signature signature;
+        expect_ok(thal_s3_sign(&session, &session.arena, urls[i], may_24_2013, &signature));
+        assert_int_equal(signature.count, 4);
+        assert_string_equal(signature.lines[0], "host: examplebucket.s3.amazonaws.com");
+        assert_string_equal(
+            signature.lines[3],
+            "Authorization: AWS4-HMAC-SHA256 Credential=ID/20130524/us-east-1/s3/aws4_request, "
+            "SignedHeaders=host;x-amz-content-sha256;x-amz-date, "
+            "Signature=34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7");
+    }
+    thal_arena_deinit(&session.arena);
+}
+
+static void signs_any_other_port(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"http://h:443/b", "host: h:443"},    {"https://h:80/b", "host: h:80"},
+        {"http://h:8080/b", "host: h:8080"},  {"http://[::80]/b", "host: [::80]"},
+        {"http://[::1]:80/b", "host: [::1]"}, {"http://[::1]:9000/b", "host: [::1]:9000"},
+    };
+    thal_s3_session session = {.credentials = {.key_id = "ID", .secret = "s"}, .region = {"r"}};
+    expect_ok(thal_openssl_open(&session.openssl));
+    for (size_t i = 0; i < THAL_COUNT(cases); i++) {
+        thal_s3_signature signature;
+        expect_ok(thal_s3_sign(&session, &session.arena, cases[i][0], 0, &signature));
+        assert_string_equal(signature.lines[0], cases[i][1]);
+    }
+    thal_arena_deinit(&session.arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -87,6 +133,8 @@ int main(void)
         cmocka_unit_test(refuses_bad_addresses),
         cmocka_unit_test(a_region_cannot_name_another_host),
         cmocka_unit_test(decodes_xml),
+        cmocka_unit_test(signs_amazons_example),
+        cmocka_unit_test(signs_any_other_port),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
