@@ -16,6 +16,7 @@ static struct {
     pthread_once_t once;
     thal_curl calls;
     char problem[256];
+    CURLcode start_code;
 } loaded = {.once = PTHREAD_ONCE_INIT};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
@@ -25,10 +26,7 @@ static const char *bind_calls(void *library, thal_curl *curl)
 #define BIND(name) complete &= (*(void **)&curl->name = dlsym(library, "curl_" #name)) != NULL;
     THAL_CURL_CALLS(BIND)
 #undef BIND
-    if (!complete)
-        return LIBRARY " lacks functions that libcurl has";
-    CURLcode code = curl->global_init(CURL_GLOBAL_DEFAULT);
-    return code ? curl->easy_strerror(code) : NULL;
+    return complete ? NULL : LIBRARY " lacks functions that libcurl has";
 }
 
 static void load(void)
@@ -37,6 +35,8 @@ static void load(void)
     const char *problem = library ? bind_calls(library, &loaded.calls) : dlerror();
     if (problem)
         snprintf(loaded.problem, sizeof loaded.problem, "%s", problem);
+    else
+        loaded.start_code = loaded.calls.global_init(CURL_GLOBAL_DEFAULT);
 }
 
 thal_status thal_curl_load(const thal_curl **out_curl)
@@ -48,6 +48,11 @@ thal_status thal_curl_load(const thal_curl **out_curl)
                          "cannot load libcurl (%s); install it, as libcurl4 on Debian and Ubuntu, "
                          "or as libcurl with dnf or conda",
                          loaded.problem);
+    if (loaded.start_code)
+        return thal_fail(THAL_UNAVAILABLE,
+                         "libcurl does not start (%s); check its TLS library's settings, such as "
+                         "the file that OPENSSL_CONF names",
+                         loaded.calls.easy_strerror(loaded.start_code));
     *out_curl = &loaded.calls;
     return THAL_OK;
 }

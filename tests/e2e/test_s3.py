@@ -312,6 +312,14 @@ def test_no_option_is_newer_than_libcurl_7_61():
     assert used and not {name for name in used if int(numbers[name]) > last_of_7_61}
 
 
+def test_a_tls_library_that_cannot_start_is_not_called_missing(env, tmp_path):
+    (tmp_path / "openssl.cnf").write_text(
+        "openssl_conf = top\n[top]\nproviders = all\n[all]\nnull = on\n[on]\nactivate = 1\n"
+    )
+    log = serve_and_fail(URL, env=env | KEYS | {"OPENSSL_CONF": str(tmp_path / "openssl.cnf")}).log
+    assert "OPENSSL_CONF" in log and "install" not in log
+
+
 def secure_copy(store, certificates, identity):
     secure = MockS3()
     secure.objects = store.objects
