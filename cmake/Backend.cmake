@@ -1,5 +1,11 @@
 set(THALASSA_BACKENDS lib/thalassa/backends)
 
+# thalassa_run_path(TARGET PATH) is for whatever is installed. CMake would otherwise make room for
+# PATH with empty entries, and the loader takes those for the current directory.
+function(thalassa_run_path target path)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH ${path} BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
 # thalassa_backend(NAME SOURCES... [DIRECTORY dir] [COMPONENT name]) builds
 # dir/NAME/libthalassa_NAME.so. The default directory is where the server looks, and only a backend
 # that is built there is installed.
@@ -11,7 +17,7 @@ function(thalassa_backend name)
   endif()
   if(NOT arg_DIRECTORY)
     set(arg_DIRECTORY ${PROJECT_BINARY_DIR}/${THALASSA_BACKENDS})
-    set_target_properties(thalassa_${name} PROPERTIES INSTALL_RPATH $ORIGIN/../../lib)
+    thalassa_run_path(thalassa_${name} $ORIGIN/../../lib)
     install(TARGETS thalassa_${name} DESTINATION ${THALASSA_BACKENDS}/${name}
             COMPONENT ${arg_COMPONENT})
   endif()

@@ -1,6 +1,6 @@
 # What `cmake --install` copies, besides the backends. The server finds all of it from its own
 # place, so the folders' names are fixed. scripts/release adds the libraries that it needs.
-set_target_properties(thalassa PROPERTIES INSTALL_RPATH $ORIGIN/../lib/thalassa/lib)
+thalassa_run_path(thalassa $ORIGIN/../lib/thalassa/lib)
 install(TARGETS thalassa DESTINATION bin)
 install(FILES ${PROJECT_BINARY_DIR}/bin/tritonserver DESTINATION bin)
 install(DIRECTORY include/thalassa DESTINATION include)

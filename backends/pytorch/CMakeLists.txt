@@ -30,4 +30,5 @@ target_compile_definitions(thalassa_pytorch_bridge PRIVATE AT_PER_OPERATOR_HEADE
 target_compile_options(thalassa_pytorch_bridge PRIVATE -O1 -g1)
 get_target_property(folder thalassa_pytorch LIBRARY_OUTPUT_DIRECTORY)
 set_target_properties(thalassa_pytorch_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
+thalassa_run_path(thalassa_pytorch_bridge ${libraries})
 install(TARGETS thalassa_pytorch_bridge DESTINATION ${THALASSA_BACKENDS}/pytorch COMPONENT libtorch)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import THALASSA, Server, infer, json_input, serve_and_fail, wait_until
+from harness import THALASSA, Server, infer, json_input, onnx_models, serve_and_fail, wait_until
 from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report
 from harness.server import serve_arguments
@@ -196,6 +196,14 @@ def test_a_stopping_server_takes_no_connections_and_a_second_signal_ends_it(repo
 def test_sigpipe_is_ignored(serve, repository):
     status = Path(f"/proc/{serve(repository).pid}/status").read_text()
     assert int(re.search(r"SigIgn:\s+(\w+)", status)[1], 16) >> (signal.SIGPIPE - 1) & 1
+
+
+def test_no_library_comes_from_the_current_directory(serve, repository, tmp_path):
+    """Which may be a model's folder, fresh from a download."""
+    for name in ("libuv.so.1", "libc.so.6", "libdl.so.2", "libstdc++.so.6", "libgcc_s.so.1"):
+        (tmp_path / name).write_text("not a library")
+    repository.add_onnx("m", onnx_models.dense((2, 2)))
+    assert serve(repository, cwd=tmp_path).get("/v2/models/m/ready").status == 200
 
 
 def test_the_descriptor_limit_is_raised(serve, repository):
