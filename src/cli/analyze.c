@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/tls_flags.h"
 #include "tools/perf/perf.h"
 
 #include <signal.h>
@@ -29,6 +30,7 @@ enum {
 typedef struct given {
     thal_analyze_options options;
     bool help;
+    bool insecure;
     const char *config_file;
     const char *models;
     const char *python;
@@ -125,6 +127,8 @@ static const thal_flag flags[] = {
     FLAG("triton-metrics-url", TEXT("URL"), options.metrics_url, "http://localhost:8002/metrics", "Of the running server, for its GPUs"),
     OURS("python", TEXT("PATH"), python, NULL, "As for `thalassa serve`"),
     OURS("server-flag", LIST("--FLAG=VALUE"), server_flags, NULL, "Goes to the server that is started"),
+
+    THAL_TLS_FLAGS(given, options.tls, insecure),
 
     {.help = "Accepted from model-analyzer"},
     {.name = "collect-cpu-metrics", .type = SWITCH, .help = "Memory is always measured"},
@@ -248,6 +252,13 @@ static thal_status settle_server(thal_arena *arena, given *self)
         return thal_fail(THAL_INVALID_ARG,
                          "--memory-budget, --python and --server-flag need a server that "
                          "analyze starts; remove them, or --triton-launch-mode=remote");
+    thal_tls_client_options *tls = &options->tls;
+    tls->skips_chain = tls->skips_name = self->insecure;
+    options->use_tls = self->insecure || tls->root_file || tls->certificate_file || tls->key_file;
+    if (options->use_tls && !options->remote)
+        return thal_fail(THAL_INVALID_ARG,
+                         "--cacert, --cert, --key and --insecure are for a running server; remove "
+                         "them, or add --triton-launch-mode=remote");
     if (self->launch_mode == LAUNCH_DOCKER || self->launch_mode == LAUNCH_C_API)
         fprintf(stderr, "Note: --triton-launch-mode=%s is not needed; starting a local server\n",
                 self->launch_mode == LAUNCH_DOCKER ? "docker" : "c_api");

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/tls_flags.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 typedef struct infer_flags {
     thal_infer_options infer;
     bool help;
+    bool insecure;
     thal_flag_list arguments;
     thal_flag_list headers;
     thal_flag_list shapes;
@@ -56,6 +58,7 @@ static const thal_flag rows[] = {
     FLAG('H', "header", LIST("NAME:VALUE"), headers, "A header for every call"),
     NEEDLESS('a', "async"),
     NEEDLESS(0, "streaming"),
+    THAL_TLS_FLAGS(infer_flags, infer.client.tls, insecure),
     {.help = "Printing"},
     FLAG(0, "json", SWITCH, infer.json, "Prints each answer as one line of JSON"),
     FLAG('v', "verbose", SWITCH, infer.verbose,
@@ -72,7 +75,8 @@ static const char usage[] =
     "\nExamples:\n"
     "  thalassa infer iris 5.1,3.5,1.4,0.2\n"
     "  thalassa infer bert input_ids=ids.npy attention_mask='[[1,1,0]]' --json\n"
-    "  thalassa infer -m resnet -c 3 -s INCEPTION mug.jpg\n";
+    "  thalassa infer -m resnet -c 3 -s INCEPTION mug.jpg\n"
+    "  thalassa infer iris 5.1,3.5,1.4,0.2 -u https://host:8000 --cacert ca.pem\n";
 
 static thal_status run(infer_flags *flags)
 {
@@ -89,6 +93,8 @@ static thal_status run(infer_flags *flags)
     options->outputs = (thal_infer_words){flags->outputs.items, flags->outputs.count};
     options->client.headers = flags->headers.items;
     options->client.header_count = flags->headers.count;
+    options->client.use_tls = flags->insecure;
+    options->client.tls.skips_chain = options->client.tls.skips_name = flags->insecure;
     signal(SIGPIPE, SIG_IGN);
     return thal_infer_run(options);
 }

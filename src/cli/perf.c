@@ -1,6 +1,7 @@
 /* `thalassa perf`, which is also what the binary does under the name perf_analyzer. */
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/text_file.h"
 #include "cli/commands.h"
 #include "cli/perf_flags.h"
@@ -23,7 +24,8 @@ static const char usage[] =
     "  thalassa perf -m iris\n"
     "  thalassa perf -m resnet -i grpc -b 4 --concurrency-range 1:16:3 -f out.csv\n"
     "  thalassa perf -m bert --shape ids:128 --request-rate-range 100 --percentile 99\n"
-    "  thalassa perf -m resnet --concurrency-range 1:64 --binary-search -l 50\n";
+    "  thalassa perf -m resnet --concurrency-range 1:64 --binary-search -l 50\n"
+    "  thalassa perf -m iris -u https://host:8000 --ssl-https-ca-certificates-file ca.pem\n";
 
 /* Reads a number that is not negative off the front of *text. */
 static bool take_number(const char **text, double *out_number)
@@ -135,16 +137,45 @@ static thal_perf_strings strings(thal_flag_list list)
     return (thal_perf_strings){list.items, list.count};
 }
 
+static bool names_file(const thal_tls_client_options *tls)
+{
+    return tls->root_file || tls->certificate_file || tls->key_file;
+}
+
+/* Each protocol has its own flags. */
+static void choose_tls(const thal_perf_flags *given, thal_client_options *client)
+{
+    static const thal_tls_flag_names grpc_flags = {"--ssl-grpc-root-certifications-file",
+                                                   "--ssl-grpc-certificate-chain-file",
+                                                   "--ssl-grpc-private-key-file"};
+    static const thal_tls_flag_names https_flags = {"--ssl-https-ca-certificates-file",
+                                                    "--ssl-https-client-certificate-file",
+                                                    "--ssl-https-private-key-file"};
+    if (client->protocol == THAL_CLIENT_GRPC) {
+        client->use_tls = given->grpc_uses_tls;
+        client->tls = given->grpc_tls;
+        client->tls.flags = &grpc_flags;
+        if (names_file(&given->https_tls) || !given->verify_peer || !given->verify_host)
+            thal_log(THAL_LOG_WARNING,
+                     "the --ssl-https flags are not used over gRPC, which has --ssl-grpc flags");
+        return;
+    }
+    client->tls = given->https_tls;
+    client->tls.flags = &https_flags;
+    client->tls.skips_chain = !given->verify_peer;
+    client->tls.skips_name = !given->verify_host;
+    if (names_file(&given->grpc_tls) || given->grpc_uses_tls)
+        thal_log(THAL_LOG_WARNING, "the --ssl-grpc flags are not used over HTTP; add -i grpc");
+}
+
 static thal_status complete(thal_arena *arena, thal_perf_flags *given)
 {
     thal_perf_options *perf = &given->sweep.perf;
     if (!perf->model)
         return thal_fail(THAL_INVALID_ARG, "name the model with -m MODEL; -h lists the flags");
-    if (given->tls || given->tls_file)
-        return thal_fail(THAL_UNSUPPORTED,
-                         "this client does not speak TLS; name a plain port, or a local proxy");
     if (given->sync && given->async)
         return thal_fail(THAL_INVALID_ARG, "give only one of --sync and --async");
+    choose_tls(given, &perf->client);
     perf->client.headers = given->headers.items;
     perf->client.header_count = given->headers.count;
     perf->composing_models = strings(given->composing_models);

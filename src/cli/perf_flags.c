@@ -27,7 +27,9 @@ static thal_status check_service(const char *text)
 #define INERT(flag, value, quiet, text) \
     {.name = (flag), .type = (value), .effect = THAL_FLAG_NEEDLESS, .harmless = (quiet), \
      .help = (text)}
-#define NO_TLS "Refused: there is no TLS"
+#define ROOTS "The authorities to trust, in place of the system's"
+#define CERTIFICATE "This client's certificate, for mutual TLS"
+#define KEY "Its private key, if that is not in the same file"
 #define NO_METRICS "`thalassa analyze` reports a GPU's memory and utilisation"
 
 static const thal_flag flags[] = {
@@ -37,12 +39,33 @@ static const thal_flag flags[] = {
          "Its version, if not the newest"),
     FLAG('i', "protocol", CHOICE("http|grpc"), sweep.perf.client.protocol, "http", "The protocol"),
     FLAG('u', "url", TEXT("HOST:PORT"), sweep.perf.client.url, NULL,
-         "The server, if not localhost:8000, or localhost:8001 for gRPC"),
+         "The server, if not localhost:8000, or localhost:8001 for gRPC. https://HOST:PORT uses TLS"),
     FLAG('H', "header", LIST("NAME:VALUE"), headers, NULL, "A header for every call"),
     FLAG(0, "bls-composing-models", LIST("NAME[:VERSION],..."), composing_models, NULL,
          "Models that this one calls, for the server's breakdown"),
     {.name = "service-kind", .help = "Only KServe v2 servers are measured",
      .type = TYPE(THAL_FLAG_TEXT, .placeholder = "triton", .check = check_service)},
+
+    {.help = "TLS over HTTP, which an https:// address or any of these files turns on"},
+    FLAG(0, "ssl-https-ca-certificates-file", TEXT("FILE"), https_tls.root_file, NULL, ROOTS),
+    FLAG(0, "ssl-https-client-certificate-file", TEXT("FILE"), https_tls.certificate_file, NULL,
+         CERTIFICATE),
+    FLAG(0, "ssl-https-client-certificate-type", CHOICE("PEM|DER"), https_tls.certificate_is_der,
+         "PEM", "Its format"),
+    FLAG(0, "ssl-https-private-key-file", TEXT("FILE"), https_tls.key_file, NULL, KEY),
+    FLAG(0, "ssl-https-private-key-type", CHOICE("PEM|DER"), https_tls.key_is_der, "PEM",
+         "Its format"),
+    FLAG(0, "ssl-https-verify-peer", INTEGER("0|1", 0, 1), verify_peer, "1",
+         "0 accepts a certificate from any authority, and so from an impostor"),
+    FLAG(0, "ssl-https-verify-host", INTEGER("0|1|2", 0, 2), verify_host, "2",
+         "0 accepts a certificate for any name"),
+
+    {.help = "TLS over gRPC, likewise"},
+    FLAG(0, "ssl-grpc-use-ssl", SWITCH, grpc_uses_tls, NULL, "Turns it on too"),
+    FLAG(0, "ssl-grpc-root-certifications-file", TEXT("FILE"), grpc_tls.root_file, NULL, ROOTS),
+    FLAG(0, "ssl-grpc-certificate-chain-file", TEXT("FILE"), grpc_tls.certificate_file, NULL,
+         CERTIFICATE),
+    FLAG(0, "ssl-grpc-private-key-file", TEXT("FILE"), grpc_tls.key_file, NULL, KEY),
 
     {.help = "Requests"},
     FLAG('b', "batch-size", COUNT(1), sweep.perf.batch_size, "1", "The rows in each request"),
@@ -135,9 +158,6 @@ static const thal_flag flags[] = {
     INERT("trace-rate", COUNT(0), NULL, "set tracing with the server's --trace-config"),
     INERT("trace-count", TEXT("N"), NULL, "set tracing with the server's --trace-config"),
     INERT("log-frequency", COUNT(0), NULL, "set tracing with the server's --trace-config"),
-    FLAG(0, "ssl-grpc-use-ssl", SWITCH, tls, NULL, NO_TLS),
-    FLAG(0, "ssl-grpc-root-certifications-file", TEXT("FILE"), tls_file, NULL, NO_TLS),
-    FLAG(0, "ssl-https-ca-certificates-file", TEXT("FILE"), tls_file, NULL, NO_TLS),
 };
 /* clang-format on */
 

@@ -9,8 +9,11 @@ typedef struct thal_perf_flags {
     thal_sweep_options sweep; /* Takes those that need no more reading. */
     bool help;
     bool version;
-    bool tls;
-    const char *tls_file;
+    bool grpc_uses_tls;
+    thal_tls_client_options grpc_tls;
+    thal_tls_client_options https_tls;
+    int verify_peer;
+    int verify_host;
     bool sync;
     bool async;
     bool count_windows;

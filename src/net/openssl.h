@@ -1,4 +1,4 @@
-/* OpenSSL's functions, found at run time so that a server without TLS or S3 never maps the
+/* OpenSSL's functions, found at run time so that a process without TLS or S3 never maps the
  * library. */
 #ifndef THAL_OPENSSL_H
 #define THAL_OPENSSL_H
@@ -9,6 +9,7 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #define THAL_OPENSSL_FUNCTIONS(EACH)                                                               \
     EACH(ERR_clear_error)                                                                          \
@@ -20,8 +21,11 @@
     EACH(SSL_CTX_ctrl)                                                                             \
     EACH(SSL_CTX_free)                                                                             \
     EACH(SSL_CTX_get0_certificate)                                                                 \
+    EACH(SSL_CTX_get0_param)                                                                       \
+    EACH(SSL_CTX_load_verify_dir)                                                                  \
     EACH(SSL_CTX_load_verify_file)                                                                 \
     EACH(SSL_CTX_new)                                                                              \
+    EACH(SSL_CTX_set_alpn_protos)                                                                  \
     EACH(SSL_CTX_set_alpn_select_cb)                                                               \
     EACH(SSL_CTX_set_cipher_list)                                                                  \
     EACH(SSL_CTX_set_default_passwd_cb)                                                            \
@@ -31,18 +35,33 @@
     EACH(SSL_CTX_set_verify)                                                                       \
     EACH(SSL_CTX_use_PrivateKey_file)                                                              \
     EACH(SSL_CTX_use_certificate_chain_file)                                                       \
+    EACH(SSL_CTX_use_certificate_file)                                                             \
+    EACH(SSL_SESSION_has_ticket)                                                                   \
     EACH(SSL_accept)                                                                               \
+    EACH(SSL_connect)                                                                              \
+    EACH(SSL_ctrl)                                                                                 \
     EACH(SSL_free)                                                                                 \
+    EACH(SSL_get0_peer_certificate)                                                                \
     EACH(SSL_get_error)                                                                            \
+    EACH(SSL_get_session)                                                                          \
+    EACH(SSL_get_sigalgs)                                                                          \
     EACH(SSL_get_verify_result)                                                                    \
     EACH(SSL_new)                                                                                  \
     EACH(SSL_read)                                                                                 \
     EACH(SSL_set_fd)                                                                               \
     EACH(SSL_shutdown)                                                                             \
+    EACH(SSL_version)                                                                              \
     EACH(SSL_write)                                                                                \
+    EACH(TLS_client_method)                                                                        \
     EACH(TLS_server_method)                                                                        \
+    EACH(X509V3_EXT_print_fp)                                                                      \
+    EACH(X509_VERIFY_PARAM_set_flags)                                                              \
+    EACH(X509_check_host)                                                                          \
+    EACH(X509_check_ip_asc)                                                                        \
     EACH(X509_cmp_time)                                                                            \
     EACH(X509_get0_notAfter)                                                                       \
+    EACH(X509_get_ext)                                                                             \
+    EACH(X509_get_ext_by_NID)                                                                      \
     EACH(X509_verify_cert_error_string)
 
 typedef struct thal_openssl {

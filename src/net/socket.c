@@ -78,14 +78,14 @@ static ssize_t checked(thal_socket *socket, ssize_t result)
 
 static ssize_t receive(thal_socket *socket, uv_buf_t target)
 {
-    if (socket->session.tls)
+    if (socket->session.context)
         return checked(socket, thal_tls_receive(&socket->session, target));
     return checked(socket, recv(socket->descriptor, target.base, target.len, 0));
 }
 
 static ssize_t transmit(thal_socket *socket, const uv_buf_t *pieces, size_t count)
 {
-    if (socket->session.tls)
+    if (socket->session.context)
         return checked(socket, thal_tls_transmit(&socket->session, pieces, count));
     if (count == 1)
         return checked(socket, send(socket->descriptor, pieces->base, pieces->len, MSG_NOSIGNAL));
@@ -246,7 +246,7 @@ static bool read_once(thal_socket *socket)
         target = socket->handlers->read_target(socket->context);
     if (!wants_input(socket))
         return false;
-    bool by_record = socket->session.tls != NULL;
+    bool by_record = socket->session.context != NULL;
     if (target.len < (by_record ? THAL_TLS_RECORD_SIZE : 1))
         target = (uv_buf_t){.base = scratch, .len = sizeof scratch};
 
@@ -420,7 +420,7 @@ static void adopt(thal_task *task)
         return;
     }
     socket->state = HANDSHAKING;
-    socket->session.tls = group->tls;
+    socket->session.context = &group->tls->context;
     if (!socket->surplus)
         set_deadline(socket, group->tls->options.handshake_timeout_ms);
     watch(socket);

@@ -3,13 +3,13 @@
 
 #include "base/log.h"
 
-#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-/* For TLS 1.2: forward secrecy and AEAD, which is also what HTTP/2 demands. */
-#define CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
+enum {
+    FLAG_SIZE = 32,
+};
 
 /* A client that offers only other protocols is let in, so that it can be told of the right port. */
 static int choose_protocol(SSL *ssl, const unsigned char **out_name, unsigned char *out_size,
@@ -28,112 +28,55 @@ static int choose_protocol(SSL *ssl, const unsigned char **out_name, unsigned ch
     return SSL_TLSEXT_ERR_NOACK;
 }
 
-/* OpenSSL's own callback would wait at the terminal. */
-/* NOLINTNEXTLINE(readability-non-const-parameter) */
-static int refuse_password(char *buffer, int size, int writing, void *context)
-{
-    (void)buffer, (void)size, (void)writing;
-    ((thal_tls *)context)->asked_for_password = true;
-    return -1;
-}
-
-static thal_status configure(thal_tls *tls)
+static void configure(thal_tls *tls)
 {
     static const unsigned char session_context[] = "thalassa";
-    const thal_openssl *api = &tls->api;
-    SSL_CTX *context = tls->context = api->SSL_CTX_new(api->TLS_server_method());
-    if (!context || !api->SSL_CTX_set_cipher_list(context, CIPHERS))
-        return thal_fail(THAL_INTERNAL, "OpenSSL does not start (%s); check its openssl.cnf",
-                         thal_openssl_take_reason(api));
-    if (api->SSL_CTX_ctrl(context, SSL_CTRL_GET_MIN_PROTO_VERSION, 0, NULL) < TLS1_2_VERSION)
-        api->SSL_CTX_ctrl(context, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_2_VERSION, NULL);
-    /* Both protocols frame their own messages, so they notice one that is cut short. */
-    api->SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
-    api->SSL_CTX_ctrl(context, SSL_CTRL_MODE,
-                      SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER | SSL_MODE_RELEASE_BUFFERS, NULL);
+    const thal_openssl *api = &tls->context.api;
+    SSL_CTX *handle = tls->context.handle;
     /* One record a read, even if it holds no data, so that no peer can keep a loop to itself. */
-    api->SSL_CTX_ctrl(context, SSL_CTRL_CLEAR_MODE, SSL_MODE_AUTO_RETRY, NULL);
+    api->SSL_CTX_ctrl(handle, SSL_CTRL_CLEAR_MODE, SSL_MODE_AUTO_RETRY, NULL);
     /* Sessions resume by ticket, which costs no memory here. */
-    api->SSL_CTX_ctrl(context, SSL_CTRL_SET_SESS_CACHE_MODE, SSL_SESS_CACHE_OFF, NULL);
-    api->SSL_CTX_set_session_id_context(context, session_context, sizeof session_context);
-    api->SSL_CTX_set_alpn_select_cb(context, choose_protocol, tls);
-    api->SSL_CTX_set_default_passwd_cb(context, refuse_password);
-    api->SSL_CTX_set_default_passwd_cb_userdata(context, tls);
-    return THAL_OK;
+    api->SSL_CTX_ctrl(handle, SSL_CTRL_SET_SESS_CACHE_MODE, SSL_SESS_CACHE_OFF, NULL);
+    api->SSL_CTX_set_session_id_context(handle, session_context, sizeof session_context);
+    api->SSL_CTX_set_alpn_select_cb(handle, choose_protocol, tls);
 }
 
-static thal_status check_readable(const thal_tls *tls, const char *flag, const char *path)
+static thal_tls_file file_of(const thal_tls *tls, const char *path, const char *ending,
+                             char out_flag[FLAG_SIZE])
 {
-    if (access(path, R_OK) == 0)
-        return THAL_OK;
-    return thal_fail_errno(errno, "%s-%s needs a PEM file, but cannot read '%s'",
-                           tls->options.flag_prefix, flag, path);
+    snprintf(out_flag, FLAG_SIZE, "%s-%s", tls->options.flag_prefix, ending);
+    return (thal_tls_file){.path = path, .flag = out_flag};
 }
 
-static thal_status fail_content(const thal_tls *tls, const char *flag, const char *path,
-                                const char *thing, const char *first_line)
+static thal_status load_identity(thal_tls *tls)
 {
-    return thal_fail(THAL_INVALID_ARG,
-                     "%s-%s: '%s' holds no usable %s (%s); give a PEM file with a line like "
-                     "-----BEGIN %s-----",
-                     tls->options.flag_prefix, flag, path, thing,
-                     thal_openssl_take_reason(&tls->api), first_line);
-}
-
-static thal_status load_key(thal_tls *tls)
-{
-    const char *path = tls->options.key_file;
-    THAL_TRY(check_readable(tls, "server-key", path));
-    if (tls->api.SSL_CTX_use_PrivateKey_file(tls->context, path, SSL_FILETYPE_PEM) == 1)
-        return THAL_OK;
-    if (!tls->asked_for_password)
-        return fail_content(tls, "server-key", path, "private key", "PRIVATE KEY");
-    return thal_fail(THAL_INVALID_ARG,
-                     "%s-server-key: '%s' needs a password; write a copy without one: openssl "
-                     "pkey -in '%s' -out plain.key",
-                     tls->options.flag_prefix, path, path);
-}
-
-static thal_status load_certificate(thal_tls *tls)
-{
-    const thal_openssl *api = &tls->api;
-    const char *prefix = tls->options.flag_prefix;
-    const char *path = tls->options.certificate_file;
-    THAL_TRY(check_readable(tls, "server-cert", path));
-    if (api->SSL_CTX_use_certificate_chain_file(tls->context, path) != 1)
-        return fail_content(tls, "server-cert", path, "certificate", "CERTIFICATE");
-    if (api->SSL_CTX_check_private_key(tls->context) != 1)
-        return thal_fail(
-            THAL_INVALID_ARG,
-            "%s-server-key '%s' is not the key of %s-server-cert '%s'; give a matching "
-            "pair, with the server's own certificate first in its file",
-            prefix, tls->options.key_file, prefix, path);
-    const X509 *certificate = api->SSL_CTX_get0_certificate(tls->context);
+    const thal_openssl *api = &tls->context.api;
+    char flags[2][FLAG_SIZE];
+    thal_tls_file chain = file_of(tls, tls->options.certificate_file, "server-cert", flags[0]);
+    thal_tls_file key = file_of(tls, tls->options.key_file, "server-key", flags[1]);
+    THAL_TRY(thal_tls_context_load_identity(&tls->context, chain, key));
+    const X509 *certificate = api->SSL_CTX_get0_certificate(tls->context.handle);
     if (api->X509_cmp_time(api->X509_get0_notAfter(certificate), NULL) < 0)
-        thal_log(THAL_LOG_WARNING,
-                 "%s-server-cert '%s' has expired, so clients will refuse it; renew it", prefix,
-                 path);
+        thal_log(THAL_LOG_WARNING, "%s '%s' has expired, so clients will refuse it; renew it",
+                 chain.flag, chain.path);
     return THAL_OK;
 }
 
 static thal_status require_client_certificates(thal_tls *tls)
 {
-    const char *path = tls->options.root_file;
-    THAL_TRY(check_readable(tls, "root-cert", path));
-    if (tls->api.SSL_CTX_load_verify_file(tls->context, path) != 1)
-        return fail_content(tls, "root-cert", path, "certificate", "CERTIFICATE");
-    tls->api.SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
-                                NULL);
+    char flag[FLAG_SIZE];
+    thal_tls_file roots = file_of(tls, tls->options.root_file, "root-cert", flag);
+    THAL_TRY(thal_tls_context_trust(&tls->context, roots));
+    tls->context.api.SSL_CTX_set_verify(tls->context.handle,
+                                        SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     return THAL_OK;
 }
 
 static thal_status init(thal_tls *tls)
 {
-    THAL_TRY(thal_openssl_open(&tls->api));
-    THAL_TRY(configure(tls));
-    /* With the key first, a pair that does not match is told from a bad file. */
-    THAL_TRY(load_key(tls));
-    THAL_TRY(load_certificate(tls));
+    THAL_TRY(thal_tls_context_init(&tls->context, false));
+    configure(tls);
+    THAL_TRY(load_identity(tls));
     return tls->options.root_file ? require_client_certificates(tls) : THAL_OK;
 }
 
@@ -154,7 +97,7 @@ thal_status thal_tls_create(const thal_tls_options *options, thal_tls **out_tls)
 
 void thal_tls_destroy(thal_tls *tls)
 {
-    if (tls && tls->context)
-        tls->api.SSL_CTX_free(tls->context);
+    if (tls)
+        thal_tls_context_deinit(&tls->context);
     free(tls);
 }

@@ -45,8 +45,8 @@ static thal_handshake begin(thal_tls_session *session, int descriptor)
         refuse_plain_text(descriptor, memcmp(start, "PRI", sizeof start) == 0);
         return THAL_HANDSHAKE_FAILED;
     }
-    const thal_openssl *api = &session->tls->api;
-    session->ssl = api->SSL_new(session->tls->context);
+    const thal_openssl *api = &session->context->api;
+    session->ssl = api->SSL_new(session->context->handle);
     bool ready = session->ssl && api->SSL_set_fd(session->ssl, descriptor) == 1;
     return ready ? THAL_HANDSHAKE_DONE : THAL_HANDSHAKE_FAILED;
 }
@@ -58,7 +58,7 @@ static bool must_wait(int error)
 
 static void log_failed_handshake(const thal_tls_session *session)
 {
-    const thal_openssl *api = &session->tls->api;
+    const thal_openssl *api = &session->context->api;
     const char *reason = thal_openssl_take_reason(api);
     long verdict = api->SSL_get_verify_result(session->ssl);
     thal_log(THAL_LOG_VERBOSE, "a TLS handshake failed: %s",
@@ -71,7 +71,7 @@ thal_handshake thal_tls_shake_hands(thal_tls_session *session, int descriptor)
     if (begun != THAL_HANDSHAKE_DONE)
         return begun;
     /* Here and below: an error that another connection left would be taken for this one's. */
-    const thal_openssl *api = &session->tls->api;
+    const thal_openssl *api = &session->context->api;
     api->ERR_clear_error();
     int result = api->SSL_accept(session->ssl);
     int error = api->SSL_get_error(session->ssl, result);
@@ -86,7 +86,7 @@ thal_handshake thal_tls_shake_hands(thal_tls_session *session, int descriptor)
 
 ssize_t thal_tls_receive(thal_tls_session *session, uv_buf_t target)
 {
-    const thal_openssl *api = &session->tls->api;
+    const thal_openssl *api = &session->context->api;
     api->ERR_clear_error();
     int size = api->SSL_read(session->ssl, target.base, THAL_TLS_RECORD_SIZE);
     int error = api->SSL_get_error(session->ssl, size);
@@ -126,7 +126,7 @@ static uv_buf_t take_record(cursor *at, char room[THAL_TLS_RECORD_SIZE])
 
 ssize_t thal_tls_transmit(thal_tls_session *session, const uv_buf_t *pieces, size_t count)
 {
-    const thal_openssl *api = &session->tls->api;
+    const thal_openssl *api = &session->context->api;
     char room[THAL_TLS_RECORD_SIZE];
     cursor at = {pieces, pieces + count, 0};
     ssize_t sent = 0;
@@ -146,8 +146,8 @@ ssize_t thal_tls_transmit(thal_tls_session *session, const uv_buf_t *pieces, siz
 void thal_tls_end(thal_tls_session *session, bool cleanly)
 {
     if (session->ssl && cleanly)
-        session->tls->api.SSL_shutdown(session->ssl);
+        session->context->api.SSL_shutdown(session->ssl);
     if (session->ssl)
-        session->tls->api.SSL_free(session->ssl);
+        session->context->api.SSL_free(session->ssl);
     *session = (thal_tls_session){0};
 }

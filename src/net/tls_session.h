@@ -1,13 +1,13 @@
 /* TLS on one non-blocking descriptor, shaped like the system calls that it replaces. Private to
- * socket.c and the TLS files.
+ * socket.c, the TLS files and the tools' client.
  *
- * A session hides no bytes from the poller: it reads no further than one record, hands that over
- * whole, and counts output as sent only once the kernel has it. */
+ * A server's session hides no bytes from the poller: it reads no further than one record, and hands
+ * that over whole. Any session counts output as sent only once the kernel has it. */
 #ifndef THAL_TLS_SESSION_H
 #define THAL_TLS_SESSION_H
 
-#include "net/openssl.h"
 #include "net/tls.h"
+#include "net/tls_context.h"
 
 #include <uv.h>
 
@@ -15,15 +15,13 @@
 
 struct thal_tls {
     thal_tls_options options;
-    thal_openssl api;
-    SSL_CTX *context;
-    bool asked_for_password;
+    thal_tls_context context;
 };
 
 /* Zeroed, it stands for a connection without TLS. */
 typedef struct thal_tls_session {
-    const thal_tls *tls;
-    SSL *ssl;         /* NULL until the client has spoken. */
+    const thal_tls_context *context;
+    SSL *ssl;         /* NULL until the handshake begins. */
     bool needs_write; /* The handshake, or reading, waits until the descriptor is writable. */
 } thal_tls_session;
 
@@ -33,6 +31,7 @@ typedef enum thal_handshake {
     THAL_HANDSHAKE_FAILED, /* The peer has been told why, where that was possible. */
 } thal_handshake;
 
+/* As the server. tls_client.h has the client's side. */
 thal_handshake thal_tls_shake_hands(thal_tls_session *session, int descriptor);
 
 /* As recv. The target must have room for THAL_TLS_RECORD_SIZE bytes. */

@@ -6,6 +6,7 @@
 #ifndef THAL_CLIENT_H
 #define THAL_CLIENT_H
 
+#include "net/tls_client_options.h"
 #include "proto/message.h"
 #include "tensor/response.h"
 
@@ -17,18 +18,21 @@ typedef enum thal_client_protocol {
 /* Zeroed, it is HTTP on localhost:8000. All that it points to must outlive the client. */
 typedef struct thal_client_options {
     thal_client_protocol protocol;
-    const char *url;            /* [http://]HOST[:PORT][/PATH]. NULL is localhost:8000 or 8001. */
+    const char *url; /* [http[s]://]HOST[:PORT][/PATH]. NULL is localhost:8000 or 8001. */
     const char *const *headers; /* Each is NAME:VALUE. */
     size_t header_count;
     bool json_inputs; /* Over HTTP, tensors as JSON, for servers without the binary extension. */
     bool json_outputs;
+    bool use_tls; /* So does an https:// url, or any file in `tls`. */
+    thal_tls_client_options tls;
     uint64_t timeout_ns;     /* For each call. 0 is ten minutes. */
     const atomic_bool *stop; /* May be NULL. */
 } thal_client_options;
 
 typedef struct thal_client thal_client;
 
-/* Resolves the address, and connects only when it is first called. */
+/* Resolves the address, and connects only when it is first called. With TLS, it reads the files and
+ * makes the process ignore SIGPIPE. */
 THAL_MUST_USE thal_status thal_client_create(const thal_client_options *options,
                                              thal_client **out_client);
 void thal_client_destroy(thal_client *client); /* Accepts NULL. */

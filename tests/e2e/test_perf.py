@@ -284,7 +284,6 @@ def test_an_interrupt_keeps_the_finished_levels(server, tmp_path):
         ("-m echo --input-data missing.json", "missing.json"),
         ("-m echo -f missing/out.csv", "cannot write missing/out.csv"),
         ("-m echo -H nothing", "NAME:VALUE"),
-        ("-m echo --ssl-grpc-use-ssl", "does not speak TLS"),
         ("-m stateful --shape IN:1 --concurrency-range 3 --sequence-id-range 1:3", "widen"),
     ],
 )

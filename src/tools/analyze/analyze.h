@@ -3,6 +3,7 @@
 #define THAL_ANALYZE_H
 
 #include "base/status.h"
+#include "net/tls_client_options.h"
 #include "tools/analyze/search.h"
 
 #include <stdatomic.h>
@@ -32,6 +33,8 @@ typedef struct thal_analyze_options {
     const char *http_address;
     const char *grpc_address;
     const char *metrics_url;
+    bool use_tls; /* As in thal_client_options. The metrics have TLS only if their url says so. */
+    thal_tls_client_options tls;
     const char *server_path; /* May be NULL. */
     thal_words server_flags;
     bool grpc;

@@ -50,6 +50,8 @@ static thal_status connect_afresh(thal_rig *rig)
     rig->client_options =
         (thal_client_options){.protocol = options->grpc ? THAL_CLIENT_GRPC : THAL_CLIENT_HTTP,
                               .url = url,
+                              .use_tls = options->use_tls,
+                              .tls = options->tls,
                               .stop = options->interrupted};
     return thal_client_create(&rig->client_options, &rig->client);
 }
@@ -132,6 +134,8 @@ static void read_gpus(gauges *self)
                                                                : rig->server.metrics_url,
                                    .timeout_ns = THAL_NS_PER_S,
                                    .stop = rig->options->interrupted};
+    if (rig->options->remote && strncmp(options.url, "https://", 8) == 0)
+        options.tls = rig->options->tls;
     thal_client *client = NULL;
     thal_text page = {0};
     thal_status status = thal_client_create(&options, &client);

@@ -6,6 +6,10 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+enum {
+    MAX_PIECES = 3,
+};
+
 static bool is_grpc(const thal_connection *self)
 {
     return self->endpoint->options.protocol == THAL_CLIENT_GRPC;
@@ -27,6 +31,7 @@ void thal_connection_close(thal_connection *connection)
     connection->busy = false;
     thal_client_http2_close(connection);
     if (connection->fd >= 0) {
+        thal_tls_end(&connection->tls.session, connection->tls.is_open);
         thal_os_poller_remove(connection->poller, connection->fd);
         close(connection->fd);
     }
@@ -48,13 +53,29 @@ thal_status thal_connection_fail_reply(const thal_connection *connection)
                          connection->endpoint->address);
     return thal_fail(THAL_UNAVAILABLE,
                      "%s gave no %s reply; check that the server is still running, and that this "
-                     "is not its %s port (-i chooses the protocol)",
+                     "is not its %s port (-i chooses the protocol)%s",
                      connection->endpoint->address, is_grpc(connection) ? "gRPC" : "HTTP",
-                     is_grpc(connection) ? "HTTP" : "gRPC");
+                     is_grpc(connection) ? "HTTP" : "gRPC",
+                     connection->endpoint->tls ? "" : " or one that needs TLS (write https://)");
 }
 
-static thal_status fail_socket(const thal_connection *self, int error)
+static thal_status name_tls_failure(const thal_connection *self, thal_status status)
 {
+    return thal_status_prefix(status, "TLS with %s failed", self->endpoint->address);
+}
+
+/* For a connection that has broken or ended. THAL_OK if TLS is not to blame. */
+static thal_status check_tls_refusal(thal_connection *self)
+{
+    if (!self->tls.is_open || self->tls.has_heard)
+        return THAL_OK;
+    return name_tls_failure(
+        self, thal_tls_client_explain_silence(self->endpoint->tls, &self->tls.session));
+}
+
+static thal_status fail_socket(thal_connection *self, int error)
+{
+    THAL_TRY(check_tls_refusal(self));
     if (self->connected)
         return thal_connection_fail_reply(self);
     char reason[128];
@@ -69,7 +90,7 @@ static thal_status open_socket(thal_connection *self)
     const struct addrinfo *address = self->endpoint->chosen;
     uint32_t flags = THAL_OS_READABLE | THAL_OS_WRITABLE | THAL_OS_EDGES;
     int on = 1;
-    self->connected = false;
+    self->connected = self->tls.is_open = self->tls.has_heard = false;
     self->fd = thal_os_socket(address->ai_family);
     if (self->fd < 0 && errno == EMFILE)
         return thal_fail_errno(errno, "cannot open another connection");
@@ -80,14 +101,44 @@ static thal_status open_socket(thal_connection *self)
     return THAL_OK;
 }
 
+/* Events come on edges, so it goes on until the socket is full. */
+static thal_status write_tls(thal_connection *self, const thal_view *pieces, size_t count,
+                             bool *out_finished)
+{
+    *out_finished = false;
+    while (self->tls.is_open) {
+        uv_buf_t rest[MAX_PIECES];
+        size_t skip = self->written;
+        for (size_t i = 0; i < count; i++) {
+            size_t passed = THAL_MIN(skip, pieces[i].size);
+            skip -= passed;
+            rest[i].len = pieces[i].size - passed;
+            rest[i].base = rest[i].len ? (char *)pieces[i].data + passed : NULL;
+        }
+        ssize_t size = thal_tls_transmit(&self->tls.session, rest, count);
+        if (size < 0 && errno != EAGAIN)
+            return fail_socket(self, errno);
+        if (size < 0)
+            thal_os_poller_await_room(self->poller, self->fd);
+        *out_finished = !size;
+        if (size <= 0)
+            break;
+        self->written += (size_t)size;
+    }
+    return THAL_OK;
+}
+
 thal_status thal_connection_write(thal_connection *connection, const thal_view *pieces,
                                   size_t count, bool *out_finished)
 {
-    struct iovec vectors[3];
+    count = THAL_MIN(count, MAX_PIECES);
+    if (connection->endpoint->tls)
+        return write_tls(connection, pieces, count, out_finished);
+    struct iovec vectors[MAX_PIECES];
     struct msghdr message = {.msg_iov = vectors};
     size_t skip = connection->written;
     size_t left = 0;
-    for (size_t i = 0; i < THAL_MIN(count, THAL_COUNT(vectors)); i++) {
+    for (size_t i = 0; i < count; i++) {
         size_t passed = THAL_MIN(skip, pieces[i].size);
         skip -= passed;
         left += pieces[i].size - passed;
@@ -133,12 +184,22 @@ thal_status thal_connection_start(thal_connection *connection, const thal_call *
     return settle(connection, status ? status : wire(connection)->start(connection));
 }
 
-/* Events come on edges, so it reads until the socket is empty. */
-static thal_status receive(thal_connection *self, bool closing)
+static ssize_t read_tls(thal_connection *self, uv_buf_t target)
+{
+    ssize_t size = thal_tls_receive(&self->tls.session, target);
+    self->tls.has_heard |= size > 0;
+    return size;
+}
+
+/* Events come on edges, so it reads until the socket is empty. A short read shows that, unless
+ * `to_the_end`. */
+static thal_status receive(thal_connection *self, bool to_the_end)
 {
     char bytes[65536];
     while (self->fd >= 0) {
-        ssize_t size = read(self->fd, bytes, sizeof bytes);
+        ssize_t size = self->tls.is_open
+                           ? read_tls(self, (uv_buf_t){.base = bytes, .len = sizeof bytes})
+                           : read(self->fd, bytes, sizeof bytes);
         if (size < 0 && errno == EAGAIN)
             break;
         if (size <= 0 && !self->busy) {
@@ -147,19 +208,46 @@ static thal_status receive(thal_connection *self, bool closing)
         }
         if (size < 0)
             return fail_socket(self, errno);
+        if (!size)
+            THAL_TRY(check_tls_refusal(self));
         if (self->input.size > THAL_MAX_REPLY_SIZE)
             return thal_fail(THAL_UNSUPPORTED, "the reply is over 2 GiB; send a smaller batch");
         THAL_TRY(wire(self)->take(self, (thal_view){bytes, (size_t)size}));
         if (!size)
             thal_connection_close(self);
-        if ((size_t)size < sizeof bytes && !closing)
+        if ((size_t)size < sizeof bytes && !to_the_end)
             break;
     }
     return THAL_OK;
 }
 
+static thal_status shake_hands(thal_connection *self)
+{
+    /* Sending nothing tells a connection that was never made from a handshake that fails. */
+    if (!self->connected && send(self->fd, "", 0, MSG_NOSIGNAL) != 0)
+        return errno == EAGAIN ? THAL_OK : fail_socket(self, errno);
+    self->connected = true;
+    return name_tls_failure(self,
+                            thal_tls_client_shake_hands(self->endpoint->tls, &self->tls.session,
+                                                        self->fd, &self->tls.is_open));
+}
+
+/* Any event may be the one that reading waits for. */
+static thal_status handle_tls(thal_connection *self)
+{
+    if (!self->tls.is_open)
+        THAL_TRY(shake_hands(self));
+    if (self->tls.is_open)
+        THAL_TRY(receive(self, true));
+    if (self->tls.session.needs_write)
+        thal_os_poller_await_room(self->poller, self->fd);
+    return THAL_OK;
+}
+
 thal_status thal_connection_handle(thal_connection *connection, uint32_t events)
 {
+    if (connection->endpoint->tls && connection->fd >= 0)
+        return settle(connection, handle_tls(connection));
     bool closing = events & THAL_OS_CLOSED;
     return settle(connection,
                   closing || events & THAL_OS_READABLE ? receive(connection, closing) : THAL_OK);

@@ -1,4 +1,5 @@
-/* One connection that never blocks and carries one call at a time, over HTTP/1.1 or gRPC.
+/* One connection that never blocks and carries one call at a time, over HTTP/1.1 or gRPC, with or
+ * without TLS.
  *
  * It connects when a call needs it to, and adds itself to its owner's poller with itself as the
  * data, so it must not move. The owner hands it each event, and looks at `busy` afterwards. After a
@@ -38,6 +39,11 @@ typedef struct thal_connection {
     /* Private. */
     int fd;
     bool connected;
+    struct {
+        thal_tls_session session;
+        bool is_open;   /* The handshake is done. */
+        bool has_heard; /* The server has sent data, and so has accepted this client. */
+    } tls;
     thal_call call;
     thal_text output;
     size_t written;

@@ -3,6 +3,8 @@
 #include "base/checked.h"
 
 #include <ctype.h>
+#include <signal.h>
+#include <strings.h>
 
 static bool has_control(const char *text)
 {
@@ -42,12 +44,32 @@ static thal_status resolve(thal_endpoint *endpoint, const char *host, const char
     return THAL_OK;
 }
 
+static bool has_tls_scheme(const char *url)
+{
+    return strncasecmp(url, "https://", 8) == 0 || strncasecmp(url, "grpcs://", 8) == 0;
+}
+
+static thal_status prepare_tls(thal_endpoint *endpoint, const char *url, const char *host)
+{
+    const thal_client_options *options = &endpoint->options;
+    const thal_tls_client_options *tls = &options->tls;
+    bool asked = options->use_tls || tls->root_file || tls->certificate_file || tls->key_file;
+    if (!asked && !has_tls_scheme(url))
+        return THAL_OK;
+    if (!has_tls_scheme(url) && strstr(url, "://"))
+        return thal_fail(THAL_INVALID_ARG,
+                         "'%s' is an address without TLS; write https://%s, or leave out the TLS "
+                         "flags",
+                         url, endpoint->address);
+    /* OpenSSL does not send with MSG_NOSIGNAL. */
+    signal(SIGPIPE, SIG_IGN);
+    const char *protocol = options->protocol == THAL_CLIENT_GRPC ? "h2" : "http/1.1";
+    return thal_tls_client_create(tls, host, protocol, &endpoint->tls);
+}
+
 static thal_status read_url(thal_endpoint *endpoint, const char *url)
 {
     thal_arena *arena = &endpoint->arena;
-    if (strncmp(url, "https://", 8) == 0)
-        return thal_fail(THAL_UNSUPPORTED,
-                         "this client does not speak TLS; name a plain port, or a local proxy");
     const char *scheme_end = strstr(url, "://");
     const char *start = scheme_end ? scheme_end + 3 : url;
     size_t size = strcspn(start, "/");
@@ -59,6 +81,8 @@ static thal_status read_url(thal_endpoint *endpoint, const char *url)
         return thal_fail_memory();
 
     const char *port = endpoint->options.protocol == THAL_CLIENT_GRPC ? "8001" : "8000";
+    if (has_tls_scheme(url))
+        port = "443";
     char *colon = strrchr(host, ':');
     if (colon && !strchr(colon, ']')) {
         *colon = '\0';
@@ -73,7 +97,9 @@ static thal_status read_url(thal_endpoint *endpoint, const char *url)
         return thal_fail_memory();
     if (host[0] == '[')
         host[strcspn(host, "]")] = '\0';
-    return resolve(endpoint, host + (host[0] == '['), port);
+    host += host[0] == '[';
+    THAL_TRY(prepare_tls(endpoint, url, host));
+    return resolve(endpoint, host, port);
 }
 
 thal_status thal_endpoint_init(thal_endpoint *endpoint, const thal_client_options *options)
@@ -93,6 +119,7 @@ void thal_endpoint_deinit(thal_endpoint *endpoint)
 {
     if (endpoint->candidates)
         freeaddrinfo(endpoint->candidates);
+    thal_tls_client_destroy(endpoint->tls);
     thal_arena_deinit(&endpoint->arena);
 }
 

@@ -2,6 +2,7 @@
 #ifndef THAL_ENDPOINT_H
 #define THAL_ENDPOINT_H
 
+#include "net/tls_client.h"
 #include "tools/client.h"
 
 #include <netdb.h>
@@ -9,9 +10,10 @@
 typedef struct thal_endpoint {
     thal_client_options options;
     thal_arena arena;
-    const char *address; /* HOST:PORT */
-    const char *prefix;  /* The url's path, without a closing slash. */
-    thal_pair *headers;  /* As many as the options have, with names in lower case. */
+    const char *address;  /* HOST:PORT */
+    const char *prefix;   /* The url's path, without a closing slash. */
+    thal_pair *headers;   /* As many as the options have, with names in lower case. */
+    thal_tls_client *tls; /* NULL without TLS. */
     struct addrinfo *candidates;
     const struct addrinfo *chosen;
 } thal_endpoint;

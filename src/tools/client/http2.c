@@ -237,7 +237,7 @@ static thal_status open_stream(thal_connection *self)
     nghttp2_nv headers[6 + MAX_EXTRA_HEADERS];
     size_t count = 0;
     headers[count++] = header(":method", "POST");
-    headers[count++] = header(":scheme", "http");
+    headers[count++] = header(":scheme", endpoint->tls ? "https" : "http");
     headers[count++] = header(":authority", endpoint->address);
     headers[count++] = header(":path", self->call.path);
     headers[count++] = header("content-type", "application/grpc");

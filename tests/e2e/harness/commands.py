@@ -1,6 +1,7 @@
 """Runs a subcommand to its end, with its two output streams apart."""
 
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from .paths import THALASSA
@@ -8,14 +9,17 @@ from .process import assert_no_sanitizer_report, environment
 
 
 def run_tool(
-    *arguments: object, program: Path = THALASSA, cwd: Path | None = None
+    *arguments: object,
+    program: Path = THALASSA,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(
         [program, *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        env=environment(),
+        env=environment(env),
         cwd=cwd,
         timeout=100,
         check=False,
