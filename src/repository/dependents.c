@@ -40,15 +40,16 @@ static thal_status fail_cycle(const thal_trail *trail, const char *start)
     return status;
 }
 
-static thal_status explain_step(const thal_repository *repository, thal_dependency step)
+static thal_status explain_step(const thal_repository *repository, thal_dependency step,
+                                const thal_trail *trail)
 {
     const thal_entry *entry = thal_catalog_find(repository, step.name);
     const char *nearest = entry ? NULL : thal_catalog_nearest(repository, step.name);
-    if (nearest)
+    if (nearest && !thal_trail_has(trail, nearest))
         return thal_fail(THAL_NOT_FOUND, "there is no such model; did you mean '%s'?", nearest);
     if (!entry)
-        return thal_fail(THAL_NOT_FOUND,
-                         "there is no such model; add it to a repository that this server serves");
+        return thal_fail(THAL_NOT_FOUND, "there is no such model; add it to the ensemble's "
+                                         "repository, and serve or check that whole repository");
     if (!entry->serving.count && !entry->failed.error)
         return thal_fail(THAL_UNAVAILABLE, "the model is not loaded; load it again");
     if (!entry->serving.count) {
@@ -92,7 +93,7 @@ static thal_status acquire_step(void *context, thal_dependency step, thal_versio
     if (*out_version)
         return THAL_OK;
     pthread_rwlock_rdlock(&repository->lock);
-    thal_status status = explain_step(repository, step);
+    thal_status status = explain_step(repository, step, search->trail);
     pthread_rwlock_unlock(&repository->lock);
     return status;
 }
@@ -143,6 +144,15 @@ static void note_if_missed(thal_entry *entry, const char *step)
         atomic_store(&entry->missed_step, true);
 }
 
+static bool serves(const thal_entry *entry, int64_t number)
+{
+    for (size_t i = 0; entry && i < entry->serving.count; i++) {
+        if (number == THAL_LATEST_VERSION || entry->serving.numbers[i] == number)
+            return true;
+    }
+    return false;
+}
+
 static bool lacks_a_step(const thal_entry *entry)
 {
     const thal_dependencies *steps = &entry->serving.dependencies;
@@ -150,13 +160,14 @@ static bool lacks_a_step(const thal_entry *entry)
     pthread_rwlock_rdlock(&entry->repository->lock);
     for (size_t i = 0; i < steps->count && !lacks; i++) {
         const thal_entry *step = thal_catalog_find(entry->repository, steps->items[i].name);
-        lacks = !step || !step->serving.count;
+        lacks = !serves(step, steps->items[i].number);
     }
     pthread_rwlock_unlock(&entry->repository->lock);
     return lacks;
 }
 
-/* An ensemble that no longer fits its steps stops serving, and returns when they let it. */
+/* An ensemble that has lost a step, or the version that it names, stops serving until that returns.
+ * After any other failure it keeps its plan, which may still suit some requests. */
 static bool plan_again(thal_entry *entry, const char *step)
 {
     pthread_mutex_lock(&entry->operation);

@@ -13,6 +13,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import infer, json_input, onnx_models, serve_and_fail, tensor_config, wait_until
+from harness.ensembles import ensemble, step
 from harness.traffic import FOREVER_MS, send
 
 ONES = np.ones((1, 4), np.float32)
@@ -268,6 +269,21 @@ def test_ensembles_pull_in_and_follow_their_steps(serve, repository):
 
     unload(server, unload_dependents=True)
     assert ready(server) == ["a", "kept"]
+
+
+def test_an_ensemble_stops_while_the_version_that_it_names_is_gone(serve, repository):
+    repository.add_onnx("a", scale(2))
+    repository.add("m", ensemble(step("a", "INPUT0", "OUTPUT0", 1), dims=[1, 4]))
+    server = serve(repository, EXPLICIT, "--load-model=m")
+    repository.add_onnx("a", scale(7), versions=[2])
+    assert load(server, "a").status == 200
+    assert ready(server) == ["a"]
+    assert server.get("/v2/models/m/ready").status == 400
+    assert "serves versions [2], and not 1" in index(server, "m")[0]["reason"]
+
+    repository.write("a/config.pbtxt", "version_policy { all {} }")
+    assert load(server, "a").status == 200
+    assert factor(server) == 2
 
 
 def test_a_step_that_leaves_while_its_ensemble_reloads_is_noticed(serve, repository, tmp_path):
