@@ -259,3 +259,10 @@ def test_a_server_that_is_down(protocol):
 @pytest.mark.parametrize("flag", ["-h", "--help"])
 def test_help(flag):
     assert "-c 3 -s INCEPTION mug.jpg" in run_tool("infer", flag).stdout
+
+
+def test_a_file_of_another_kind_is_known_to_be_a_file(server, tmp_path):
+    (tmp_path / "rows.csv").write_text("1,2\n")
+    result = run_tool("infer", "rows", tmp_path / "rows.csv", "-u", server.http_address)
+    assert result.returncode == 1
+    assert "rows.csv' is no .json, .npy, JPEG or PNG file; convert it" in result.stderr

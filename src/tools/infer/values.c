@@ -3,6 +3,7 @@
 #include "tools/infer/values.h"
 
 #include "base/checked.h"
+#include "base/file.h"
 #include "base/number.h"
 #include "http/tensor_json.h"
 
@@ -168,6 +169,11 @@ thal_status thal_input_from_words(thal_arena *arena, const thal_input_spec *spec
     if (!broken)
         return thal_input_from_json(arena, spec, root, out_input);
     thal_status_free(broken);
+    if (thal_path_exists(words))
+        return thal_fail(THAL_INVALID_ARG,
+                         "input '%s': '%.200s' is no .json, .npy, JPEG or PNG file; convert it to "
+                         "one, or write @ before its name if it holds the raw %s elements",
+                         spec->name, words, thal_datatype_name(spec->datatype));
     return thal_fail(THAL_INVALID_ARG,
                      "input '%s': '%.200s' is neither a file nor a list of %s values; write them "
                      "as in %s, or name a .json, .npy, JPEG or PNG file",
