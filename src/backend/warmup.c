@@ -99,6 +99,13 @@ static thal_status build_request(const thal_model *model, thal_pb sample, thal_r
             continue;
         thal_tensor *input;
         THAL_TRY(thal_request_add_input(request, entry.key.data, entry.key.size, &input));
+        const thal_config_tensor *declared = thal_config_input(config, input->name);
+        if (declared && config->max_batch_size &&
+            thal_pb_count(entry.child, "dims") == (size_t)declared->rank + 1)
+            return thal_fail(THAL_INVALID_ARG,
+                             "input '%s' has a dimension too many; batch_size gives the batch "
+                             "dimension, so leave that out of dims",
+                             input->name);
         THAL_TRY(read_input(config, entry.child, &request->arena, input));
     }
     request->body.model_name = config->name;

@@ -131,37 +131,78 @@ static thal_status check_lone_file(thal_config *config, const char *folder, cons
     return path ? thal_file_check_substance(path) : thal_fail_memory();
 }
 
+/* What the version folder holds, and the first of those that only its name keeps from being found.
+ */
+typedef struct folder_survey {
+    const char **names;
+    size_t count;
+    const char *misnamed; /* May be NULL. */
+    const char *right_name;
+} folder_survey;
+
+static thal_status survey_folder(thal_config *config, const char *folder, folder_survey *out)
+{
+    *out = (folder_survey){0};
+    if (folder)
+        THAL_TRY(thal_directory_list(&config->arena, folder, &out->names, &out->count));
+    for (size_t i = 0; i < out->count * THAL_COUNT(formats) && !out->misnamed; i++) {
+        const char *name = out->names[i / THAL_COUNT(formats)];
+        const model_format *format = &formats[i % THAL_COUNT(formats)];
+        if (has_suffix(format, name) && strcmp(name, format->file_name) != 0) {
+            out->misnamed = name;
+            out->right_name = format->file_name;
+        }
+    }
+    return THAL_OK;
+}
+
+static thal_status fail_lone_file(thal_config *config, const thal_config_source *source)
+{
+    THAL_TRY(check_lone_file(config, source->version_directory, source->file_name));
+    if (strcasestr(source->file_name, ".pbtxt"))
+        return thal_config_fail(config, config->message, NULL,
+                                "this is a config, not a model; name the model's folder instead");
+    return thal_config_fail(config, config->message, NULL,
+                            "this is no XGBoost or LightGBM model, and the file's suffix does "
+                            "not tell which backend runs it; name it *.onnx, *.pt, *.pt2, "
+                            "*.py, *.xml, *.plan, *.joblib or *.graphdef, or serve "
+                            "a model folder whose config.pbtxt names the backend");
+}
+
 static thal_status fail_undetected(thal_config *config, const thal_config_source *source)
 {
     if (source->file_name)
-        THAL_TRY(check_lone_file(config, source->version_directory, source->file_name));
-    thal_pb message = config->message;
-    if (source->file_name)
-        return thal_config_fail(config, message, NULL,
-                                "this is no XGBoost or LightGBM model, and the file's suffix does "
-                                "not tell which backend runs it; name it *.onnx, *.pt, *.pt2, "
-                                "*.py, *.xml, *.plan, *.joblib or *.graphdef, or serve "
-                                "a model folder whose config.pbtxt names the backend");
-    const char **names = NULL;
-    size_t count = 0;
-    if (source->version_directory)
-        THAL_TRY(thal_directory_list(&config->arena, source->version_directory, &names, &count));
-    for (size_t i = 0; i < count * THAL_COUNT(formats); i++) {
-        const char *name = names[i / THAL_COUNT(formats)];
-        const model_format *format = &formats[i % THAL_COUNT(formats)];
-        if (has_suffix(format, name) && strcmp(name, format->file_name) != 0)
-            return thal_config_fail(config, message, "default_model_filename",
-                                    "cannot tell which backend runs this model; rename '%s' to "
-                                    "%s, or write default_model_filename: \"%s\" in config.pbtxt",
-                                    name, format->file_name, name);
-    }
-    if (count == 1)
-        THAL_TRY(check_lone_file(config, source->version_directory, names[0]));
-    return thal_config_fail(config, message, "default_model_filename",
-                            "cannot tell which backend runs this model; put model.onnx, model.py, "
-                            "model.pt, model.xml, model.plan or model.savedmodel in a version "
-                            "folder such as 1/, or name one in config.pbtxt, as in backend: "
-                            "\"onnxruntime\"");
+        return fail_lone_file(config, source);
+    const char *folder = source->version_directory;
+    folder_survey found;
+    THAL_TRY(survey_folder(config, folder, &found));
+    if (found.misnamed)
+        return thal_config_fail(config, config->message, "default_model_filename",
+                                "cannot tell which backend runs this model; rename '%s' to "
+                                "%s, or write default_model_filename: \"%s\" in config.pbtxt",
+                                found.misnamed, found.right_name, found.misnamed);
+    if (found.count == 1)
+        THAL_TRY(check_lone_file(config, folder, found.names[0]));
+    return thal_config_fail(
+        config, config->message, "default_model_filename",
+        "cannot tell which backend runs this model, as '%s' holds %s%s; put model.onnx, model.py, "
+        "model.pt, model.xml, model.plan or model.savedmodel there, or name a backend in "
+        "config.pbtxt, as in backend: "
+        "\"onnxruntime\"",
+        folder ? folder : config->directory, found.count ? found.names[0] : "nothing",
+        found.count > 1 ? " and others" : "");
+}
+
+/* A name such as yolo.v8 is seldom meant to choose the backend 'v8'. */
+static void doubt_backend_in_name(thal_config *config, const char *folder, const char *backend)
+{
+    folder_survey found;
+    thal_status_free(survey_folder(config, folder, &found));
+    if (found.misnamed)
+        thal_config_warn(config, config->message, NULL,
+                         "the backend '%s' is taken from the end of the model's name, as there is "
+                         "no model file of a known name; if '%s' is the model, rename it to %s",
+                         backend, found.misnamed, found.right_name);
 }
 
 static thal_status detect_ensemble(thal_config *config, const char *backend, const char *platform)
@@ -226,6 +267,8 @@ thal_status thal_config_detect(thal_config *config, const thal_config_source *so
             return thal_config_adopt_trees(config, source->version_directory);
         thal_pb_set_string(message, "backend", dot + 1);
         format = find_backend(dot + 1);
+        if (!format)
+            doubt_backend_in_name(config, source->version_directory, dot + 1);
     }
     if (format)
         adopt(message, prefer_keras(config, format, source->version_directory));

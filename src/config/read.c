@@ -36,8 +36,9 @@ static thal_status find_file(thal_config *config, const char *config_name)
     return THAL_OK;
 }
 
-/* Notepad adds ".txt" and Explorer hides it. The model would silently do without its config. */
-static void warn_of_misnamed_file(const char *directory)
+/* Notepad adds ".txt" and Explorer hides it, and a config often lands beside the model file. The
+ * model would silently do without it. */
+static void warn_of_stray_file(const char *directory, const char *fix)
 {
     thal_arena scratch = {0};
     const char **names = NULL;
@@ -45,9 +46,8 @@ static void warn_of_misnamed_file(const char *directory)
     thal_status_free(thal_directory_list(&scratch, directory, &names, &count));
     for (size_t i = 0; i < count; i++) {
         if (strcasestr(names[i], ".pbtx") || strcasecmp(names[i], "config.txt") == 0)
-            thal_log(THAL_LOG_WARNING,
-                     "'%s/%s' is not read; if it is the model's config, rename it to config.pbtxt",
-                     directory, names[i]);
+            thal_log(THAL_LOG_WARNING, "'%s/%s' is not read; if it is the model's config, %s",
+                     directory, names[i], fix);
     }
     thal_arena_deinit(&scratch);
 }
@@ -87,7 +87,10 @@ static thal_status read_message(thal_config_state *state, const thal_config_sour
         state->origin = config->path;
         return read_file(config);
     }
-    warn_of_misnamed_file(config->directory);
+    warn_of_stray_file(config->directory, "rename it to config.pbtxt");
+    if (source->version_directory && strcmp(source->version_directory, config->directory) != 0)
+        warn_of_stray_file(source->version_directory,
+                           "move it up to the model's folder, as config.pbtxt");
     if (!state->options.auto_complete)
         return thal_fail(THAL_INVALID_ARG,
                          "%s has no config.pbtxt and auto-complete is off; write one, or drop "

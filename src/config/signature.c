@@ -78,18 +78,26 @@ static thal_status fail_unknown_name(const thal_config *config, thal_config_side
 {
     thal_spelling spelling = {.typed = name};
     thal_text names = {0};
+    bool may_share = strcmp(field, "output_name") == 0; /* A state can be an output too. */
+    bool any_free = false;
     for (size_t i = 0; i < side.count; i++) {
-        thal_spelling_offer(&spelling, side.specs[i].name);
+        if (may_share || !thal_config_mentions(config, side, side.specs[i].name)) {
+            thal_spelling_offer(&spelling, side.specs[i].name);
+            any_free = true;
+        }
         if (i < MOST_NAMES_SHOWN)
             thal_text_printf(&names, "%s'%s'", i ? ", " : "", side.specs[i].name);
     }
     if (side.count > MOST_NAMES_SHOWN)
         thal_text_printf(&names, " and %zu more", side.count - MOST_NAMES_SHOWN);
-    const char *best = side.count == 1 ? side.specs[0].name : spelling.best;
+    const char *best = side.count == 1 && any_free ? side.specs[0].name : spelling.best;
     if (best)
         thal_text_printf(&names, "; write %s: \"%s\"", field, best);
+    else if (any_free)
+        thal_text_add(&names, "; write one of those");
     else
-        thal_text_add(&names, side.count ? "; write one of those" : "none; remove it");
+        thal_text_add(&names, side.count ? ", which the config already has; remove this one"
+                                         : "none; remove it");
     thal_status status =
         thal_config_fail(config, message, field, "the model has no %s '%s'; its %ss are %s",
                          side.role, name, side.role, thal_text_string(&names));

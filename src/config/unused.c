@@ -52,7 +52,11 @@ void thal_config_warn_unused(const thal_config *config)
             warn(config, step, "step", "model_namespace");
     }
     thal_pb cache = thal_pb_child(config->message, "response_cache");
-    if (thal_pb_int(cache, "enable") && !thal_config_state_of(config)->options.has_cache)
+    if (thal_pb_int(cache, "enable") && config->decoupled)
+        thal_config_warn(
+            config, cache, "enable",
+            "response_cache.enable has no effect on an ensemble with a decoupled step; remove it");
+    else if (thal_pb_int(cache, "enable") && !thal_config_state_of(config)->options.has_cache)
         thal_config_warn(config, cache, "enable",
                          "response_cache.enable has no effect on this server, which has no cache; "
                          "start it with --cache-config=local,size=BYTES");
@@ -67,10 +71,8 @@ void thal_config_warn_unused(const thal_config *config)
         if (thal_pb_has(state, "use_growable_memory"))
             warn(config, state, "state", "use_growable_memory");
     }
-    /* Completion sets these two, so only a line number shows that the user did. */
-    static const char *const buffers[] = {"input_pinned_memory", "output_pinned_memory"};
-    for (size_t i = 0; i < THAL_COUNT(buffers); i++) {
-        if (thal_pb_line(thal_pb_child(optimization, buffers[i]), NULL))
-            warn(config, optimization, "optimization", buffers[i]);
-    }
+    if (!config->path && !config->input_count && !config->output_count)
+        thal_config_warn(config, config->message, NULL,
+                         "the model has no inputs and no outputs; list them in a config.pbtxt in "
+                         "its folder, and serve that folder");
 }

@@ -58,6 +58,10 @@ static thal_status fail_character(const thal_lexer *lexer)
                                "'%.2s' does not start a comment here; start each comment line "
                                "with '#'",
                                at);
+    if (starts_with(at, lexer->end, "${"))
+        return thal_lexer_fail(lexer, lexer->token,
+                               "'${' starts a placeholder of a template that was not filled in; "
+                               "write the value in its place");
     thal_lookalike lookalike = thal_lookalike_at(at, (size_t)(lexer->end - at));
     if (lookalike.size)
         return thal_lexer_fail(lexer, lexer->token, "%s", lookalike.advice);

@@ -177,6 +177,14 @@ static thal_status add_path(scanner *scan, const char *path, bool loose)
                  path);
         return add_repository(scan, absolute);
     }
+    int64_t number;
+    const char *above = thal_path_join(scan->arena, absolute, "..");
+    if (!found.config && parse_version(name, &number) && above &&
+        look_into(scan->arena, above).config)
+        thal_log(scan->level,
+                 "'%s' looks like a version folder, whose model's config.pbtxt is then not read; "
+                 "name the folder above it",
+                 path);
     bool is_dots = strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
     return add(scan, (thal_location){.name = is_dots ? thal_path_basename(absolute) : name,
                                      .directory = absolute,
@@ -269,6 +277,17 @@ static thal_status fail_no_version(thal_arena *arena, const char *directory)
     if (model_file)
         return thal_fail(THAL_INVALID_ARG, "'%s' has no version folder; move %s to 1/%s", directory,
                          model_file, model_file);
+    const char **names = NULL;
+    size_t count = 0;
+    thal_status_free(thal_directory_list(arena, directory, &names, &count));
+    for (size_t i = 0; i < count; i++) {
+        const char *inner = thal_path_join(arena, directory, names[i]);
+        if (inner && look_into(arena, inner).version_folder)
+            return thal_fail(THAL_INVALID_ARG,
+                             "'%s' has no version folder, but holds the model '%s'; name it as the "
+                             "repository, or move that model up a level",
+                             directory, names[i]);
+    }
     return thal_fail(THAL_INVALID_ARG,
                      "'%s' has no version folder; create one named by a plain number, such as 1 "
                      "(not v1 or 01), and put the model file in it",

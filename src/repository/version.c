@@ -41,7 +41,7 @@ static thal_status load(thal_version *version, const thal_step_finder *finder,
     thal_config *config = version->config;
     THAL_TRY(thal_pb_has(config->message, "ensemble_scheduling") ? load_ensemble(version, finder)
                                                                  : load_model(version, directory));
-    version->output_warned = THAL_ARENA_NEW(&config->arena, atomic_bool, config->output_count);
+    version->output_warned = THAL_ARENA_NEW(&config->arena, atomic_bool, config->output_count + 1);
     if (!version->output_warned)
         return thal_fail_memory();
     version->used_ns = version->loaded_ns = thal_now_ns();

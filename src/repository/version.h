@@ -20,8 +20,9 @@ struct thal_version {
     thal_stats *stats;
     thal_model *model; /* NULL for an ensemble. */
     thal_scheduler *scheduler;
-    atomic_bool *output_warned; /* For each output: whether it was reported as unlike its config. */
-    thal_pins pins;             /* Held by each request and each call that uses the version. */
+    /* For each output, whether it was reported as unlike its config; then one for unlisted ones. */
+    atomic_bool *output_warned;
+    thal_pins pins; /* Held by each request and each call that uses the version. */
 
     /* For an ensemble. It pins no step between requests, so they can be unloaded in any order. */
     thal_dependencies dependencies;

@@ -150,6 +150,16 @@ static thal_status follow_sequence(const thal_ensemble_run *run, const thal_resp
     return THAL_OK;
 }
 
+/* The step's own refusal would tell the client to send the tensor. */
+static thal_status fail_not_given(const thal_ensemble_run *run, const thal_ensemble_edge *edge)
+{
+    const thal_ensemble_node *from = &run->plan->nodes[edge->from];
+    return thal_fail(THAL_INVALID_ARG,
+                     "input '%s' is missing, because step %zu ('%s') gave no output '%s'; have "
+                     "that model return it, or make the input optional",
+                     edge->name, from->number, from->model_name, edge->from_name);
+}
+
 thal_status thal_ensemble_take_request(thal_ensemble_run *run, size_t node, thal_arena *arena,
                                        thal_ensemble_item **out_items, thal_request_body *out_body)
 {
@@ -168,6 +178,8 @@ thal_status thal_ensemble_take_request(thal_ensemble_run *run, size_t node, thal
     for (size_t i = 0; i < step->input_count; i++) {
         thal_tensor *input = &out_body->inputs[out_body->input_count];
         THAL_TRY(read_tensor(run, step, &step->inputs[i], out_items[i], arena, input));
+        if (!input->name && step->inputs[i].required && out_items[i]->response)
+            return fail_not_given(run, &step->inputs[i]);
         out_body->input_count += input->name != NULL;
         THAL_TRY(follow_sequence(run, out_items[i]->response, arena, out_body));
     }

@@ -141,6 +141,7 @@ static thal_status add_step(builder *self, size_t number)
             return thal_fail_memory();
         const thal_ensemble_tensor *tensor = thal_ensemble_find(&self->draft, entry.value);
         THAL_TRY(add_edge(self, tensor, tensor->source, input->name, input->dims, input->rank));
+        plan->edges[plan->edge_count - 1].required = !input->optional;
     }
     return settle_level(self, node);
 }

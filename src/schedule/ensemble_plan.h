@@ -13,6 +13,7 @@ typedef struct thal_ensemble_edge {
     const char *name; /* What the receiver calls it, and the dims that it expects. */
     const int64_t *dims;
     uint32_t rank;
+    bool required;                            /* By a step, whose input is not optional. */
     const struct thal_ensemble_edge *sibling; /* The next edge that leaves `from`. */
 } thal_ensemble_edge;
 

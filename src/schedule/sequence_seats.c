@@ -242,7 +242,8 @@ static thal_status check_id(thal_seats *seats, thal_request *request)
             return give_id(seats, request);
         return thal_fail(THAL_INVALID_ARG,
                          "inference request to model '%s' must specify a non-zero or non-empty "
-                         "correlation ID; set the parameter sequence_id",
+                         "correlation ID; set the parameter sequence_id, which infer acts on and "
+                         "generate does not",
                          model);
     }
     const thal_control *control = &seats->model->sequence.controls[THAL_CONTROL_ID];

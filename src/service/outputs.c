@@ -31,6 +31,26 @@ static void warn_unlike(const thal_config *config, const thal_config_tensor *dec
              batched && !has_rows ? ", and return it with the batch dimension first" : "");
 }
 
+static bool is_state(const thal_model *model, const char *name)
+{
+    for (size_t i = 0; model && i < model->sequence.state_count; i++) {
+        if (strcmp(model->sequence.states[i].output_name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Usually a misspelt name, which would otherwise show only as an answer without that output. */
+static void warn_undeclared(thal_version *version, const char *name)
+{
+    const thal_config *config = version->config;
+    if (!atomic_exchange(&version->output_warned[config->output_count], true))
+        thal_log(THAL_LOG_WARNING,
+                 "model '%s' gave output '%s', which its config does not list, so it is dropped. "
+                 "Correct the name, or add it under output",
+                 config->name, name);
+}
+
 static thal_status present(thal_version *version, const thal_config_tensor *declared,
                            const thal_request *request, thal_arena *arena, thal_tensor *output)
 {
@@ -58,6 +78,8 @@ void thal_outputs_prepare(thal_version *version, const thal_request *request,
     for (size_t i = 0; i < body->output_count; i++) {
         thal_tensor output = body->outputs[i];
         const thal_config_tensor *declared = thal_config_output(version->config, output.name);
+        if (!declared && !is_state(version->model, output.name))
+            warn_undeclared(version, output.name);
         if (status || !declared || !thal_request_wants(request, output.name)) {
             thal_buffer_release(output.buffer);
             continue;

@@ -26,6 +26,12 @@ thal_response *thal_response_create(size_t output_capacity)
 
 thal_response *thal_response_create_error(thal_status error)
 {
+    /* Many Python exceptions have no text, and models pass str(error) on. */
+    if (error && !*thal_status_message(error)) {
+        thal_code code = thal_status_code(error);
+        thal_status_free(error);
+        error = thal_fail(code, "the model answered with an error that has no message");
+    }
     thal_response *response = thal_response_create(0);
     if (response)
         response->body.error = error;

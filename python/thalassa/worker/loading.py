@@ -25,6 +25,7 @@ DISTRIBUTIONS = {
     "yaml": "pyyaml",
 }
 WORKER_DIRECTORY = os.path.dirname(__file__)
+_model_folders: list[str] = []
 
 
 class ModelError(Exception):
@@ -35,6 +36,7 @@ def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
     """Imports the file as FOLDER.STEM, such as `1.model`, so that relative imports work."""
     sys.path.extend(each for each in search_paths if each not in sys.path)
     directory, file_name = os.path.split(path)
+    _model_folders[:] = directory, os.path.dirname(directory)
     package_name = os.path.basename(directory)
     if not package_name.isdigit():  # It must not hide a real package, as a folder `vllm` would.
         package_name = "_model_" + package_name.replace(".", "_")
@@ -66,6 +68,11 @@ def format_traceback(error: BaseException) -> str:
     return "".join(report.format()).rstrip()
 
 
+def _is_in_model_folder(path: str) -> bool:
+    """Whether a relative path would lead somewhere from the version's or the model's folder."""
+    return any(os.path.exists(os.path.join(folder, path)) for folder in _model_folders)
+
+
 def describe_failure(error: BaseException) -> str:
     """The error, any fix that we know, and where it was raised, in the layout that Triton uses."""
     if isinstance(error, ModelError):
@@ -78,6 +85,14 @@ def describe_failure(error: BaseException) -> str:
         top = error.name.partition(".")[0]
         pip = f"{shlex.quote(sys.executable)} -m pip install {DISTRIBUTIONS.get(top, top)}"
         text += f". The interpreter is {sys.executable}; install it there with: {pip}"
+    missing = error.filename if isinstance(error, FileNotFoundError) else None
+    if isinstance(missing, str) and _is_in_model_folder(missing):
+        text += (
+            ". A relative path starts where the server was started, not at the model; "
+            "join it to os.path.dirname(__file__)"
+        )
     frames = reversed(traceback.extract_tb(error.__traceback__))
     places = [f"  {f.filename}({f.lineno}): {f.name}\n" for f in frames if _is_the_models(f)]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        places.insert(0, f"  {error.filename}({error.lineno}): {(error.text or '').strip()}\n")
     return f"{text}\n\nAt:\n{''.join(places)}" if places else text
