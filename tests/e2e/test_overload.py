@@ -61,7 +61,7 @@ def numbers(count, number=b"1"):
 
 def test_health_is_answered_while_60_mb_of_json_is_read_and_parsed(serve, models):
     server = serve(models, "--loop-count=1", "--byte-budget=1G")
-    body = numbers(30_000_000)
+    body = numbers(15_000_000, b"  1")
     request = wire.post(PROBE, body)
 
     def is_being_parsed():

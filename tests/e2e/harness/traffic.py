@@ -1,6 +1,7 @@
 """HTTP requests that stay in flight, so that a test can build up a queue in a known order."""
 
 import json
+import select
 from http.client import HTTPConnection
 from typing import Any
 
@@ -24,6 +25,9 @@ class InFlight:
             return Reply(response.status, response.headers, response.read())
         finally:
             self.hang_up()
+
+    def is_answered(self) -> bool:
+        return bool(select.select([self._connection.sock], [], [], 0)[0])
 
     def hang_up(self) -> None:
         self._connection.close()
@@ -49,6 +53,16 @@ def enqueue(server: Server, model: str, inputs: list[Any], **parameters: Any) ->
 def occupy(server: Server, model: str, inputs: list[Any]) -> InFlight:
     """Keeps one instance of a `script` model busy until the request hangs up."""
     before = server.stats(model)["execution_count"]
-    request = send(server, model, inputs, hold=True, delay_ms=FOREVER_MS)
-    wait_until(lambda: server.stats(model)["execution_count"] > before)
+
+    def attempt() -> InFlight | None:
+        """A short timeout in the config can strike even before an idle instance has woken."""
+        request = send(server, model, inputs, hold=True, delay_ms=FOREVER_MS)
+        wait_until(lambda: request.is_answered() or server.stats(model)["execution_count"] > before)
+        if not request.is_answered():
+            return request
+        assert "Request timeout expired" in request.reply().error
+        return None
+
+    request = wait_until(attempt)
+    assert request
     return request
