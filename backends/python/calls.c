@@ -200,7 +200,10 @@ void calls_on_call(python_worker *worker, wire_reader *reader)
                              : worker_fail_memory(host);
     if (!error)
         return;
-    send_response(worker, id, &(thal_response_body){.error = error}, true);
+    /* As on Triton, a refusal is INTERNAL: a model that passes it on does not blame its client. */
+    thal_status internal = host->fail(THAL_INTERNAL, "%s", host->status_message(error));
+    send_response(worker, id, &(thal_response_body){.error = internal}, true);
+    host->status_free(internal);
     host->status_free(error);
     if (self)
         destroy_call(self);

@@ -21,11 +21,13 @@ static void write_data(thal_text *out, python_memory *memory, const thal_tensor 
     marshal_uint(out, block);
 }
 
+/* `order` may be NULL. */
 static void write_tensors(thal_text *out, python_memory *memory, const thal_tensor *tensors,
-                          size_t count)
+                          size_t count, const size_t *order)
 {
     marshal_tuple(out, count);
-    for (const thal_tensor *tensor = tensors; count--; tensor++) {
+    for (size_t place = 0; place < count; place++) {
+        const thal_tensor *tensor = &tensors[order ? order[place] : place];
         marshal_tuple(out, 4);
         marshal_string(out, tensor->name);
         marshal_int(out, tensor->datatype);
@@ -79,7 +81,7 @@ void wire_write_request(thal_text *out, python_memory *memory, uint32_t slot,
     marshal_tuple(out, 9);
     marshal_uint(out, slot);
     marshal_string(out, body->id);
-    write_tensors(out, memory, body->inputs, body->input_count);
+    write_tensors(out, memory, body->inputs, body->input_count, body->input_order);
     marshal_tuple(out, body->output_count);
     for (size_t i = 0; i < body->output_count; i++)
         marshal_string(out, body->outputs[i].name);
@@ -109,7 +111,7 @@ void wire_write_response(thal_text *out, python_memory *memory, const thal_host 
 {
     marshal_tuple(out, 3);
     wire_write_error(out, host, body->error);
-    write_tensors(out, memory, body->outputs, body->output_count);
+    write_tensors(out, memory, body->outputs, body->output_count, NULL);
     write_parameters(out, body->parameters, body->parameter_count);
 }
 

@@ -152,6 +152,8 @@ typedef struct thal_request_body {
     uint64_t trace_id;
     /* Under OpenTelemetry, a JSON object with the W3C headers of its span. Otherwise NULL. */
     const char *trace_context;
+    /* Set by the server, or NULL: indices into `inputs`, in the order that Triton lists them. */
+    const size_t *input_order;
 } thal_request_body;
 
 /* One answer to a request: an error, or outputs. */

@@ -1,6 +1,7 @@
 #include "config/inputs.h"
 
 #include "base/checked.h"
+#include "config/name_order.h"
 
 #include <inttypes.h>
 
@@ -111,10 +112,45 @@ static thal_status check_names(const thal_config *config, thal_request_body *bod
     return THAL_OK;
 }
 
+/* Only a Python model can read inputs by position, and a step's are not sent in any order. */
+static bool sees_order(const thal_config *config, const thal_request *request)
+{
+    size_t count = request->body.input_count;
+    return count > 1 && count <= config->input_count && !request->parent &&
+           strcmp(config->backend, "python") == 0;
+}
+
+/* On Triton, a request's inputs pass through two tables on their way to the model. */
+static thal_status set_input_order(thal_request *request, thal_named *sent)
+{
+    thal_request_body *body = &request->body;
+    size_t *order = THAL_ARENA_NEW(&request->arena, size_t, body->input_count);
+    if (!order)
+        return thal_fail_memory();
+    thal_name_order(sent, body->input_count);
+    thal_name_order(sent, body->input_count);
+    for (size_t i = 0; i < body->input_count; i++)
+        order[i] = (size_t)(thal_tensors_find(body->inputs, body->input_count, sent[i].name) -
+                            body->inputs);
+    body->input_order = order;
+    return THAL_OK;
+}
+
 thal_status thal_config_admit(const thal_config *config, thal_request *request)
 {
     thal_request_body *body = &request->body;
+    thal_named *sent = NULL;
+    body->input_order = NULL;
+    if (sees_order(config, request)) {
+        sent = THAL_ARENA_NEW(&request->arena, thal_named, body->input_count);
+        if (!sent)
+            return thal_fail_memory();
+        for (size_t i = 0; i < body->input_count; i++)
+            sent[i].name = body->inputs[i].name;
+    }
     THAL_TRY(check_names(config, body));
+    if (sent)
+        THAL_TRY(set_input_order(request, sent));
     bool batched = config->max_batch_size > 0;
     for (size_t i = 0; i < body->input_count; i++) {
         thal_tensor *input = &body->inputs[i];

@@ -5,7 +5,8 @@
  * request, and that pauses the model. The job is the context of every response, so it is answered
  * only after the final one, even when the outcome was known sooner.
  *
- * As on Triton, an error that comes as a response is 400, whatever its code. */
+ * As on Triton, the first response fixes the status: 400 if it is an error, whatever its code,
+ * and otherwise 200, even where a plain generate ends with an error for its body. */
 #include "http/generate.h"
 
 #include "http/routes.h"
@@ -179,10 +180,12 @@ static void take(thal_http_generation *self, thal_response *response)
 static void finish_plain(thal_http_generation *self)
 {
     thal_http_job *job = self->job;
-    if (self->error)
+    if (self->error && self->answered)
+        thal_exchange_fail(job->exchange, 200, self->error);
+    else if (self->error)
         thal_http_job_fail(job, self->error);
     else if (!self->answered)
-        thal_http_job_fail(job, refuse_count(job, "none"));
+        thal_exchange_fail(job->exchange, 200, refuse_count(job, "none"));
     else
         thal_http_job_reply(job, 200, "application/json");
 }

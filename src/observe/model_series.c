@@ -161,6 +161,15 @@ static void write_failures(thal_series series, const snapshot *model, thal_phase
     }
 }
 
+static void write_refusals(thal_series series, const snapshot *model, thal_phase phase)
+{
+    (void)phase;
+    series.labels = model->stats->failure_labels[THAL_OUTCOME_REJECTED];
+    thal_series_count(series, "", model->totals.refused_for_room);
+    series.labels = model->stats->failure_labels[THAL_OUTCOME_OTHER];
+    thal_series_count(series, "", model->totals.refused_as_bad);
+}
+
 static void write_rows(thal_series series, const snapshot *model, thal_phase phase)
 {
     (void)phase;
@@ -293,6 +302,8 @@ static const family families[] = {
     {FIRST_RESPONSE_FAMILY, "histogram", write_first_response,
      "Milliseconds from a request's arrival to its first response", HISTOGRAM_LATENCIES,
      THAL_PHASE_REQUEST},
+    PLAIN("thalassa_requests_refused_total", "counter", write_refusals,
+          "Requests that were refused before the queue"),
     {"thalassa_request_duration_seconds", "histogram", write_latencies,
      "Time that a successful request spent in the server", ALWAYS, THAL_PHASE_REQUEST},
     {"thalassa_queue_duration_seconds", "histogram", write_latencies,

@@ -67,6 +67,8 @@ typedef struct thal_totals {
     uint64_t request_buckets[THAL_LATENCY_BOUND_COUNT + 1];
     uint64_t queue_buckets[THAL_LATENCY_BOUND_COUNT + 1];
     uint64_t failure_ns;
+    uint64_t refused_for_room;
+    uint64_t refused_as_bad;
     uint64_t executions;
     uint64_t executed_rows;
     uint64_t batch_buckets[THAL_BATCH_BOUND_COUNT + 1];

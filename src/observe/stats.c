@@ -163,6 +163,16 @@ void thal_stats_record_request(thal_stats *stats, const thal_timing *timing, uin
     pthread_mutex_unlock(&stats->lock);
 }
 
+void thal_stats_record_refusal(thal_stats *stats, bool overloaded)
+{
+    pthread_mutex_lock(&stats->lock);
+    if (overloaded)
+        stats->totals.refused_for_room++;
+    else
+        stats->totals.refused_as_bad++;
+    pthread_mutex_unlock(&stats->lock);
+}
+
 /* NULL when memory is short. */
 static response_totals *find_response(thal_stats *stats, size_t index)
 {

@@ -11,7 +11,7 @@ typedef struct thal_stats thal_stats;
 
 typedef enum thal_outcome {
     THAL_OUTCOME_SUCCESS,
-    THAL_OUTCOME_REJECTED, /* By a full queue, a timeout or the byte budget. */
+    THAL_OUTCOME_REJECTED, /* For lack of time or room. */
     THAL_OUTCOME_CANCELLED,
     THAL_OUTCOME_BACKEND,
     THAL_OUTCOME_OTHER,
@@ -39,6 +39,9 @@ void thal_stats_add_pending(thal_stats *stats, int64_t change);
  * was a cache hit. */
 void thal_stats_record_request(thal_stats *stats, const thal_timing *timing, uint64_t end_ns,
                                uint32_t rows, thal_outcome outcome);
+
+/* A request was not accepted: for lack of room if `overloaded`, and otherwise for its own fault. */
+void thal_stats_record_refusal(thal_stats *stats, bool overloaded);
 
 /* Response number `index` of a decoupled request, produced from `start_ns` to `end_ns`. */
 void thal_stats_record_response(thal_stats *stats, uint64_t index, thal_response_kind kind,

@@ -215,25 +215,22 @@ static thal_status add_output(const thal_ensemble_run *run, const thal_ensemble_
     thal_response_body *body = &response->body;
     thal_tensor output;
     THAL_TRY(read_tensor(run, end, edge, item, &response->arena, &output));
-    if (output.name && !thal_tensors_find(body->outputs, body->output_count, output.name)) {
+    if (output.name) {
         THAL_TRY(thal_tensor_share(&response->arena, &output, &body->outputs[body->output_count]));
         body->output_count++;
     }
     return follow_sequence(run, item->response, &response->arena, sequence);
 }
 
-/* In the order that they were asked for. */
 static thal_status add_outputs(const thal_ensemble_run *run, const thal_ensemble_node *end,
                                thal_response *response)
 {
-    const thal_request_body *asked = &run->request->body;
     thal_request_body sequence = {0};
-    copy_sequence(&sequence, asked);
-    for (size_t i = 0; i < THAL_MAX(asked->output_count, 1); i++) {
-        for (size_t j = 0; j < end->input_count; j++) {
-            if (!asked->output_count || strcmp(asked->outputs[i].name, end->inputs[j].name) == 0)
-                THAL_TRY(add_output(run, end, &end->inputs[j], response, &sequence));
-        }
+    copy_sequence(&sequence, &run->request->body);
+    for (size_t i = 0; i < end->input_count; i++) {
+        const thal_ensemble_edge *edge = &end->inputs[run->plan->output_order[i].index];
+        if (run->used[edge - run->plan->edges])
+            THAL_TRY(add_output(run, end, edge, response, &sequence));
     }
     return add_sequence(response, &sequence);
 }

@@ -185,6 +185,19 @@ static thal_status inherit_labels(builder *self, thal_config_tensor *output,
     return THAL_OK;
 }
 
+static thal_status order_outputs(builder *self)
+{
+    const thal_config *config = self->draft.config;
+    thal_named *order = THAL_ARENA_NEW(self->arena, thal_named, config->output_count);
+    if (!order)
+        return thal_fail_memory();
+    for (size_t i = 0; i < config->output_count; i++)
+        order[i] = (thal_named){.name = config->outputs[i].name, .index = i};
+    thal_name_order(order, config->output_count);
+    self->plan->output_order = order;
+    return THAL_OK;
+}
+
 static thal_status add_outputs(builder *self)
 {
     thal_config *config = self->draft.config;
@@ -199,6 +212,7 @@ static thal_status add_outputs(builder *self)
         THAL_TRY(inherit_labels(self, output, source.declared));
     }
     THAL_TRY(settle_level(self, node));
+    THAL_TRY(order_outputs(self));
     config->decoupled = self->plan->decoupled = node->level > 0;
     thal_pb_set_int(thal_pb_mutable(config->message, "model_transaction_policy"), "decoupled",
                     config->decoupled);

@@ -3,6 +3,7 @@
 #define THAL_ENSEMBLE_PLAN_H
 
 #include "config/config.h"
+#include "config/name_order.h"
 #include "tensor/request.h"
 
 /* Carries one tensor to an input of a step, or to an output of the ensemble. */
@@ -41,6 +42,7 @@ typedef struct thal_ensemble_plan {
     size_t node_count;
     thal_ensemble_edge *edges;
     size_t edge_count;
+    const thal_named *output_order; /* Of the last node's inputs, in a response. */
     bool decoupled;
     uint32_t max_inflight; /* For each step, over all requests. 0 for no limit. */
 } thal_ensemble_plan;

@@ -279,14 +279,23 @@ static thal_status acquire(thal_service *service, const thal_request *request,
                                  out_version);
 }
 
+/* Triton counts no refusal as a failure. It does count a request that came cancelled. */
+static void record_refusal(thal_stats *stats, const thal_request *request, thal_status error)
+{
+    thal_outcome outcome = outcome_of(request, error);
+    if (outcome == THAL_OUTCOME_CANCELLED)
+        thal_stats_record_request(stats, &request->timing, thal_now_ns(), request->rows, outcome);
+    else
+        thal_stats_record_refusal(stats, outcome == THAL_OUTCOME_REJECTED);
+}
+
 /* Takes the pin on the version. */
 static thal_status enter(thal_service *service, thal_version *version, thal_request *request,
                          unsigned flags)
 {
     thal_status status = admit(service, version, request, flags);
     if (status) {
-        thal_stats_record_request(version->stats, &request->timing, thal_now_ns(), request->rows,
-                                  outcome_of(request, status));
+        record_refusal(version->stats, request, status);
         thal_pins_remove(&version->pins);
     }
     return status;

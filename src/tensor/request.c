@@ -151,6 +151,7 @@ thal_status thal_request_add_input(thal_request *request, const char *name, size
     if (!inputs)
         return thal_fail_memory();
     body->inputs = inputs;
+    body->input_order = NULL;
     *out_input = &inputs[body->input_count++];
     (*out_input)->name = name;
     return THAL_OK;

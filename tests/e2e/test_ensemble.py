@@ -128,9 +128,9 @@ def test_only_the_steps_that_the_outputs_need_run(server):
     outputs = call(server, "fork", outputs=[{"name": "OUTPUT1"}]).ok()["outputs"]
     assert [output["name"] for output in outputs] == ["OUTPUT1"]
     assert (executions(server, "left"), executions(server, "right")) == (left, right + 1)
-    asked = [{"name": "OUTPUT1"}, {"name": "OUTPUT0"}]
+    asked = [{"name": "OUTPUT0"}, {"name": "OUTPUT1"}]
     outputs = call(server, "fork", outputs=asked).ok()["outputs"]
-    assert [output["name"] for output in outputs] == ["OUTPUT1", "OUTPUT0"]
+    assert [output["name"] for output in outputs] == ["OUTPUT1", "OUTPUT0"]  # Triton's order.
 
 
 @pytest.mark.concurrency

@@ -107,13 +107,13 @@ def test_configs_agree(both, model):
         assert ours.get(field) == theirs.get(field)
 
 
+# Not "renamed", which Triton never answers.
 @pytest.mark.parametrize("model", ["chain", "passing", "optional", "declared"])
 def test_answers_and_counts_agree(both, model):
     def observe(server):
         inputs = [json_input("INPUT0", np.float32([1.5, 2.5]))]
         body = {"id": "a", "inputs": inputs, "parameters": {"sequence_id": 3, "sequence_end": True}}
         answer = server.post(f"/v2/models/{model}/infer", body).ok()
-        answer["outputs"].sort(key=lambda output: output["name"])
         stats = wait_until(lambda: (now := server.stats(model))["execution_count"] and now)
         counts = {name: each["count"] for name, each in stats["inference_stats"].items()}
         sizes = [batch["batch_size"] for batch in stats["batch_stats"]]

@@ -147,14 +147,14 @@ def test_generate_takes_a_decoupled_model_that_answers_once(server, separate_fin
 @pytest.mark.parametrize(("count", "word"), [(0, "none"), (2, "more"), (10**12, "more")])
 def test_generate_refuses_any_other_count(server, count, word):
     reply = generate(server, "many", responses=count)
-    assert reply.status == 400
-    assert f"'many' gave {word}; use generate_stream" in reply.error
+    assert reply.status == 200
+    assert f"'many' gave {word}; use generate_stream" in reply.json()["error"]
 
 
 @pytest.mark.parametrize(("model", "at"), [("once", 0), ("many", 0), ("many", 1)])
 def test_generate_passes_a_models_error_on(server, model, at):
     reply = generate(server, model, responses=at + 1, fail_at=at)
-    assert (reply.status, reply.error) == (400, "scripted failure")
+    assert (reply.status, reply.json()) == (200 if at else 400, {"error": "scripted failure"})
 
 
 @pytest.mark.parametrize(

@@ -152,6 +152,11 @@ def test_a_decoupled_model_needs_a_decoupled_call(server):
     assert "decoupled" in run(server, "read(call('count', 1).exec())")
 
 
+def test_a_refused_call_is_internal(server):
+    code = "call('double', 1, dtype=np.float32).exec().error().code()"
+    assert run(server, f"{code} == pb_utils.TritonError.INTERNAL")
+
+
 def test_a_failure_keeps_its_code(ours):
     code = "call('double', -1).exec().error().code()"
     assert run(ours, f"{code} == pb_utils.TritonError.INVALID_ARG")

@@ -134,13 +134,14 @@ def test_the_queue_limit_is_exact(serve, repository, config, flags):
     server = serve(repository, *flags)
     gate = occupy(server, "m", rows())
     burst = [send(server, "m", rows()) for _ in range(12)]
-    wait_until(lambda: server.stats("m")["inference_stats"]["fail"]["count"] == 9)
+    refused = "thalassa_requests_refused_total"
+    wait_until(lambda: server.metrics().value(refused, reason="REJECTED") == 9)
     assert pending(server, "m") == 3
     gate.hang_up()
     replies = [request.reply() for request in burst]
     assert sorted(reply.status for reply in replies) == [200] * 3 + [503] * 9
     assert all("Exceeds maximum queue size" in r.error for r in replies if r.status == 503)
-    assert server.metrics().value("nv_inference_request_failure", reason="REJECTED") == 9
+    assert server.metrics().value("nv_inference_request_failure", reason="REJECTED") == 0
 
 
 def test_each_priority_has_its_own_limit(serve, repository):

@@ -8,7 +8,6 @@ from harness import tensor_config
 from .questions import (
     Failure,
     add_python,
-    field,
     get,
     grpc_request,
     infer,
@@ -34,6 +33,10 @@ CASES = [
     "send(request, (response(OUT=ONES), FINAL))",
 ]
 CASE = tensor_config("input", "CASE", "BYTES", [1])
+
+# Names of many lengths, and counts on either side of those at which Triton's table of them grows.
+NAMES = [f"{'输出_logits_of_layer'[: n % 19]}{n}" for n in range(130)]
+WIDTHS = [3, 13, 14, 29, 30, 60, 130]
 
 
 def pair_of(kind, name, extra=""):
@@ -73,6 +76,9 @@ def add_models(repository):
         step("fork", {"IN": "IN"}, {"LEFT": "left"}),
         step("step_probe", {"A": "left"}, {"REPORT": "REPORT"}),
     )
+    for width in WIDTHS:
+        tensors = pair_of("input", "IN") + "".join(pair_of("output", n) for n in NAMES[:width])
+        add_ensemble(f"wide_{width}", tensors, *(copy("IN", name) for name in NAMES[:width]))
     source = step("source", {"CASE": "CASE"}, {"OUT": "mid"})
     add_ensemble("flow", CASE + pair_of("output", "OUT"), source, copy("mid", "OUT"))
 
@@ -84,12 +90,16 @@ def test_metadata_and_config(pair, model):
 
 
 def test_branches(pair, protocol):
-    def by_name(outputs):
-        return {output["name"]: output for output in outputs}
-
-    assert len(pair.agree(field(infer(protocol, "fork", ROWS), "outputs", by_name))) == 2
+    assert len(pair.agree(infer(protocol, "fork", ROWS))["outputs"]) == 2
     answer = pair.agree(infer(protocol, "fork", ROWS, id="7", outputs=[{"name": "RIGHT"}]))
     assert len(answer["outputs"]) == 1
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_the_order_of_outputs(pair, protocol, width):
+    assert len(pair.agree(infer(protocol, f"wide_{width}", ROWS))["outputs"]) == width
+    for asked in (NAMES[:3], NAMES[2::-1]):
+        pair.agree(infer(protocol, f"wide_{width}", ROWS, outputs=[{"name": n} for n in asked]))
 
 
 def test_labels_are_inherited(pair):

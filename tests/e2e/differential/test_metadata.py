@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from harness import json_input, tensor_config, triton
+from harness import Server, Triton, json_input, tensor_config, triton
 
 from . import differences
+from .pair import Pair
 from .questions import Failure, add_python, field, get, http, infer, post, rpc
 
 pytestmark = pytest.mark.full
@@ -54,6 +55,11 @@ def test_server_metadata(pair):
         assert "system_shared_memory" in pair.agree(field(question, "extensions"))
 
 
+def test_shared_memory_without_its_flag(pair):
+    question = post("/v2/systemsharedmemory/region/r/register", {"key": "/absent", "byte_size": 8})
+    pair.differ(differences.CLIENT_SHM_FLAG, question, triton=Failure(500), thalassa=Failure(501))
+
+
 def test_health(pair):
     for path in ("health/live", "health/ready", "models/rich/ready"):
         assert pair.agree(get(f"/v2/{path}")) is None
@@ -78,6 +84,17 @@ def test_index(pair):
     assert pair.agree(post("/v2/repository/index"))
     assert pair.agree(post("/v2/repository/index", {"ready": True}))
     assert pair.agree(rpc("RepositoryIndex"))["models"]
+
+
+def test_litter(repository):
+    add_python(repository, "plain", "echo", PLAIN)
+    for name in (".ipynb_checkpoints", "__MACOSX"):
+        (repository.path / name).mkdir()
+    index = field(post("/v2/repository/index"), lambda rows: [row["name"] for row in rows])
+    with Triton(repository, "--exit-on-error=false") as oracle, Server(repository) as thalassa:
+        both = Pair(oracle, thalassa)
+        both.differ(differences.LITTER, index, triton=["__MACOSX", "plain"], thalassa=["plain"])
+        both.differ(differences.LITTER, get("/v2/health/ready"), triton=Failure(400), thalassa=None)
 
 
 def test_versions(pair, protocol):

@@ -57,21 +57,24 @@ STREAMS = [
 CALLS = [f"call('streamer', ['OUT'], {{'CASE': np.array([{case!r}], object)}})" for case in STREAMS]
 VALUES += [f"drain({call}.exec(decoupled=True))" for call in CALLS]
 VALUES += [f"drain(awaited({CALLS[0]}, decoupled=True))"]
-FAILING_CALLS = {
-    "unpack(call('absent').exec())": "NOT_FOUND",
-    "unpack(call('callee', model_version=9).exec())": "NOT_FOUND",
-    "unpack(call('callee', outputs=['ABSENT']).exec())": "INVALID_ARG",
-    "unpack(call('callee', inputs={'INPUT0': np.ones(2)}).exec())": "INVALID_ARG",
-    "unpack(call('callee', inputs={}).exec())": "INVALID_ARG",
-    f"unpack({CALLS[0]}.exec())": "INVALID_ARG",
-}
+REFUSED_CALLS = [
+    "unpack(call('absent').exec())",
+    "unpack(call('callee', model_version=9).exec())",
+    "unpack(call('callee', outputs=['ABSENT']).exec())",
+    "unpack(call('callee', inputs={'INPUT0': np.ones(2)}).exec())",
+    "unpack(call('callee', inputs={}).exec())",
+    f"unpack({CALLS[0]}.exec())",
+]
+FAILS = "[failure(pb_utils.TritonError.NOT_FOUND)]"
+FAILING_CALL = f"unpack(call('failer', ['OUT'], {{'CASE': np.array([{FAILS!r}], object)}}).exec())"
 
 
 def add_models(repository):
     config = tensor_config("input", "CASE", "BYTES", [1])
     config += tensor_config("output", "OUT", "BYTES", [1])
-    cases = [f"show(lambda: {each})" for each in [*VALUES, *RAISING, *FAILING_CALLS]]
+    cases = [f"show(lambda: {each})" for each in [*VALUES, *RAISING, *REFUSED_CALLS, FAILING_CALL]]
     add_python(repository, "api", "cases", config, cases=cases)
+    add_python(repository, "failer", "cases", config, cases=[FAILS])
     config += "model_transaction_policy { decoupled: true }"
     add_python(repository, "streamer", "cases", config, cases=STREAMS)
     config = tensor_config("input", "INPUT0", "FP32", [-1])
@@ -94,7 +97,11 @@ def test_exceptions(pair, expression):
     assert pair.agree(value_of(expression)).startswith("raises")
 
 
-@pytest.mark.parametrize(("expression", "code"), FAILING_CALLS.items())
-def test_failing_calls(pair, expression, code):
-    why = differences.CALL_ERROR_CODES
-    pair.differ(why, value_of(expression), triton="'INTERNAL'", thalassa=repr(code))
+@pytest.mark.parametrize("expression", REFUSED_CALLS)
+def test_refused_calls(pair, expression):
+    assert pair.agree(value_of(expression)) == "'INTERNAL'"
+
+
+def test_the_code_of_a_callees_error(pair):
+    why = differences.CALLEE_ERROR_CODES
+    pair.differ(why, value_of(FAILING_CALL), triton="'INTERNAL'", thalassa="'NOT_FOUND'")

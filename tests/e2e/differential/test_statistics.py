@@ -6,7 +6,7 @@ import pytest
 from harness import tensor_config, wait_until
 
 from . import differences
-from .questions import add_python, field, get, infer, rpc, strings
+from .questions import Failure, add_python, field, get, infer, rpc, strings
 
 pytestmark = pytest.mark.full
 
@@ -22,7 +22,7 @@ def add_models(repository):
     config = "max_batch_size: 4\n" + tensor_config("input", "CASE", "BYTES", [1])
     config += tensor_config("output", "OUT", "FP32", [2])
     config += 'metric_tags { key: "team" value: "search" }'
-    for name in ("counted", "failing"):
+    for name in ("counted", "failing", "refusing"):
         add_python(repository, name, "cases", config, cases=[GOOD, RAISES, ERROR])
 
 
@@ -77,14 +77,19 @@ def test_time_around_execute(pair, phase):
     assert pair.agree(field(question, "ns", bool))
 
 
-def test_error_responses_and_refused_requests(pair):
-    pair.agree(infer("http", "failing", {"CASE": np.ones((1, 1))}))
+def test_a_refused_request_is_no_failure(pair, protocol):
+    assert isinstance(pair.agree(infer(protocol, "refusing", {"CASE": np.ones((1, 1))})), Failure)
+    stats = pair.agree(field(get("/v2/models/refusing/stats"), "model_stats", 0))
+    assert stats["inference_stats"]["fail"]["count"] == 0
+
+
+def test_an_error_response_is_a_failure(pair):
     pair.agree(infer("http", "failing", {"CASE": strings([ERROR])}))
 
     def counted(server):
-        return outcomes(server, "failing", 1 if server is pair.triton else 2)
+        return outcomes(server, "failing", 1)
 
-    pair.differ(differences.FAILURES_COUNTED, counted, triton=(1, 0), thalassa=(0, 2))
+    pair.differ(differences.ERRORS_COUNTED, counted, triton=(1, 0), thalassa=(0, 1))
 
 
 def is_shared(name):

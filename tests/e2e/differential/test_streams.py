@@ -72,9 +72,8 @@ def test_a_decoupled_model_needs_a_stream(pair, protocol):
 @pytest.mark.parametrize("case", CASES)
 def test_generate_from_a_decoupled_model(pair, route, case):
     question = post(f"/v2/models/decoupled/{route}", {"CASE": case})
-    if route == "generate" and case in (TWO, NONE, FAILS_LATE):
-        question = field(question, list)
-        pair.differ(differences.GENERATE_ONCE, question, triton=["error"], thalassa=Failure(400))
+    if route == "generate" and case in (TWO, NONE, FAILS_LATE):  # 200, with an error for a body.
+        assert pair.agree(field(question, list)) == ["error"]
     else:
         pair.agree(question)
 

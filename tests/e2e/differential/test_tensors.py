@@ -122,8 +122,14 @@ def test_nested_and_compressed_json(pair):
 )
 def test_requested_outputs(pair, outputs):
     arrays = {"INPUT_BYTES": strings("a", "bc"), "INPUT_INT8": extremes("INT8")}
-    by_name = lambda outputs: sorted(outputs, key=lambda each: each["name"])  # noqa: E731
-    pair.agree(field(binary_infer("types", arrays, outputs=outputs), "outputs", by_name))
+    pair.agree(binary_infer("types", arrays, outputs=outputs))
+
+
+@pytest.mark.parametrize("count", [2, 5, len(CONTENTS)])
+def test_the_order_in_which_a_model_sees_its_inputs(pair, protocol, count):
+    for datatypes in (list(CONTENTS)[:count], list(CONTENTS)[::-1][:count]):
+        arrays = {f"INPUT_{name}": extremes(name)[:1] for name in datatypes}
+        assert len(pair.agree(infer(protocol, "types", arrays))["outputs"]) == count
 
 
 @pytest.mark.parametrize("count", [1, 2, 9])

@@ -122,6 +122,7 @@ def outline(spans, parent):
 
 
 def test_spans(start):
+    """Each server has a collector for its own encoding: differences.PROTOBUF_SPANS."""
     theirs = []
 
     class JsonCollector(BaseHTTPRequestHandler):
