@@ -45,7 +45,6 @@ RAISING = [
     "pb_utils.InferenceResponse(pb_utils.Tensor('A', ONES))",
     "pb_utils.InferenceRequest(model_name='callee')",
     "pb_utils.triton_string_to_numpy('FP32')",
-    "pb_utils.load_model('callee')",
     "call('callee', parameters={'list': []})",
 ]
 # The oracle's worker can hang or die on a stream that is very fast or that ends in an error.
@@ -57,6 +56,7 @@ STREAMS = [
 CALLS = [f"call('streamer', ['OUT'], {{'CASE': np.array([{case!r}], object)}})" for case in STREAMS]
 VALUES += [f"drain({call}.exec(decoupled=True))" for call in CALLS]
 VALUES += [f"drain(awaited({CALLS[0]}, decoupled=True))"]
+REFUSED_LOAD = "pb_utils.load_model('callee')"
 REFUSED_CALLS = [
     "unpack(call('absent').exec())",
     "unpack(call('callee', model_version=9).exec())",
@@ -72,7 +72,10 @@ FAILING_CALL = f"unpack(call('failer', ['OUT'], {{'CASE': np.array([{FAILS!r}], 
 def add_models(repository):
     config = tensor_config("input", "CASE", "BYTES", [1])
     config += tensor_config("output", "OUT", "BYTES", [1])
-    cases = [f"show(lambda: {each})" for each in [*VALUES, *RAISING, *REFUSED_CALLS, FAILING_CALL]]
+    cases = [
+        f"show(lambda: {each})"
+        for each in [*VALUES, *RAISING, *REFUSED_CALLS, REFUSED_LOAD, FAILING_CALL]
+    ]
     add_python(repository, "api", "cases", config, cases=cases)
     add_python(repository, "failer", "cases", config, cases=[FAILS])
     config += "model_transaction_policy { decoupled: true }"
@@ -95,6 +98,11 @@ def test_values(pair, expression):
 @pytest.mark.parametrize("expression", RAISING)
 def test_exceptions(pair, expression):
     assert pair.agree(value_of(expression)).startswith("raises")
+
+
+def test_a_refused_load(pair):
+    """The oracle raises the same, but often aborts instead, so it is not asked."""
+    assert value_of(REFUSED_LOAD)(pair.thalassa) == "raises TritonModelException"
 
 
 @pytest.mark.parametrize("expression", REFUSED_CALLS)
