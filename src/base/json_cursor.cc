@@ -28,8 +28,8 @@ namespace
 
 /* An open array or object. */
 struct Level {
-    simdjson::simdjson_result<ondemand::array_iterator> element;
-    simdjson::simdjson_result<ondemand::object_iterator> member;
+    ondemand::array_iterator element;
+    ondemand::object_iterator member;
     bool is_object;
     bool taken; /* The iterator rests on an item that has been handed out. */
 };
@@ -97,14 +97,10 @@ bool enter(thal_json_cursor *cursor, ondemand::value &value, bool is_object)
     Level &level = cursor->levels[cursor->depth++];
     level.is_object = is_object;
     level.taken = false;
-    if (is_object) {
-        level.member = value.get_object().begin();
-        return !level.member.error();
-    }
-    if (value.get_array().get(cursor->newest_array))
-        return false;
-    level.element = cursor->newest_array.begin();
-    return !level.element.error();
+    if (is_object)
+        return !value.get_object().begin().get(level.member);
+    return !value.get_array().get(cursor->newest_array) &&
+           !cursor->newest_array.begin().get(level.element);
 }
 
 bool read_number(ondemand::value &value, thal_json *out)
@@ -207,7 +203,7 @@ template <typename Number> size_t read_run(thal_json_cursor *cursor, Number *out
     if (cursor->broken || cursor->depth == 0 || cursor->levels[cursor->depth - 1].is_object)
         return 0;
     Level &level = cursor->levels[cursor->depth - 1];
-    ondemand::array_iterator element = level.element.value_unsafe();
+    ondemand::array_iterator element = level.element;
     bool taken = level.taken;
     size_t count = 0;
     for (; count < capacity && advance(element, taken); count++, taken = true) {
@@ -295,8 +291,8 @@ bool thal_json_next(thal_json_cursor *cursor, thal_json *out_value)
     if (cursor->broken || cursor->depth == 0)
         return false;
     Level &level = cursor->levels[cursor->depth - 1];
-    if (level.is_object ? !advance(level.member.value_unsafe(), level.taken)
-                        : !advance(level.element.value_unsafe(), level.taken)) {
+    if (level.is_object ? !advance(level.member, level.taken)
+                        : !advance(level.element, level.taken)) {
         cursor->depth--;
         return false;
     }
@@ -305,12 +301,12 @@ bool thal_json_next(thal_json_cursor *cursor, thal_json *out_value)
     if (level.is_object) {
         ondemand::field field;
         std::string_view key;
-        if ((*level.member.value_unsafe()).get(field) || field.unescaped_key().get(key))
+        if ((*level.member).get(field) || field.unescaped_key().get(key))
             return give_up(cursor);
         out_value->key = key.data();
         out_value->key_size = key.size();
         value = field.value();
-    } else if ((*level.element.value_unsafe()).get(value)) {
+    } else if ((*level.element).get(value)) {
         return give_up(cursor);
     }
     return read_value(cursor, value, out_value) || give_up(cursor);
