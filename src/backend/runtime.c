@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "base/system.h"
 #include "tensor/response.h"
 
@@ -168,6 +169,8 @@ thal_status thal_runtime_init(thal_runtime *runtime)
     runtime->host = host_table;
     runtime->cpu_count = thal_system_cpu_count();
     THAL_TRY(thal_pool_create("executor", MAX_EXECUTORS, &runtime->executors));
+    /* A loop then reads all that has come before a batch runs, which saves switches. */
+    thal_pool_set_preparation(runtime->executors, thal_os_give_way_on_one_core);
     THAL_TRY(thal_timers_create(&runtime->timers));
     return thal_watches_create(&runtime->watches);
 }

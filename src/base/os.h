@@ -123,6 +123,10 @@ typedef struct thal_os_limits {
 } thal_os_limits;
 thal_os_limits thal_os_own_limits(void);
 
+/* If the process has just one core, the calling thread from now on lets whichever wakes it run on,
+ * instead of taking the core at once. Its share stays the same. Only Linux hears this. */
+void thal_os_give_way_on_one_core(void);
+
 /* The whole machine's use of its cores since it started, and of its memory. Only Linux tells. */
 bool thal_os_cpu_ticks(uint64_t *out_busy, uint64_t *out_total);
 bool thal_os_memory_use(uint64_t *out_used_bytes, uint64_t *out_total_bytes);

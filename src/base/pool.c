@@ -21,6 +21,7 @@ typedef struct worker {
 struct thal_pool {
     const char *name;
     size_t max_threads;
+    void (*prepare)(void); /* May be NULL. */
     pthread_mutex_t lock;
     pthread_cond_t emptied;
     thal_task_queue tasks;
@@ -43,6 +44,11 @@ thal_status thal_pool_create(const char *name, size_t max_threads, thal_pool **o
     thal_cond_init(&pool->emptied);
     thal_list_init(&pool->idle);
     return THAL_OK;
+}
+
+void thal_pool_set_preparation(thal_pool *pool, void (*prepare)(void))
+{
+    pool->prepare = prepare;
 }
 
 /* Returns false if the thread should leave. */
@@ -74,6 +80,8 @@ static void *work(void *context)
 {
     worker *self = context;
     thal_pool *pool = self->pool;
+    if (pool->prepare)
+        pool->prepare();
     pthread_mutex_lock(&pool->lock);
     do {
         for (thal_task *task; (task = thal_task_pop(&pool->tasks));) {

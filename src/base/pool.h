@@ -11,6 +11,9 @@ typedef struct thal_pool thal_pool;
 THAL_MUST_USE thal_status thal_pool_create(const char *name, size_t max_threads,
                                            thal_pool **out_pool);
 
+/* Each thread will first call `prepare`. Set it before any task is submitted. */
+void thal_pool_set_preparation(thal_pool *pool, void (*prepare)(void));
+
 /* From any thread; never blocks on other tasks. If no thread exists and the system refuses to
  * start one, the task runs on the caller's thread rather than never, so hold no lock. */
 void thal_pool_submit(thal_pool *pool, thal_task *task);

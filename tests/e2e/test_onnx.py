@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from tritonclient.utils import triton_to_np_dtype
 
 from harness import infer, json_input, onnx_models, serve_and_fail, tensor_config
 from harness.onnx_models import graph, node, tensor
+from harness.procfs import of_each_thread
 from harness.traffic import FOREVER_MS, enqueue, send
 
 DATATYPES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES".split()
@@ -160,6 +162,17 @@ def test_instances_share_one_copy_of_the_weights(serve, repository):
         folder = repository.add_onnx(f"m{count}", onnx_models.dense((2048, 2048)), config)
         used_kb[count] = status_number(serve(folder), "VmRSS")
     assert used_kb[9] - used_kb[1] < 2 * weights_kb
+
+
+@pytest.mark.parametrize("core_count", [1, 2])
+def test_executors_give_way_to_the_loop_only_on_one_core(serve, repository, core_count):
+    cores = sorted(os.sched_getaffinity(0))[:core_count]
+    repository.add_onnx("m", onnx_models.dense((4, 4)))
+    server = serve(repository, launcher=["taskset", "-c", ",".join(map(str, cores))])
+    infer(server.http_client(), "m", {"INPUT0": np.ones((1, 4), np.float32)})
+    stats = (re.fullmatch(r"\d+ \((.*)\) (.*)", it) for it in of_each_thread(server.pid, "stat"))
+    giving_way = {it[1] for it in stats if int(it[2].split()[38]) == os.SCHED_BATCH}
+    assert giving_way == ({"executor"} if len(cores) == 1 else set())
 
 
 def test_threads_follow_the_allowed_cores_unless_a_model_asks(serve, repository):

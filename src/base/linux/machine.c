@@ -17,15 +17,28 @@ enum {
     COLUMN_COUNT = 8,
 };
 
+/* 0 if unknown. */
+static uint32_t allowed_cores(void)
+{
+    cpu_set_t mask[MOST_CPUS / CPU_SETSIZE];
+    bool known = sched_getaffinity(getpid(), sizeof mask, mask) == 0;
+    return known ? (uint32_t)CPU_COUNT_S(sizeof mask, mask) : 0;
+}
+
 thal_os_limits thal_os_own_limits(void)
 {
     thal_os_limits limits = thal_cgroup_limits("");
-    cpu_set_t mask[MOST_CPUS / CPU_SETSIZE];
-    if (sched_getaffinity(getpid(), sizeof mask, mask) == 0) {
-        uint32_t cores = (uint32_t)CPU_COUNT_S(sizeof mask, mask);
+    uint32_t cores = allowed_cores();
+    if (cores)
         limits.cpu_count = limits.cpu_count ? THAL_MIN(limits.cpu_count, cores) : cores;
-    }
     return limits;
+}
+
+void thal_os_give_way_on_one_core(void)
+{
+    /* A policy that the operator has chosen stays. */
+    if (allowed_cores() == 1 && sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 }
 
 bool thal_os_cpu_ticks(uint64_t *out_busy, uint64_t *out_total)
