@@ -5,6 +5,7 @@ import os
 import pwd
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from harness import DEPS
 from harness.ports import HOST, free_ports
@@ -36,6 +37,11 @@ http {{
 """
 
 
+class Nginx(NamedTuple):
+    address: str
+    pid: int
+
+
 def _user_directive() -> str:
     """As root, nginx looks for a group called nobody, which not every distribution has."""
     if os.geteuid() != 0:
@@ -44,8 +50,8 @@ def _user_directive() -> str:
 
 
 @contextmanager
-def constant_reply(settings: Settings, reply: str) -> Iterator[str]:
-    """Yields the address of an nginx on the server's core."""
+def constant_reply(settings: Settings, reply: str) -> Iterator[Nginx]:
+    """It runs on the server's core."""
     address = f"{HOST}:{free_ports(1)[0]}"
     config = settings.scratch / "nginx.conf"
     config.write_text(CONFIG.format(user=_user_directive(), address=address, reply=reply))
@@ -53,6 +59,6 @@ def constant_reply(settings: Settings, reply: str) -> Iterator[str]:
     process = Process([*settings.pin, DEPS / "sbin/nginx", *flags])
     try:
         process.wait_for_log(r"start worker process \d+")
-        yield address
+        yield Nginx(address, process.popen.pid)
     finally:
         process.kill()

@@ -7,22 +7,33 @@ import numpy as np
 
 from harness import Repository, Server
 
-from .. import rivals, usage, wrk
+from .. import nginx, rivals, usage, wrk
 from ..dense import REQUEST, ROW, Dense
-from ..load import Post, check
+from ..load import Client, Post, check
 from ..measure import Result, Settings, at_most, interleave, ratio
 
 TARGET = at_most(1.2)
 BYTES_A_SAMPLE = 480_000_000
 
 
-def connections(settings: Settings, model: Dense) -> Result:
-    with Server(model.repository, launcher=settings.pin) as server:
-        client = wrk.client(server, REQUEST, model.expected, 640)
-        runs = (partial(client, count, settings.seconds) for count in (640, 64))
-        sides = (partial(usage.cpu_us_a_request, server.pid, run) for run in runs)
-        pairs = interleave(settings.pairs, *sides)
-    return ratio("CPU a request at 640 connections, in µs", pairs, "64", TARGET)
+def connections(settings: Settings, model: Dense) -> Iterator[Result]:
+    """nginx's constant reply shows what the sockets alone add."""
+    with (
+        Server(model.repository, launcher=settings.pin) as server,
+        nginx.constant_reply(settings, REQUEST.send(server).text) as constant,
+    ):
+        clients: dict[int, Client] = {
+            server.pid: wrk.client(server, REQUEST, model.expected, 640),
+            constant.pid: partial(wrk.post, constant.address, REQUEST),
+        }
+        sides = (
+            partial(usage.cpu_us_a_request, pid, partial(client, count, settings.seconds))
+            for pid, client in clients.items()
+            for count in (640, 64)
+        )
+        rounds = interleave(settings.pairs, *sides)
+    yield ratio("CPU a request at 640 connections, in µs", [r[:2] for r in rounds], "64", TARGET)
+    yield ratio("nginx's at 640 connections, in µs", [r[2:] for r in rounds], "64")
 
 
 def sizes(settings: Settings) -> Result:
@@ -69,6 +80,6 @@ def models(settings: Settings, model: Dense) -> Result:
 
 def run(settings: Settings) -> Iterator[Result]:
     model = Dense(settings.scratch)
-    yield connections(settings, model)
+    yield from connections(settings, model)
     yield sizes(settings)
     yield models(settings, model)

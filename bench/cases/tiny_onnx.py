@@ -16,7 +16,7 @@ from ..measure import Result, Settings, at_least, at_most, figures, ratio, ratio
 
 def against_nginx(settings: Settings, model: Dense, server: Server) -> Iterator[Result]:
     http = wrk.client(server, REQUEST, model.expected, 64)
-    with nginx.constant_reply(settings, REQUEST.send(server).text) as address:
+    with nginx.constant_reply(settings, REQUEST.send(server).text) as (address, _):
         constant = partial(wrk.post, address, REQUEST)
         rates = figures(run_loads(settings, 64, http, constant), "requests_per_second")
         yield ratio("Requests/s at 64 connections", rates, "nginx", at_least(0.7))

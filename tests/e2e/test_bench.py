@@ -47,7 +47,7 @@ def test_sides_take_turns_to_go_first():
 @pytest.mark.full
 def test_a_wrong_answer_fails_a_run(tmp_path):
     settings = Settings(1, 1, min(os.sched_getaffinity(0)), tmp_path)
-    with nginx.constant_reply(settings, '{"data":[0.5]}') as address:
+    with nginx.constant_reply(settings, '{"data":[0.5]}') as (address, _):
         request = Post("/", b"{}", {})
         assert wrk.post(address, request, 1, 1, b'{"data":[0.5000001]}').requests > 0
         for wrong in (b'{"data":[0.6]}', b'{"error":[0.5]}'):
