@@ -10,7 +10,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/Schema.cmake)
 
 set(patterns
     base/*.c base/*.cc base/linux/*.c proto/*.c tensor/*.c config/*.c
-    net/compress.c net/http1_parser.c observe/traceparent.c service/service.c
+    net/compress.c net/http1_parser.c net/openssl.c net/tls_*.c
+    observe/traceparent.c service/service.c
     repository/s3_address.c repository/s3_listing.c repository/s3_xml.c
     grpc/contents.c grpc/decode.c grpc/encode.c grpc/framing.c
     http/decode*.c http/encode.c http/generate_codec.c http/routes.c http/tensor_json_*.c
