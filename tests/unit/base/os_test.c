@@ -205,8 +205,8 @@ static int start_family(thal_child *child)
 {
     int fds[2];
     assert_int_equal(thal_os_pipe(fds), 0);
-    /* The child speaks, since one that has only just been forked may count no memory yet. */
-    const char *script = "sh -c 'echo >&3; sleep 100; :' & wait";
+    /* Nothing forks after the sign: the lifeline's signal can miss a process that is being born. */
+    const char *script = "sleep 100 & echo >&3; wait";
     thal_child_options options = {
         .arguments = (const char *const[]){"sh", "-c", script, NULL},
         .environment = (const char *const[]){"PATH=/usr/bin:/bin", NULL},
@@ -254,7 +254,10 @@ static void a_family_takes_more_memory_than_its_head(void **state)
     int fd = start_family(&child);
     uint64_t alone = thal_os_resident_bytes(child.pid);
     assert_true(alone > 64 << 10 && alone < 64 << 20);
-    assert_true(thal_os_family_bytes(child.pid) > alone);
+    /* A child that is only starting may count no memory yet. */
+    uint64_t deadline_ns = thal_now_ns() + PATIENCE_MS * THAL_NS_PER_MS;
+    while (thal_os_family_bytes(child.pid) <= alone)
+        assert_true(thal_now_ns() < deadline_ns);
     thal_child_end(&child);
     close(fd);
     assert_int_equal(thal_os_resident_bytes(child.pid), 0);
