@@ -135,7 +135,8 @@ def shipped_files(prefix):
 
 
 def test_the_checkout_is_hidden_from_these_tests():
-    seen = away("sh", "-c", 'ls -A "$@" | grep -v : | wc -w', "sh", ROOT, DEPS)
+    # Inside a hidden checkout, .deps is not even there to list.
+    seen = away("sh", "-c", 'ls -A "$@" 2>/dev/null | grep -v : | wc -w', "sh", ROOT, DEPS)
     assert (int(seen) == 0) == has_namespaces()
 
 
