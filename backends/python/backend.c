@@ -145,6 +145,7 @@ static thal_status import_model(python_model *self)
     if (!worker)
         return status;
     self->first_worker = worker;
+    self->repeatable = worker->repeatable;
     status = worker->gpu_obstacle ? decline_gpu(self, worker->gpu_obstacle) : THAL_OK;
     if (status)
         return status;
@@ -189,6 +190,17 @@ static const thal_signature *describe(void *model_state)
 {
     const python_worker *worker = ((python_model *)model_state)->first_worker;
     return worker->has_signature ? &worker->signature : NULL;
+}
+
+static const char *batching_obstacle(void *model_state)
+{
+    const python_worker *worker = ((python_model *)model_state)->first_worker;
+    return worker->batching_obstacle;
+}
+
+static bool is_repeatable(void *model_state)
+{
+    return ((python_model *)model_state)->repeatable;
 }
 
 static thal_status create_instance(void *model_state, thal_instance *instance,
@@ -247,6 +259,8 @@ const thal_backend *thal_backend_entry(void)
         .is_ready = is_ready,
         .memory_used = memory_used,
         .check_gpu = check_gpu,
+        .is_repeatable = is_repeatable,
+        .batching_obstacle = batching_obstacle,
     };
     return &backend;
 }

@@ -65,11 +65,15 @@ static void on_imported(python_worker *worker, wire_reader *reader)
     const char *amendment = marshal_read_string(in);
     const char *gpu_obstacle = marshal_skip_none(in) ? NULL : marshal_read_string(in);
     thal_signature signature = {0};
+    bool repeatable = false;
+    const char *batching_obstacle = NULL;
     bool has_signature = !marshal_skip_none(in);
     if (has_signature) {
-        marshal_expect(in, 2);
+        marshal_expect(in, 4);
         signature.inputs = wire_read_specs(in, &signature.input_count);
         signature.outputs = wire_read_specs(in, &signature.output_count);
+        repeatable = marshal_read_bool(in);
+        batching_obstacle = marshal_skip_none(in) ? NULL : marshal_read_string(in);
     }
     if (!report_is_sound(worker, reader))
         return;
@@ -81,6 +85,8 @@ static void on_imported(python_worker *worker, wire_reader *reader)
         worker->gpu_obstacle = gpu_obstacle;
         worker->signature = signature;
         worker->has_signature = has_signature;
+        worker->repeatable = repeatable;
+        worker->batching_obstacle = batching_obstacle;
         worker->state = WORKER_IMPORTED;
         pthread_cond_broadcast(&worker->changed);
     }

@@ -27,6 +27,7 @@ typedef struct python_model {
     thal_pair *settings; /* The --backend-config of this model's backend. */
     size_t setting_count;
     bool is_offered_gpu;
+    bool repeatable;          /* A hosted framework says that running it has no side effects. */
     thal_instance_info first; /* Where the first worker loads a framework's model. */
     /* The one that imported the model to complete its config, until an instance takes it over. */
     _Atomic(struct python_worker *) first_worker;
@@ -61,6 +62,8 @@ typedef struct python_worker {
     const char *amendment_json;
     thal_signature signature;
     bool has_signature;
+    bool repeatable;
+    const char *batching_obstacle;
     const char *gpu_obstacle; /* NULL if there is none; "" if it only ever runs on the CPU. */
     thal_instance *instance;
     const thal_instance_info *instance_info;

@@ -262,6 +262,11 @@ typedef struct thal_backend {
     /* Optional: the bytes of memory that a new instance holds, for --model-memory-budget. A model
      * counts as the sum of these or the size of its files, whichever is more. */
     uint64_t (*memory_used)(void *instance_state);
+
+    /* Optional, asked just after `describe`: NULL, or how the model file itself shows that its
+     * first dimension is not a batch of separate rows. The server then never joins requests
+     * unasked. The text follows the word "because", and lives as long as the model. */
+    const char *(*batching_obstacle)(void *model_state);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */

@@ -57,6 +57,10 @@ typedef struct thal_config {
 
     /* Set once it is complete. */
     uint32_t max_batch_size;
+    /* The user set no max_batch_size, so it bounds batches only. A request may have any number of
+     * rows, and its inputs may differ in their first dimensions. */
+    bool takes_any_rows;
+    bool batches_unasked; /* Auto-complete added dynamic_batching. */
     bool decoupled;
     bool cached; /* It asks for the response cache, and the server has one. */
     const thal_config_tensor *inputs;

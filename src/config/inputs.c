@@ -56,7 +56,9 @@ static thal_status check_input(const thal_config *config, const thal_config_tens
         !thal_shape_matches(input->shape + lead, declared->rank, declared->dims, declared->rank))
         return fail_shape(config, declared, input);
     THAL_TRY(thal_tensor_check(input, "input"));
-    if (lead && input->shape[0] > config->max_batch_size)
+    /* Empty rows cost a client nothing, so the limit on a request's size would not bound them. */
+    bool is_bounded = config->takes_any_rows && input->size;
+    if (lead && input->shape[0] > (is_bounded ? INT32_MAX : config->max_batch_size))
         return thal_fail(THAL_INVALID_ARG,
                          "inference request batch-size must be <= %u for '%s', but input '%s' has "
                          "%" PRId64 " rows; split the request or raise max_batch_size",
@@ -136,6 +138,15 @@ static thal_status set_input_order(thal_request *request, thal_named *sent)
     return THAL_OK;
 }
 
+thal_status thal_config_fail_rows(const thal_config *config, const thal_tensor *input,
+                                  const thal_tensor *other)
+{
+    return thal_fail(THAL_INVALID_ARG,
+                     "input '%s' batch size does not match other inputs for '%s': it has "
+                     "%" PRId64 " rows and input '%s' has %" PRId64,
+                     input->name, config->name, input->shape[0], other->name, other->shape[0]);
+}
+
 thal_status thal_config_admit(const thal_config *config, thal_request *request)
 {
     thal_request_body *body = &request->body;
@@ -156,12 +167,8 @@ thal_status thal_config_admit(const thal_config *config, thal_request *request)
         thal_tensor *input = &body->inputs[i];
         const thal_config_tensor *declared = thal_config_input(config, input->name);
         THAL_TRY(check_input(config, declared, input));
-        if (batched && input->shape[0] != body->inputs[0].shape[0])
-            return thal_fail(THAL_INVALID_ARG,
-                             "input '%s' batch size does not match other inputs for '%s': it has "
-                             "%" PRId64 " rows and input '%s' has %" PRId64,
-                             input->name, config->name, input->shape[0], body->inputs[0].name,
-                             body->inputs[0].shape[0]);
+        if (batched && !config->takes_any_rows && input->shape[0] != body->inputs[0].shape[0])
+            return thal_config_fail_rows(config, input, &body->inputs[0]);
         if (declared->has_reshape)
             THAL_TRY(thal_tensor_reshape(&request->arena, input, declared->dims, declared->rank,
                                          declared->model_dims, declared->model_rank, batched));

@@ -17,4 +17,8 @@ THAL_MUST_USE thal_status thal_config_describe_raw(const thal_config *config,
 thal_shape_string thal_config_shape_text(const thal_config *config,
                                          const thal_config_tensor *tensor);
 
+/* The refusal of two inputs that should have the same number of rows. */
+THAL_MUST_USE thal_status thal_config_fail_rows(const thal_config *config, const thal_tensor *input,
+                                                const thal_tensor *other);
+
 #endif

@@ -33,6 +33,9 @@ class Spec(NamedTuple):
 class Signature(NamedTuple):
     inputs: Sequence[Spec]
     outputs: Sequence[Spec]
+    # How the file shows that its first dimension is not a batch of separate rows, if it does.
+    # The text follows the word "because".
+    batching_obstacle: str | None = None
 
 
 class Device(NamedTuple):
@@ -43,7 +46,8 @@ class Device(NamedTuple):
 class Framework(ABC):
     """Strings are object arrays of `bytes`, and BF16 is uint16 that holds the bits."""
 
-    # `run` has no side effects, so a failed batch is run again a request at a time.
+    # `run` has no side effects, so a failed batch is run again a request at a time, and the server
+    # may run rows of its own to see whether they stay apart. Settle it in `load`.
     repeatable = True
 
     # Where this instance runs. It is set before `load`, which can put the weights straight there.
@@ -104,7 +108,10 @@ class Framework(ABC):
             self._path = os.path.join(pb_utils.get_model_dir(), config["default_model_filename"])
         self._load_once(config)
         signature = self.signature()
-        return obstacle, signature and [list(map(_spec_on_wire, side)) for side in signature]
+        if signature is None:
+            return obstacle, None
+        sides = (list(map(_spec_on_wire, side)) for side in (signature.inputs, signature.outputs))
+        return obstacle, (*sides, bool(self.repeatable), signature.batching_obstacle)
 
     def initialize(self, args: Mapping[str, str]) -> None:
         config = json.loads(args["model_config"])

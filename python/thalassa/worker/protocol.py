@@ -7,6 +7,7 @@ items named beside that kind below. Their parts are:
     data        bytes; or (offset, size, block) in inbound memory; or (offset, size) in outbound
     parameters  ((name, value), ...)
     spec        (name, datatype, shape or None, is optional)
+    signature   (input specs, output specs, is repeatable, batching obstacle or None)
     place       three items: (kind, device), model file, backend settings as ((key, value), ...)
     error       None or (code, message)
     response    (error, tensors, parameters)
@@ -16,7 +17,7 @@ items named beside that kind below. Their parts are:
                  timeout, trace id or 0)
 """
 
-VERSION = 1
+VERSION = 2
 MARSHAL_VERSION = 2
 LARGEST_INLINE_TENSOR = 32 << 10
 
@@ -48,7 +49,7 @@ EVENT_PROBE = 2
 REPORT_RESPOND = 0
 REPORT_RELEASE = 1  # block
 REPORT_LOG = 2  # level, message
-# config fields to replace or "", GPU obstacle or None, (input specs, output specs) or None
+# config fields to replace or "", GPU obstacle or None, signature or None
 REPORT_IMPORTED = 3
 REPORT_INITIALIZED = 4  # has is_ready, can run a series
 REPORT_FAILED = 5  # why it cannot start
