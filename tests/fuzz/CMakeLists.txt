@@ -18,7 +18,7 @@ set(patterns
     tools/client/connection.c tools/client/decode.c tools/client/elements.c tools/client/encode.c
     tools/client/http?.c tools/infer/npy.c
     ../backends/python/channel.c ../backends/python/marshal.c ../backends/python/memory.c
-    ../backends/python/wire.c ../backends/tensorflow/*.c)
+    ../backends/python/wire.c ../backends/common/protobuf.c ../backends/tensorflow/*.c)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/src/)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX "/base/(child|cuda_memory|program|python_.*|pool|timer|watch)\\.c$")
