@@ -72,6 +72,10 @@ typedef struct thal_run {
     size_t input_count;
     const char *const *output_names;
     size_t output_count;
+    /* If the model `keeps_state` and the request is part of a sequence: a place of that sequence's
+     * own, which holds NULL at its start. The server releases what is put there as the sequence
+     * ends, before the model unloads; that must not block. */
+    thal_buffer **sequence_state;
 } thal_run;
 
 typedef void thal_callback(void *context);
@@ -267,6 +271,10 @@ typedef struct thal_backend {
      * first dimension is not a batch of separate rows. The server then never joins requests
      * unasked. The text follows the word "because", and lives as long as the model. */
     const char *(*batching_obstacle)(void *model_state);
+
+    /* Optional, for `run` under sequence_batching: whether the framework holds state that the
+     * model cannot tell apart by row. Each request then runs alone, with its `sequence_state`. */
+    bool (*keeps_state)(void *model_state);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */
