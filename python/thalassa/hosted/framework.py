@@ -13,11 +13,11 @@ import triton_python_backend_utils as pb_utils
 from triton_python_backend_utils._datatypes import BF16, NAMES
 
 from ..worker.loading import ModelError
+from .batching import Arrays, Batching
 
 __all__ = ["Device", "Framework", "ModelError", "Signature", "Spec"]
 
 Config = dict[str, Any]
-Arrays = dict[str, NDArray[Any]]
 NUMBERS = {name: number for number, name in NAMES.items()}
 
 
@@ -115,11 +115,7 @@ class Framework(ABC):
 
     def initialize(self, args: Mapping[str, str]) -> None:
         config = json.loads(args["model_config"])
-        if config["batch_input"] or any(each["allow_ragged_batch"] for each in config["input"]):
-            raise ModelError(
-                "a model that runs in the Python worker cannot take ragged batches; "
-                "remove allow_ragged_batch and batch_input"
-            )
+        self._batching = Batching(config)
         self._bf16 = {each["name"] for each in config["output"] if each["data_type"] == NAMES[BF16]}
         self._load_once(config)
         self.start(self.device, config)
@@ -144,26 +140,15 @@ class Framework(ABC):
     def _run_together(
         self, requests: Sequence[pb_utils.InferenceRequest]
     ) -> list[pb_utils.InferenceResponse]:
-        # The scheduler joins only requests that have the same inputs, in the same order.
-        columns = zip(*(request._inputs for request in requests))
-        inputs = {column[0]._name: _join([each._array for each in column]) for column in columns}
+        # The scheduler joins only requests that have the same inputs.
+        inputs = [{each._name: each._array for each in request._inputs} for request in requests]
         wanted = list(dict.fromkeys(name for each in requests for name in each._output_names))
-        outputs = self.run(inputs, wanted)
-        if len(requests) == 1:
-            return [self._response(requests[0], outputs, ...)]
-
-        ends = np.cumsum([len(each._inputs[0]._array) for each in requests]).tolist()
-        for name, array in outputs.items():
-            if array.shape[:1] != (ends[-1],):
-                raise ModelError(
-                    f"output '{name}' has shape {list(array.shape)} for {ends[-1]} rows, "
-                    "so it cannot be split; if the model does not batch, set max_batch_size: 0"
-                )
-        parts = map(slice, [0, *ends], ends)
-        return [self._response(request, outputs, part) for request, part in zip(requests, parts)]
+        outputs = self.run(self._batching.join(inputs), wanted)
+        parts = {name: self._batching.split(name, each, inputs) for name, each in outputs.items()}
+        return [self._response(request, parts, n) for n, request in enumerate(requests)]
 
     def _response(
-        self, request: pb_utils.InferenceRequest, outputs: Mapping[str, NDArray[Any]], part: Any
+        self, request: pb_utils.InferenceRequest, outputs: Mapping[str, Sequence[Any]], part: int
     ) -> pb_utils.InferenceResponse:
         tensors = []
         for name in request._output_names:
@@ -173,10 +158,6 @@ class Framework(ABC):
                     tensor._dtype = BF16
                 tensors.append(tensor)
         return pb_utils.InferenceResponse(tensors)
-
-
-def _join(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def _spec_on_wire(spec: Spec) -> tuple[Any, ...]:
