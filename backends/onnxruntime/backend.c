@@ -1,12 +1,9 @@
 /* The ONNX Runtime backend. */
-#include "session.h"
+#include "file.h"
 
-#include <glob.h>
-#include <limits.h>
-#include <stdio.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static void close_session(onnx_session *self)
 {
@@ -16,6 +13,7 @@ static void close_session(onnx_session *self)
         self->api->ReleaseRunOptions(self->run_options);
         self->api->ReleaseMemoryInfo(self->host_memory);
     }
+    thal_text_deinit(&self->batching_obstacle);
     free(self);
 }
 
@@ -27,38 +25,23 @@ static void unload(void *model_state)
     }
 }
 
-/* A model with external weights is a folder, whose graph is model.onnx or its only .onnx file. */
-static thal_status find_graph(const onnx_session *self, char path[PATH_MAX])
+static thal_status create_session(onnx_session *self, const onnx_file *file,
+                                  OrtSessionOptions *options)
 {
-    const char *given = self->place->path;
-    struct stat info;
-    snprintf(path, PATH_MAX, "%s", given);
-    if (stat(path, &info) != 0)
-        return self->host->fail(THAL_NOT_FOUND,
-                                "there is no '%s'; put the model there, or name its file in the "
-                                "config's default_model_filename",
-                                given);
-    if (!S_ISDIR(info.st_mode))
-        return THAL_OK;
-    snprintf(path, PATH_MAX, "%s/model.onnx", given);
-    if (stat(path, &info) == 0)
-        return THAL_OK;
-
-    glob_t found;
-    snprintf(path, PATH_MAX, "%s/*.onnx", given);
-    bool is_only = glob(path, 0, NULL, &found) == 0 && found.gl_pathc == 1;
-    if (is_only)
-        snprintf(path, PATH_MAX, "%s", found.gl_pathv[0]);
-    globfree(&found);
-    return is_only ? THAL_OK
-                   : self->host->fail(THAL_NOT_FOUND,
-                                      "the folder '%s' must hold the graph as model.onnx", given);
+    if (!file->rewritten.size)
+        return ONNX_CALL(self, CreateSession, self->environment, file->path, options,
+                         &self->session);
+    char folder[PATH_MAX];
+    memcpy(folder, file->path, sizeof folder);
+    ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options,
+                       "session.model_external_initializers_file_folder_path", dirname(folder)));
+    return ONNX_CALL(self, CreateSessionFromArray, self->environment, file->rewritten.data,
+                     file->rewritten.size, options, &self->session);
 }
 
-static thal_status open_session(onnx_session *self)
+static thal_status open_file(onnx_session *self, onnx_file *file)
 {
-    char path[PATH_MAX];
-    ONNX_TRY(find_graph(self, path));
+    ONNX_TRY(onnx_read_file(self, file));
     ONNX_TRY(onnx_open_library(self));
     ONNX_TRY(ONNX_CALL(self, GetAllocatorWithDefaultOptions, &self->allocator));
     ONNX_TRY(ONNX_CALL(self, CreateCpuMemoryInfo, OrtArenaAllocator, OrtMemTypeDefault,
@@ -67,9 +50,17 @@ static thal_status open_session(onnx_session *self)
     ONNX_TRY(ONNX_CALL(self, CreateSessionOptions, &options));
     thal_status status = onnx_configure(self, options);
     if (!status)
-        status = ONNX_CALL(self, CreateSession, self->environment, path, options, &self->session);
+        status = create_session(self, file, options);
     self->api->ReleaseSessionOptions(options);
     return status ? status : onnx_read_signature(self);
+}
+
+static thal_status open_session(onnx_session *self)
+{
+    onnx_file file;
+    thal_status status = open_file(self, &file);
+    thal_text_deinit(&file.rewritten);
+    return status;
 }
 
 /* The link to the session on that instance's device, or to NULL at the end of the list. */
@@ -131,6 +122,17 @@ static thal_status create_instance(void *model_state, thal_instance *instance,
 static const thal_signature *describe(void *model_state)
 {
     return &((onnx_session *)model_state)->signature;
+}
+
+static const char *batching_obstacle(void *model_state)
+{
+    return ((onnx_session *)model_state)->batching_obstacle.data;
+}
+
+/* ONNX's own operators keep nothing from one run to the next. Others may. */
+static bool is_repeatable(void *model_state)
+{
+    return !((onnx_session *)model_state)->has_custom_operators;
 }
 
 /* `values` has a place for each input and then each output. A run that is only suspected of a bad
@@ -202,13 +204,14 @@ const thal_backend *thal_backend_entry(void)
     static const thal_backend backend = {
         .version = THAL_BACKEND_VERSION,
         .size = sizeof backend,
-        .flags = THAL_BACKEND_REPEATABLE,
         .load = load,
         .unload = unload,
         .describe = describe,
         .create_instance = create_instance,
         .run = run,
         .check_gpu = check_gpu,
+        .is_repeatable = is_repeatable,
+        .batching_obstacle = batching_obstacle,
     };
     return &backend;
 }

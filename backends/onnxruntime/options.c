@@ -76,7 +76,7 @@ static thal_status configure_memory(const onnx_session *self, OrtSessionOptions 
     return devices ? ONNX_CALL(self, AddRunConfigEntry, self->run_options, key, devices) : THAL_OK;
 }
 
-static thal_status configure_graph(const onnx_session *self, OrtSessionOptions *options)
+static thal_status configure_graph(onnx_session *self, OrtSessionOptions *options)
 {
     const char *text = self->host->model_setting(self->model, "optimization.graph.level");
     long level = text ? strtol(text, NULL, 10) : 0;
@@ -91,6 +91,7 @@ static thal_status configure_graph(const onnx_session *self, OrtSessionOptions *
         const char *library = self->host->model_setting(self->model, path);
         if (!library)
             return THAL_OK;
+        self->has_custom_operators = true;
         ONNX_TRY(ONNX_CALL(self, RegisterCustomOpsLibrary_V2, options, library));
     }
 }

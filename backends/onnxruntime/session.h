@@ -3,6 +3,7 @@
 #ifndef THAL_ONNX_SESSION_H
 #define THAL_ONNX_SESSION_H
 
+#include "base/text.h"
 #include "common/division.h"
 
 #include <thalassa/backend.h>
@@ -23,6 +24,8 @@ typedef struct onnx_session {
     OrtRunOptions *run_options;
     thal_tensor_spec *specs; /* The inputs, then the outputs. */
     thal_signature signature;
+    thal_text batching_obstacle; /* A C string, or empty. */
+    bool has_custom_operators;
 } onnx_session;
 
 #define ONNX_TRY(expression)                                                                       \

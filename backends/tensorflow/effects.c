@@ -50,8 +50,8 @@ static const char *const harmless[] = {
 
 /* A node of the main graph, or a function. */
 typedef struct part {
-    tf_bytes name;
-    tf_bytes body;
+    proto_bytes name;
+    proto_bytes body;
     bool is_function;
     bool is_reached;
     struct part *next_pending;
@@ -70,11 +70,11 @@ static int compare_parts(const void *a, const void *b)
     const part *x = a;
     const part *y = b;
     return x->is_function != y->is_function ? x->is_function - y->is_function
-                                            : tf_bytes_compare(x->name, y->name);
+                                            : proto_bytes_compare(x->name, y->name);
 }
 
 /* Returns whether there is such a part. */
-static bool reach(tf_walk *walk, tf_bytes name, bool is_function)
+static bool reach(tf_walk *walk, proto_bytes name, bool is_function)
 {
     part key = {.name = is_function ? name : tf_node_name(name), .is_function = is_function};
     part *found = bsearch(&key, walk->parts, walk->count, sizeof key, compare_parts);
@@ -95,31 +95,31 @@ static bool has_side_effects(const tf_model *self, const char *type)
     TF_Buffer *buffer = self->api->NewBuffer();
     TF_Status *status = self->api->NewStatus();
     self->api->GraphGetOpDef(self->graph, type, buffer, status);
-    tf_bytes definition = {buffer->data, buffer->length};
-    bool has = !definition.size || tf_wire_integer(definition, OPERATION_IS_STATEFUL);
-    TF_WIRE_EACH (argument, definition, OPERATION_INPUT)
-        has |= tf_wire_integer(argument, ARGUMENT_IS_REFERENCE) != 0;
+    proto_bytes definition = {buffer->data, buffer->length};
+    bool has = !definition.size || proto_integer(definition, OPERATION_IS_STATEFUL);
+    PROTO_EACH (argument, definition, OPERATION_INPUT)
+        has |= proto_integer(argument, ARGUMENT_IS_REFERENCE) != 0;
     self->api->DeleteStatus(status);
     self->api->DeleteBuffer(buffer);
     return has;
 }
 
-static thal_status visit_node(tf_walk *walk, tf_bytes node)
+static thal_status visit_node(tf_walk *walk, proto_bytes node)
 {
-    TF_WIRE_EACH (entry, node, NODE_ATTRIBUTE) {
-        tf_bytes value = tf_wire_bytes(entry, TF_MAP_VALUE);
-        TF_WIRE_EACH (function, value, ATTRIBUTE_FUNCTION)
-            reach(walk, tf_wire_bytes(function, FUNCTION_REFERENCE_NAME), true);
-        TF_WIRE_EACH (function, tf_wire_bytes(value, ATTRIBUTE_LIST), LIST_FUNCTION)
-            reach(walk, tf_wire_bytes(function, FUNCTION_REFERENCE_NAME), true);
+    PROTO_EACH (entry, node, NODE_ATTRIBUTE) {
+        proto_bytes value = proto_find(entry, PROTO_MAP_VALUE);
+        PROTO_EACH (function, value, ATTRIBUTE_FUNCTION)
+            reach(walk, proto_find(function, FUNCTION_REFERENCE_NAME), true);
+        PROTO_EACH (function, proto_find(value, ATTRIBUTE_LIST), LIST_FUNCTION)
+            reach(walk, proto_find(function, FUNCTION_REFERENCE_NAME), true);
     }
-    tf_bytes name = tf_wire_bytes(node, NODE_TYPE);
+    proto_bytes name = proto_find(node, NODE_TYPE);
     if (reach(walk, name, true))
         return THAL_OK;
     walk->effects.uses_variables |=
-        tf_bytes_are(name, "VarHandleOp") || tf_bytes_are(name, "VariableV2");
+        proto_bytes_are(name, "VarHandleOp") || proto_bytes_are(name, "VariableV2");
     char type[256];
-    snprintf(type, sizeof type, "%.*s", TF_SHOW(name));
+    snprintf(type, sizeof type, "%.*s", PROTO_SHOW(name));
     if (walk->effects.writer || !has_side_effects(walk->model, type))
         return THAL_OK;
     walk->effects.writer = thal_arena_printf(&walk->model->arena, "%s", type);
@@ -130,7 +130,7 @@ static void reach_outputs(tf_walk *walk)
 {
     const tf_model *self = walk->model;
     for (size_t i = 0; i < self->signature.output_count; i++)
-        reach(walk, tf_bytes_of(self->output_tensors[i]), false);
+        reach(walk, proto_bytes_of(self->output_tensors[i]), false);
     /* In a GraphDef, a sequence's state can be any other tensor. */
     for (int i = 0; !self->folder; i++) {
         char setting[64];
@@ -138,7 +138,7 @@ static void reach_outputs(tf_walk *walk)
         const char *name = self->host->model_setting(self->model, setting);
         if (!name)
             break;
-        reach(walk, tf_bytes_of(name), false);
+        reach(walk, proto_bytes_of(name), false);
     }
 }
 
@@ -149,10 +149,10 @@ static thal_status visit_all(tf_walk *walk)
         const part *next = walk->pending;
         walk->pending = next->next_pending;
         if (next->is_function) {
-            TF_WIRE_EACH (node, next->body, FUNCTION_NODE)
+            PROTO_EACH (node, next->body, FUNCTION_NODE)
                 TF_TRY(visit_node(walk, node));
         } else {
-            TF_WIRE_EACH (input, next->body, NODE_INPUT)
+            PROTO_EACH (input, next->body, NODE_INPUT)
                 reach(walk, input, false);
             TF_TRY(visit_node(walk, next->body));
         }
@@ -160,18 +160,18 @@ static thal_status visit_all(tf_walk *walk)
     return THAL_OK;
 }
 
-thal_status tf_find_effects(tf_model *self, tf_bytes graph_def, tf_effects *out_effects)
+thal_status tf_find_effects(tf_model *self, proto_bytes graph_def, tf_effects *out_effects)
 {
-    tf_bytes library = tf_wire_bytes(graph_def, GRAPH_LIBRARY);
-    size_t count = tf_wire_count(graph_def, GRAPH_NODE) + tf_wire_count(library, LIBRARY_FUNCTION);
+    proto_bytes library = proto_find(graph_def, GRAPH_LIBRARY);
+    size_t count = proto_count(graph_def, GRAPH_NODE) + proto_count(library, LIBRARY_FUNCTION);
     tf_walk walk = {.model = self, .parts = calloc(count + 1, sizeof(part))};
     *out_effects = walk.effects;
     if (!walk.parts)
         return tf_fail_memory(self);
-    TF_WIRE_EACH (node, graph_def, GRAPH_NODE)
-        walk.parts[walk.count++] = (part){.name = tf_wire_bytes(node, NODE_NAME), .body = node};
-    TF_WIRE_EACH (function, library, LIBRARY_FUNCTION) {
-        tf_bytes name = tf_wire_bytes(tf_wire_bytes(function, FUNCTION_SIGNATURE), OPERATION_NAME);
+    PROTO_EACH (node, graph_def, GRAPH_NODE)
+        walk.parts[walk.count++] = (part){.name = proto_find(node, NODE_NAME), .body = node};
+    PROTO_EACH (function, library, LIBRARY_FUNCTION) {
+        proto_bytes name = proto_find(proto_find(function, FUNCTION_SIGNATURE), OPERATION_NAME);
         walk.parts[walk.count++] = (part){.name = name, .body = function, .is_function = true};
     }
     qsort(walk.parts, walk.count, sizeof(part), compare_parts);

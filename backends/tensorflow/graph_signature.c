@@ -54,7 +54,7 @@ static thal_status fail_unknown(const tf_model *self, const tf_side *side, const
     tf_names names = {0};
     size_t position = 0;
     for (TF_Operation *each; (each = next_candidate(self, side, &position));)
-        tf_names_add(&names, tf_bytes_of(self->api->OperationName(each)));
+        tf_names_add(&names, proto_bytes_of(self->api->OperationName(each)));
     return self->host->fail(THAL_INVALID_ARG,
                             "the config's %s '%s' is not in the graph; its likely %ss are %s",
                             side->role, name, side->role, *names.text ? names.text : "none");

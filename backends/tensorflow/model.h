@@ -10,9 +10,9 @@
 #define THAL_TF_MODEL_H
 
 #include "api.h"
-#include "wire.h"
 
 #include "base/arena.h"
+#include "common/protobuf.h"
 
 #include <thalassa/backend.h>
 
@@ -122,9 +122,9 @@ thal_status tf_read_init_ops(tf_model *self);
 
 /* graph.c */
 typedef struct tf_source {
-    char *memory;        /* The caller frees it, also on failure. */
-    tf_bytes meta_graph; /* Absent for a GraphDef. */
-    tf_bytes graph_def;
+    char *memory;           /* The caller frees it, also on failure. */
+    proto_bytes meta_graph; /* Absent for a GraphDef. */
+    proto_bytes graph_def;
 } tf_source;
 
 /* Sets `folder` and `file`. */
@@ -134,17 +134,25 @@ thal_status tf_read_file(const tf_model *self, const char *path, char **out_memo
                          size_t *out_size);
 thal_status tf_read_source(const tf_model *self, tf_source *out_source);
 /* The caller deletes *out_graph, also on failure. */
-thal_status tf_import(const tf_model *self, tf_bytes graph_def, int device, TF_Graph **out_graph);
+thal_status tf_import(const tf_model *self, proto_bytes graph_def, int device,
+                      TF_Graph **out_graph);
 /* `name` is "node" or "node:index". Gives a NULL `oper` if the graph has no such thing. */
 TF_Output tf_find_tensor(const tf_model *self, TF_Graph *graph, const char *name);
 TF_Operation *tf_find_operation(const tf_model *self, TF_Graph *graph, const char *name);
 /* Without a leading ^ and a trailing :index. */
-tf_bytes tf_node_name(tf_bytes name);
+proto_bytes tf_node_name(proto_bytes name);
+
+/* A list of names for a message, cut short when it is full. */
+typedef struct tf_names {
+    char text[512];
+} tf_names;
+
+void tf_names_add(tf_names *names, proto_bytes name);
 
 /* saved_model.c */
 thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source);
 /* Sets the signature, the feeds and the steps. */
-thal_status tf_describe_saved_model(tf_model *self, tf_bytes meta_graph);
+thal_status tf_describe_saved_model(tf_model *self, proto_bytes meta_graph);
 
 /* graph_signature.c */
 thal_status tf_describe_graph(tf_model *self);
@@ -155,10 +163,10 @@ typedef struct tf_effects {
     bool uses_variables;
 } tf_effects;
 
-thal_status tf_find_effects(tf_model *self, tf_bytes graph_def, tf_effects *out_effects);
+thal_status tf_find_effects(tf_model *self, proto_bytes graph_def, tf_effects *out_effects);
 
 /* session.c */
-thal_status tf_add_step(tf_model *self, tf_bytes operation, const char *purpose);
+thal_status tf_add_step(tf_model *self, proto_bytes operation, const char *purpose);
 thal_status tf_count_gpus(const tf_model *self, int *out_count);
 /* Gives a session that lasts until tf_close_sessions. Thread-safe. */
 thal_status tf_join_session(tf_model *self, int device, tf_session **out_session);

@@ -101,35 +101,38 @@ thal_status tf_read_options(tf_model *self)
 thal_status tf_session_options(const tf_model *self, int device, TF_SessionOptions **out_options)
 {
     const tf_options *options = &self->options;
-    tf_writer config = {0};
-    tf_wire_put_integer(&config, CONFIG_INTRA_THREADS, (uint64_t)options->intra_threads);
-    tf_wire_put_integer(&config, CONFIG_INTER_THREADS, (uint64_t)options->inter_threads);
-    tf_wire_put_integer(&config, CONFIG_PER_SESSION_THREADS, options->own_threads);
-    tf_wire_put_integer(&config, CONFIG_SOFT_PLACEMENT, options->soft_placement);
+    thal_text config = {0};
+    proto_put_integer(&config, CONFIG_INTRA_THREADS, (uint64_t)options->intra_threads);
+    proto_put_integer(&config, CONFIG_INTER_THREADS, (uint64_t)options->inter_threads);
+    proto_put_integer(&config, CONFIG_PER_SESSION_THREADS, options->own_threads);
+    proto_put_integer(&config, CONFIG_SOFT_PLACEMENT, options->soft_placement);
 
-    tf_writer gpus = {0};
+    thal_text gpus = {0};
     if (device == TF_CPU) {
-        tf_wire_put_bytes(&gpus, TF_MAP_KEY, "GPU", strlen("GPU"));
-        tf_wire_put_integer(&gpus, TF_MAP_VALUE, 0);
-        tf_wire_put_bytes(&config, CONFIG_DEVICE_COUNT, gpus.data, gpus.size);
+        proto_put_bytes(&gpus, PROTO_MAP_KEY, "GPU", strlen("GPU"));
+        proto_put_integer(&gpus, PROTO_MAP_VALUE, 0);
+        proto_put_message(&config, CONFIG_DEVICE_COUNT, &gpus);
     } else {
-        tf_wire_put_double(&gpus, GPU_MEMORY_FRACTION, options->gpu_memory_fraction);
-        tf_wire_put_integer(&gpus, GPU_ALLOW_GROWTH, options->gpu_memory_fraction == 0);
-        tf_wire_put_bytes(&config, CONFIG_GPU_OPTIONS, gpus.data, gpus.size);
+        proto_put_double(&gpus, GPU_MEMORY_FRACTION, options->gpu_memory_fraction);
+        proto_put_integer(&gpus, GPU_ALLOW_GROWTH, options->gpu_memory_fraction == 0);
+        proto_put_message(&config, CONFIG_GPU_OPTIONS, &gpus);
     }
 
-    tf_writer optimizer = {0};
-    tf_writer rewrite = {0};
-    tf_writer graph = {0};
-    tf_wire_put_integer(&optimizer, OPTIMIZER_JIT_LEVEL, (uint64_t)(int64_t)options->jit_level);
-    tf_wire_put_integer(&rewrite, REWRITE_MIXED_PRECISION,
-                        options->mixed_precision && device != TF_CPU);
-    tf_wire_put_bytes(&graph, GRAPH_OPTIMIZER_OPTIONS, optimizer.data, optimizer.size);
-    tf_wire_put_bytes(&graph, GRAPH_REWRITE_OPTIONS, rewrite.data, rewrite.size);
-    tf_wire_put_bytes(&config, CONFIG_GRAPH_OPTIONS, graph.data, graph.size);
+    thal_text optimizer = {0};
+    thal_text rewrite = {0};
+    thal_text graph = {0};
+    proto_put_integer(&optimizer, OPTIMIZER_JIT_LEVEL, (uint64_t)(int64_t)options->jit_level);
+    proto_put_integer(&rewrite, REWRITE_MIXED_PRECISION,
+                      options->mixed_precision && device != TF_CPU);
+    proto_put_message(&graph, GRAPH_OPTIMIZER_OPTIONS, &optimizer);
+    proto_put_message(&graph, GRAPH_REWRITE_OPTIONS, &rewrite);
+    proto_put_message(&config, CONFIG_GRAPH_OPTIONS, &graph);
 
     *out_options = self->api->NewSessionOptions();
     TF_Status *status = self->api->NewStatus();
     self->api->SetConfig(*out_options, config.data, config.size, status);
-    return tf_check(self, status, "take the session's options");
+    bool is_whole = !config.failed;
+    thal_text_deinit(&config);
+    TF_TRY(tf_check(self, status, "take the session's options"));
+    return is_whole ? THAL_OK : tf_fail_memory(self);
 }

@@ -58,21 +58,21 @@ static thal_status split_tags(const tf_model *self, tag_set *set)
     return THAL_OK;
 }
 
-static bool has_tags(tf_bytes meta_graph, const tag_set *set)
+static bool has_tags(proto_bytes meta_graph, const tag_set *set)
 {
-    tf_bytes info = tf_wire_bytes(meta_graph, META_GRAPH_INFO);
+    proto_bytes info = proto_find(meta_graph, META_GRAPH_INFO);
     size_t matches = 0;
-    TF_WIRE_EACH (tag, info, INFO_TAG) {
+    PROTO_EACH (tag, info, INFO_TAG) {
         for (size_t i = 0; i < set->count; i++)
-            matches += tf_bytes_are(tag, set->tags[i]);
+            matches += proto_bytes_are(tag, set->tags[i]);
     }
-    return matches == set->count && matches == tf_wire_count(info, INFO_TAG);
+    return matches == set->count && matches == proto_count(info, INFO_TAG);
 }
 
-static thal_status choose_meta_graph(const tf_model *self, tf_bytes file, const tag_set *set,
-                                     tf_bytes *out_meta_graph)
+static thal_status choose_meta_graph(const tf_model *self, proto_bytes file, const tag_set *set,
+                                     proto_bytes *out_meta_graph)
 {
-    size_t count = tf_wire_is_whole(file) ? tf_wire_count(file, SAVED_MODEL_META_GRAPH) : 0;
+    size_t count = proto_is_whole(file) ? proto_count(file, SAVED_MODEL_META_GRAPH) : 0;
     if (!count)
         return self->host->fail(
             THAL_INVALID_ARG,
@@ -80,11 +80,11 @@ static thal_status choose_meta_graph(const tf_model *self, tf_bytes file, const 
             "graph goes in the version's folder as model.graphdef",
             self->file);
     tf_names tags = {0};
-    TF_WIRE_EACH (meta_graph, file, SAVED_MODEL_META_GRAPH) {
+    PROTO_EACH (meta_graph, file, SAVED_MODEL_META_GRAPH) {
         *out_meta_graph = meta_graph;
         if (has_tags(meta_graph, set) || (count == 1 && !self->options.tags))
             return THAL_OK;
-        TF_WIRE_EACH (tag, tf_wire_bytes(meta_graph, META_GRAPH_INFO), INFO_TAG)
+        PROTO_EACH (tag, proto_find(meta_graph, META_GRAPH_INFO), INFO_TAG)
             tf_names_add(&tags, tag);
     }
     return self->host->fail(THAL_INVALID_ARG,
@@ -109,7 +109,7 @@ static thal_status convert_text(const tf_model *self, const TF_SessionOptions *o
     }
     if (out_source->memory) {
         memcpy(out_source->memory, binary->data, binary->length);
-        out_source->meta_graph = (tf_bytes){out_source->memory, binary->length};
+        out_source->meta_graph = (proto_bytes){out_source->memory, binary->length};
     }
     api->DeleteBuffer(binary);
     api->DeleteGraph(graph);
@@ -131,25 +131,25 @@ thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source)
     }
     size_t size;
     TF_TRY(tf_read_file(self, self->file, &out_source->memory, &size));
-    return choose_meta_graph(self, (tf_bytes){out_source->memory, size}, &set,
+    return choose_meta_graph(self, (proto_bytes){out_source->memory, size}, &set,
                              &out_source->meta_graph);
 }
 
-static thal_status choose_signature(const tf_model *self, tf_bytes meta_graph,
-                                    tf_bytes *out_signature)
+static thal_status choose_signature(const tf_model *self, proto_bytes meta_graph,
+                                    proto_bytes *out_signature)
 {
     const char *wanted = self->options.signature ? self->options.signature : "serving_default";
-    *out_signature = tf_wire_lookup(meta_graph, META_GRAPH_SIGNATURE, wanted);
+    *out_signature = proto_lookup(meta_graph, META_GRAPH_SIGNATURE, wanted);
     if (out_signature->data)
         return THAL_OK;
     tf_names names = {0};
     size_t count = 0;
-    TF_WIRE_EACH (entry, meta_graph, META_GRAPH_SIGNATURE) {
-        tf_bytes name = tf_wire_bytes(entry, TF_MAP_KEY);
-        if (tf_bytes_are(name, INIT_SIGNATURE) || tf_bytes_are(name, TRAIN_SIGNATURE))
+    PROTO_EACH (entry, meta_graph, META_GRAPH_SIGNATURE) {
+        proto_bytes name = proto_find(entry, PROTO_MAP_KEY);
+        if (proto_bytes_are(name, INIT_SIGNATURE) || proto_bytes_are(name, TRAIN_SIGNATURE))
             continue;
         tf_names_add(&names, name);
-        *out_signature = tf_wire_bytes(entry, TF_MAP_VALUE);
+        *out_signature = proto_find(entry, PROTO_MAP_VALUE);
         count++;
     }
     if (count == 1 && !self->options.signature)
@@ -165,34 +165,34 @@ static thal_status choose_signature(const tf_model *self, tf_bytes meta_graph,
                             wanted, names.text);
 }
 
-static thal_status read_shape(tf_model *self, tf_bytes shape, thal_tensor_spec *spec)
+static thal_status read_shape(tf_model *self, proto_bytes shape, thal_tensor_spec *spec)
 {
-    size_t rank = tf_wire_count(shape, SHAPE_DIM);
+    size_t rank = proto_count(shape, SHAPE_DIM);
     spec->rank = -1;
     if (rank > THAL_MAX_RANK)
         spec->datatype = THAL_TYPE_INVALID;
-    if (!shape.data || tf_wire_integer(shape, SHAPE_UNKNOWN_RANK) || rank > THAL_MAX_RANK)
+    if (!shape.data || proto_integer(shape, SHAPE_UNKNOWN_RANK) || rank > THAL_MAX_RANK)
         return THAL_OK;
     int64_t *dims = tf_keep(self, rank, sizeof *dims);
     if (!dims)
         return tf_fail_memory(self);
     spec->shape = dims;
     spec->rank = 0;
-    TF_WIRE_EACH (dim, shape, SHAPE_DIM) {
-        int64_t size = (int64_t)tf_wire_integer(dim, DIM_SIZE);
+    PROTO_EACH (dim, shape, SHAPE_DIM) {
+        int64_t size = (int64_t)proto_integer(dim, DIM_SIZE);
         dims[spec->rank++] = size < 0 ? -1 : size;
     }
     return THAL_OK;
 }
 
-static thal_status read_spec(tf_model *self, tf_bytes entry, thal_tensor_spec *spec,
+static thal_status read_spec(tf_model *self, proto_bytes entry, thal_tensor_spec *spec,
                              const char **out_tensor)
 {
-    tf_bytes key = tf_wire_bytes(entry, TF_MAP_KEY);
-    tf_bytes info = tf_wire_bytes(entry, TF_MAP_VALUE);
-    tf_bytes name = tf_wire_bytes(info, TENSOR_NAME); /* A sparse or ragged tensor has none. */
-    spec->name = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(key));
-    *out_tensor = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(name));
+    proto_bytes key = proto_find(entry, PROTO_MAP_KEY);
+    proto_bytes info = proto_find(entry, PROTO_MAP_VALUE);
+    proto_bytes name = proto_find(info, TENSOR_NAME); /* A sparse or ragged tensor has none. */
+    spec->name = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(key));
+    *out_tensor = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(name));
     if (!spec->name || !*out_tensor)
         return tf_fail_memory(self);
     TF_Output tensor = tf_find_tensor(self, self->graph, *out_tensor);
@@ -203,28 +203,28 @@ static thal_status read_spec(tf_model *self, tf_bytes entry, thal_tensor_spec *s
                                 spec->name, *out_tensor);
     if (tensor.oper)
         spec->datatype = tf_to_datatype(self->api->OperationOutputType(tensor));
-    return read_shape(self, tf_wire_bytes(info, TENSOR_SHAPE), spec);
+    return read_shape(self, proto_find(info, TENSOR_SHAPE), spec);
 }
 
 static int compare_keys(const void *a, const void *b)
 {
-    return tf_bytes_compare(tf_wire_bytes(*(const tf_bytes *)a, TF_MAP_KEY),
-                            tf_wire_bytes(*(const tf_bytes *)b, TF_MAP_KEY));
+    return proto_bytes_compare(proto_find(*(const proto_bytes *)a, PROTO_MAP_KEY),
+                               proto_find(*(const proto_bytes *)b, PROTO_MAP_KEY));
 }
 
 /* Sorted by name, because the order of a map changes from one export to the next. */
-static thal_status read_side(tf_model *self, tf_bytes signature, uint32_t field,
+static thal_status read_side(tf_model *self, proto_bytes signature, uint32_t field,
                              const thal_tensor_spec **out_specs, const char ***out_tensors,
                              size_t *out_count)
 {
-    size_t count = tf_wire_count(signature, field);
-    tf_bytes *entries = tf_keep(self, count, sizeof *entries);
+    size_t count = proto_count(signature, field);
+    proto_bytes *entries = tf_keep(self, count, sizeof *entries);
     thal_tensor_spec *specs = tf_keep(self, count, sizeof *specs);
     const char **tensors = tf_keep(self, count, sizeof(char *));
     if (!entries || !specs || !tensors)
         return tf_fail_memory(self);
     for (size_t i = 0; i < count; i++)
-        tf_wire_next(&signature, field, &entries[i]);
+        proto_next(&signature, field, &entries[i]);
     qsort(entries, count, sizeof *entries, compare_keys);
     for (size_t i = 0; i < count; i++)
         TF_TRY(read_spec(self, entries[i], &specs[i], &tensors[i]));
@@ -234,12 +234,13 @@ static thal_status read_side(tf_model *self, tf_bytes signature, uint32_t field,
     return THAL_OK;
 }
 
-static thal_status add_feed(tf_model *self, tf_bytes tensor, const char *subfolder, tf_bytes file)
+static thal_status add_feed(tf_model *self, proto_bytes tensor, const char *subfolder,
+                            proto_bytes file)
 {
     tf_feed *feed = &self->feeds[self->feed_count++];
-    feed->tensor = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(tensor));
+    feed->tensor = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(tensor));
     feed->text =
-        thal_arena_printf(&self->arena, "%s/%s/%.*s", self->folder, subfolder, TF_SHOW(file));
+        thal_arena_printf(&self->arena, "%s/%s/%.*s", self->folder, subfolder, PROTO_SHOW(file));
     if (!feed->tensor || !feed->text)
         return tf_fail_memory(self);
     if (tf_find_tensor(self, self->graph, feed->tensor).oper)
@@ -250,37 +251,37 @@ static thal_status add_feed(tf_model *self, tf_bytes tensor, const char *subfold
                             feed->tensor, feed->text);
 }
 
-static thal_status add_asset(tf_model *self, tf_bytes asset)
+static thal_status add_asset(tf_model *self, proto_bytes asset)
 {
-    return add_feed(self, tf_wire_bytes(tf_wire_bytes(asset, ASSET_TENSOR), TENSOR_NAME), "assets",
-                    tf_wire_bytes(asset, ASSET_FILENAME));
+    return add_feed(self, proto_find(proto_find(asset, ASSET_TENSOR), TENSOR_NAME), "assets",
+                    proto_find(asset, ASSET_FILENAME));
 }
 
-static tf_bytes collection(tf_bytes meta_graph, const char *name, uint32_t kind)
+static proto_bytes collection(proto_bytes meta_graph, const char *name, uint32_t kind)
 {
-    return tf_wire_bytes(tf_wire_lookup(meta_graph, META_GRAPH_COLLECTION, name), kind);
+    return proto_find(proto_lookup(meta_graph, META_GRAPH_COLLECTION, name), kind);
 }
 
 /* Leaves room for one more feed. Old models list their assets in a collection. */
-static thal_status read_assets(tf_model *self, tf_bytes meta_graph)
+static thal_status read_assets(tf_model *self, proto_bytes meta_graph)
 {
-    size_t count = tf_wire_count(meta_graph, META_GRAPH_ASSET);
-    tf_bytes old =
-        count ? (tf_bytes){0} : collection(meta_graph, "saved_model_assets", COLLECTION_ANY_LIST);
-    self->feeds = tf_keep(self, count + tf_wire_count(old, LIST_VALUE) + 1, sizeof *self->feeds);
+    size_t count = proto_count(meta_graph, META_GRAPH_ASSET);
+    proto_bytes old = count ? (proto_bytes){0}
+                            : collection(meta_graph, "saved_model_assets", COLLECTION_ANY_LIST);
+    self->feeds = tf_keep(self, count + proto_count(old, LIST_VALUE) + 1, sizeof *self->feeds);
     if (!self->feeds)
         return tf_fail_memory(self);
-    TF_WIRE_EACH (asset, meta_graph, META_GRAPH_ASSET)
+    PROTO_EACH (asset, meta_graph, META_GRAPH_ASSET)
         TF_TRY(add_asset(self, asset));
-    TF_WIRE_EACH (any, old, LIST_VALUE)
-        TF_TRY(add_asset(self, tf_wire_bytes(any, ANY_VALUE)));
+    PROTO_EACH (any, old, LIST_VALUE)
+        TF_TRY(add_asset(self, proto_find(any, ANY_VALUE)));
     return THAL_OK;
 }
 
-static thal_status plan_restore(tf_model *self, tf_bytes meta_graph)
+static thal_status plan_restore(tf_model *self, proto_bytes meta_graph)
 {
-    tf_bytes saver = tf_wire_bytes(meta_graph, META_GRAPH_SAVER);
-    tf_bytes operation = tf_wire_bytes(saver, SAVER_RESTORE_OPERATION);
+    proto_bytes saver = proto_find(meta_graph, META_GRAPH_SAVER);
+    proto_bytes operation = proto_find(saver, SAVER_RESTORE_OPERATION);
     if (!operation.size)
         return THAL_OK;
     const char *index =
@@ -290,28 +291,27 @@ static thal_status plan_restore(tf_model *self, tf_bytes meta_graph)
     self->lacks_checkpoint = access(index, F_OK) != 0;
     if (self->lacks_checkpoint)
         return THAL_OK;
-    TF_TRY(add_feed(self, tf_wire_bytes(saver, SAVER_FILENAME_TENSOR), "variables",
-                    tf_bytes_of("variables")));
+    TF_TRY(add_feed(self, proto_find(saver, SAVER_FILENAME_TENSOR), "variables",
+                    proto_bytes_of("variables")));
     return tf_add_step(self, operation, "restore the weights in variables/");
 }
 
 /* It fills lookup tables, and has had three homes over the years. */
-static tf_bytes find_init_operation(tf_bytes meta_graph)
+static proto_bytes find_init_operation(proto_bytes meta_graph)
 {
-    tf_bytes signature = tf_wire_lookup(meta_graph, META_GRAPH_SIGNATURE, INIT_SIGNATURE);
+    proto_bytes signature = proto_lookup(meta_graph, META_GRAPH_SIGNATURE, INIT_SIGNATURE);
     if (signature.data)
-        return tf_wire_bytes(tf_wire_lookup(signature, SIGNATURE_OUTPUT, INIT_SIGNATURE),
-                             TENSOR_NAME);
-    tf_bytes nodes = collection(meta_graph, "saved_model_main_op", COLLECTION_NODE_LIST);
+        return proto_find(proto_lookup(signature, SIGNATURE_OUTPUT, INIT_SIGNATURE), TENSOR_NAME);
+    proto_bytes nodes = collection(meta_graph, "saved_model_main_op", COLLECTION_NODE_LIST);
     if (!nodes.data)
         nodes = collection(meta_graph, "legacy_init_op", COLLECTION_NODE_LIST);
-    return tf_wire_bytes(nodes, LIST_VALUE);
+    return proto_find(nodes, LIST_VALUE);
 }
 
-thal_status tf_describe_saved_model(tf_model *self, tf_bytes meta_graph)
+thal_status tf_describe_saved_model(tf_model *self, proto_bytes meta_graph)
 {
     thal_signature *ours = &self->signature;
-    tf_bytes signature;
+    proto_bytes signature;
     TF_TRY(choose_signature(self, meta_graph, &signature));
     TF_TRY(read_side(self, signature, SIGNATURE_INPUT, &ours->inputs, &self->input_tensors,
                      &ours->input_count));
@@ -320,6 +320,6 @@ thal_status tf_describe_saved_model(tf_model *self, tf_bytes meta_graph)
     self->is_described = true;
     TF_TRY(read_assets(self, meta_graph));
     TF_TRY(plan_restore(self, meta_graph));
-    tf_bytes init = find_init_operation(meta_graph);
+    proto_bytes init = find_init_operation(meta_graph);
     return init.size ? tf_add_step(self, init, "initialize the model") : THAL_OK;
 }

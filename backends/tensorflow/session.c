@@ -38,10 +38,10 @@ static thal_status call_run(const tf_session *session, tf_call *call, const TF_O
     return tf_check(session->model, status, purpose);
 }
 
-thal_status tf_add_step(tf_model *self, tf_bytes operation, const char *purpose)
+thal_status tf_add_step(tf_model *self, proto_bytes operation, const char *purpose)
 {
     tf_step *step = tf_keep(self, 1, sizeof *step);
-    const char *name = thal_arena_printf(&self->arena, "%.*s", TF_SHOW(operation));
+    const char *name = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(operation));
     if (!step || !name)
         return tf_fail_memory(self);
     if (!tf_find_operation(self, self->graph, name))

@@ -256,3 +256,58 @@ def test_an_integer_division_by_zero_does_not_end_the_server(serve, repository, 
             assert "divided an integer by zero" in reply.error
         expected = {"Div": 3, "Mod": 1}[operator]
         assert divide(datatype, count, 2).ok()["outputs"][0]["data"] == [expected] * count
+
+
+def classifier(labels):
+    """As skl2onnx exports a logistic regression by default."""
+    as_text = isinstance(labels[0], str)
+    weights = np.random.default_rng(3).normal(size=4 * len(labels)).tolist()
+    nodes = [
+        node(
+            "LinearClassifier",
+            ["X"],
+            ["label", "scores"],
+            domain="ai.onnx.ml",
+            coefficients=weights,
+            intercepts=[0.0] * len(labels),
+            post_transform="SOFTMAX",
+            **{"classlabels_strings" if as_text else "classlabels_ints": labels},
+        ),
+        node(
+            "ZipMap",
+            ["scores"],
+            ["probability"],
+            domain="ai.onnx.ml",
+            **{"classlabels_strings" if as_text else "classlabels_int64s": labels},
+        ),
+    ]
+    label = tensor("label", "BYTES" if as_text else "INT64", [-1])
+    number = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+    row = onnx.helper.make_map_type_proto(label.type.tensor_type.elem_type, number)
+    rows = onnx.helper.make_value_info("probability", onnx.helper.make_sequence_type_proto(row))
+    return onnx.helper.make_model(
+        onnx.helper.make_graph(nodes, "m", [tensor("X", "FP32", [-1, 4])], [label, rows]),
+        ir_version=onnx_models.IR_VERSION,
+        opset_imports=[onnx.helper.make_opsetid("ai.onnx.ml", 1)],
+    )
+
+
+def test_a_zipmap_gives_a_column_for_each_label_in_the_models_order(serve, repository):
+    kinds = {"numbers": [300, -1, 7], "words": ["spam", "ham"]}
+    for name, labels in kinds.items():
+        repository.add_onnx(name, classifier(labels))
+    server = serve(repository)
+    rows = np.random.default_rng(4).normal(size=(3, 4)).astype(np.float32)
+    for name, labels in kinds.items():
+        session = onnxruntime.InferenceSession(classifier(labels).SerializeToString())
+        chosen, maps = session.run(None, {"X": rows})
+        assert server.get(f"/v2/models/{name}").ok()["outputs"][1] == {
+            "name": "probability",
+            "datatype": "FP32",
+            "shape": [-1, len(labels)],
+        }
+        reply = server.post(f"/v2/models/{name}/infer", {"inputs": [json_input("X", rows)]})
+        label, probability = (each["data"] for each in reply.ok()["outputs"])
+        assert label == chosen.tolist()
+        assert probability == pytest.approx([row[each] for row in maps for each in labels])
+    assert "left out" not in server.log
