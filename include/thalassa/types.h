@@ -81,6 +81,11 @@ typedef struct thal_tensor {
     int32_t device;
 } thal_tensor;
 
+/* A missing cell, for the backends that score tables. In a float it is NaN. No UTF-8 string is this
+ * BYTES element. */
+#define THAL_MISSING_BYTES "\xff"
+#define THAL_MISSING_INT64 INT64_MIN
+
 /* One input or output as a model file declares it, batch dimension included. */
 typedef struct thal_tensor_spec {
     const char *name;

@@ -119,6 +119,7 @@ static thal_status complete(thal_config *config, const thal_signature *signature
         status = thal_config_check_signature(config, signature);
     THAL_CONFIG_ALSO(config, status, thal_config_settle_scheduler(config));
     THAL_TRY(status);
+    THAL_TRY(thal_config_settle_table(config));
     if (!thal_pb_has(message, "ensemble_scheduling")) {
         thal_config_settle_instances(config);
         fill_optimization(config);
@@ -186,7 +187,8 @@ static const thal_config_tensor *find(const thal_config_tensor *tensors, size_t 
 
 const thal_config_tensor *thal_config_input(const thal_config *config, const char *name)
 {
-    return find(config->inputs, config->input_count, name);
+    const thal_config_tensor *listed = find(config->inputs, config->input_count, name);
+    return listed || !config->matrix ? listed : find(config->matrix, 1, name);
 }
 
 const thal_config_tensor *thal_config_output(const thal_config *config, const char *name)

@@ -21,6 +21,7 @@ typedef struct thal_config_tensor {
     uint32_t model_rank;
     bool optional;
     bool ragged;
+    bool any_datatype;         /* The backend converts, or refuses, whichever a client sends. */
     const char *const *labels; /* The lines of label_filename. */
     size_t label_count;
 } thal_config_tensor;
@@ -65,6 +66,11 @@ typedef struct thal_config {
     bool cached; /* It asks for the response cache, and the server has one. */
     const thal_config_tensor *inputs;
     size_t input_count;
+    /* Its backend scores rows of a table, whose cells may be missing. Its optional inputs are the
+     * columns that it ignores. */
+    bool is_table;
+    /* NULL, or an unlisted input that holds all of a table's columns and is sent in their place. */
+    const thal_config_tensor *matrix;
     const thal_config_tensor *outputs;
     size_t output_count;
     const thal_config_batch_tensor *batch_inputs;
@@ -148,7 +154,7 @@ THAL_MUST_USE thal_status thal_config_fail(const thal_config *config, thal_pb me
                                            const char *field, const char *format, ...)
     THAL_PRINTF(4, 5);
 
-/* NULL if there is none of that name. */
+/* NULL if there is none of that name. `matrix` counts as an input. */
 const thal_config_tensor *thal_config_input(const thal_config *config, const char *name);
 const thal_config_tensor *thal_config_output(const thal_config *config, const char *name);
 

@@ -88,6 +88,9 @@ THAL_MUST_USE thal_status thal_config_find_trees(thal_config *config, const char
                                                  const char **out_name);
 THAL_MUST_USE thal_status thal_config_adopt_trees(thal_config *config, const char *folder);
 
+/* tables.c: once the tensors are built, sets `is_table`, `matrix` and each `any_datatype`. */
+THAL_MUST_USE thal_status thal_config_settle_table(thal_config *config);
+
 /* validate.c: what does not depend on the tensors or on max_batch_size. */
 THAL_MUST_USE thal_status thal_config_validate(const thal_config *config);
 

@@ -103,7 +103,8 @@ static thal_status check_agreement(thal_ensemble_draft *draft, const thal_ensemb
 {
     thal_datatype type = mention.declared->datatype;
     thal_datatype first_type = tensor->first.declared->datatype;
-    if (type != first_type)
+    bool converts = mention.declared->any_datatype || tensor->first.declared->any_datatype;
+    if (type != first_type && !converts)
         return thal_ensemble_fail(
             draft->config, mention.step, map_of(mention),
             "tensor '%s' has an inconsistent data type: %s as this step's %s '%s', but %s as %s; "
@@ -195,10 +196,11 @@ static thal_status check_step(thal_ensemble_draft *draft, size_t number)
                                 config->max_batch_size, number, model->name, model->max_batch_size,
                                 model->max_batch_size);
     THAL_TRY(check_map(draft, (thal_ensemble_mention){.step = number, .is_input = true}));
-    for (size_t i = 0; i < model->input_count; i++) {
+    thal_pb step = thal_ensemble_step(config, number);
+    bool sends_matrix = model->matrix && has_key(step, "input_map", model->matrix->name);
+    for (size_t i = 0; i < model->input_count && !sends_matrix; i++) {
         const thal_config_tensor *input = &model->inputs[i];
-        if (!input->optional &&
-            !has_key(thal_ensemble_step(config, number), "input_map", input->name))
+        if (!input->optional && !has_key(step, "input_map", input->name))
             return thal_ensemble_fail(config, number, "input_map",
                                       "the model's input '%s' is not mapped; add input_map { key: "
                                       "\"%s\" value: \"ENSEMBLE_TENSOR\" }",

@@ -51,6 +51,8 @@ struct thal_request {
     thal_placement *placements; /* Its tensors in shared memory; see placement.h. */
     size_t placement_count;
     const struct thal_trace_origin *origin; /* Only while tracing is on. */
+    /* Set if its JSON had values that only a table can, such as null: what other models say. */
+    const char *refusal_unless_table;
 
     /* Set by the service when it admits the request. */
     void (*deliver)(thal_request *request, thal_response *response, bool final);
