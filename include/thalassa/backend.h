@@ -66,16 +66,22 @@ typedef enum thal_health {
     THAL_HEALTH_DOWN,       /* With every instance down, requests fail and readiness drops. */
 } thal_health;
 
+/* What a backend keeps for one sequence: zeroed at its start, and the backend's to fill. The server
+ * calls `release` as the sequence ends, on any thread, before the model unloads. It must not wait.
+ */
+typedef struct thal_sequence_state {
+    void *context;
+    void (*release)(void *context);
+} thal_sequence_state;
+
 /* The joined inputs of a batch, aligned for their types, and the outputs that are needed. */
 typedef struct thal_run {
     const thal_tensor *inputs;
     size_t input_count;
     const char *const *output_names;
     size_t output_count;
-    /* If the model `keeps_state` and the request is part of a sequence: a place of that sequence's
-     * own, which holds NULL at its start. The server releases what is put there as the sequence
-     * ends, before the model unloads; that must not block. */
-    thal_buffer **sequence_state;
+    /* NULL unless the model `keeps_state` and the request is part of a sequence. */
+    thal_sequence_state *sequence_state;
 } thal_run;
 
 typedef void thal_callback(void *context);

@@ -70,9 +70,9 @@ struct thal_request {
     uint64_t expiry_ns;
     void *queue_level;
     void *order_slot;
-    thal_buffer **sequence_state; /* As in thal_run. */
-    bool in_series;               /* It went to its instance ahead of its turn. */
-    bool rescheduled;             /* Its backend wants it again. */
+    struct thal_sequence_state *sequence_state; /* As in thal_run. */
+    bool in_series;                             /* It went to its instance ahead of its turn. */
+    bool rescheduled;                           /* Its backend wants it again. */
 
     /* A front end may replace them before it decodes. They start as THAL_MAX_TENSORS and 0. */
     thal_request_limits limits;
