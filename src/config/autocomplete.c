@@ -89,8 +89,7 @@ static void add_missing(thal_config *config, thal_config_side side)
         else if (!side.is_input && spec->datatype == THAL_TYPE_INVALID)
             thal_config_warn(config, config->message, NULL,
                              "output '%s' is a sequence, a map or another type that cannot be "
-                             "served, and is left out; with skl2onnx, export with "
-                             "options={'zipmap': False} to get a tensor",
+                             "served, and is left out; export it as a tensor to get it",
                              spec->name);
     }
 }

@@ -114,8 +114,7 @@ static thal_status check_name(const thal_config *config, thal_config_side side, 
     if (spec->datatype == THAL_TYPE_INVALID)
         return thal_config_fail(config, message, field,
                                 "%s '%s' is a sequence, a map or another type that cannot be "
-                                "served; remove it, or export it as a tensor (with skl2onnx, "
-                                "options={'zipmap': False})",
+                                "served; remove it, or export it as a tensor",
                                 side.role, spec->name);
     return THAL_OK;
 }

@@ -32,7 +32,7 @@ static void completes_a_model_that_can_batch(void **state)
     assert_field(f, "output.0.dims.0", "-1");
     load(f, BATCHED "input [{ name: 'x' }]", &model);
     assert_field(f, "input.0.data_type", "TYPE_FP32");
-    assert_refused(f, (mistake){BATCHED "output { name: 'map' }", 2, "zipmap"}, &model);
+    assert_refused(f, (mistake){BATCHED "output { name: 'map' }", 2, "as a tensor"}, &model);
 }
 
 static void leaves_a_whole_config_alone_except_for_tensorflow(void **state)
