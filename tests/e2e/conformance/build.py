@@ -3,6 +3,7 @@
 Saves its models in FOLDER/NAME/1, and what the framework answers in FOLDER/cases.pickle.
 """
 
+import itertools
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
@@ -52,7 +53,11 @@ def requests_for(provider: Provider, role: str, model: Model) -> dict[str, list[
     }[role]
     if role == "variable" and "empty" not in provider.lacks:
         sizes["empty"] = [(0, 3), (2, 0), (0,)]
-    return {kind: [make_inputs(model.inputs, each) for each in sizes[kind]] for kind in sizes}
+    requests = {kind: [make_inputs(model.inputs, each) for each in sizes[kind]] for kind in sizes}
+    narrowed = [name for name, datatype, _ in model.inputs if datatype in provider.narrowed]
+    for inputs, name in itertools.product(itertools.chain(*requests.values()), narrowed):
+        np.right_shift(inputs[name], 8 * inputs[name].itemsize - 31, out=inputs[name])
+    return requests
 
 
 def raises(model: Model, inputs: Arrays) -> bool:

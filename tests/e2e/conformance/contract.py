@@ -67,6 +67,8 @@ class Provider:
     log: str = ""  # A regex for the server's log, which shows that the intended runtime was used.
     lacks: Mapping[str, str] = field(default_factory=dict)  # Of FEATURES, each with the reason.
     inner_file: str = ""  # If the model is a folder: the file in it that the suite damages.
+    # Datatypes that the framework computes in 32 bits, and whose samples must therefore fit INT32.
+    narrowed: Sequence[str] = ()
     tolerance: float = 1e-6
 
     def __post_init__(self) -> None:

@@ -38,6 +38,7 @@ PROVIDERS = [
         file_name="model.xml",
         build=build,
         datatypes=(*FLOATS, *INTEGERS, "BOOL"),
+        narrowed=("INT64", "UINT32", "UINT64"),
         lacks={"picky": "its operators answer an index that is out of range with zeros"},
     )
 ]
