@@ -50,8 +50,8 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all run pytorch configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
-	test-aarch64 wheel dist install chromium lint format bench fuzz soak clean
+.PHONY: all run configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
+	test-newest test-aarch64 wheel dist install chromium lint format bench fuzz soak clean
 
 all: deps-build
 	@$(CONFIGURE) >/dev/null
@@ -68,12 +68,6 @@ dist: wheel
 
 install: all
 	@$(RELEASE) install $(BUILD) "$(DESTDIR)$(PREFIX)"
-
-# CMake remembers the setting, so later builds keep the backend.
-pytorch:
-	@$(SETUP) build pytorch
-	@$(CONFIGURE) -DTHALASSA_LIBTORCH="$(DEPS)/envs/full" >/dev/null
-	@$(COMPILE) $(TARGETS)
 
 deps-build:
 	@$(SETUP) build
@@ -119,8 +113,27 @@ chromium:
 
 test-full: chromium deps-browser deps-clients \
 		deps-full deps-nvidia deps-python-newest deps-bench deps-tensorflow deps-torch-wheel \
-		deps-mlserver deps-nvidia-tools deps-prometheus deps-s3 deps-trees deps-triton pytorch test test-sanitize
+		deps-mlserver deps-nvidia-tools deps-openvino deps-prometheus deps-s3 deps-trees \
+		deps-triton test test-sanitize
 	@$(WITH_BUILD) $(PYTEST) -m full $(ARGS)
+	@$(MAKE) test-newest
+
+# tests/e2e/harness/paths.py describes the two venvs. uv links their files from its cache.
+NEWEST := $(BUILD)/newest
+NEWEST_WHEEL = "$$(ls $(NEWEST)/*.whl)[onnx,openvino,tensorflow,torch,trees]"
+NEWEST_TESTS := $(addprefix tests/e2e/,conformance test_every_framework.py test_pytorch.py \
+	test_example.py test_example_*.py)
+
+test-newest: build-tests
+	@rm -rf $(NEWEST)
+	@$(RELEASE) wheel $(BUILD) $(NEWEST)
+	@$(TOOLS) uv venv --quiet --python "$(BIN)/python" $(NEWEST)/install
+	@$(TOOLS) uv venv --quiet --python "$(BIN)/python" $(NEWEST)/tools
+	@$(TOOLS) uv pip install --python $(NEWEST)/install $(NEWEST_WHEEL)
+	@$(TOOLS) uv pip install --quiet --python $(NEWEST)/tools $(NEWEST_WHEEL) -r deps/newest.txt \
+		$(addprefix -r ,$(wildcard examples/*/requirements.txt))
+	@$(WITH_BUILD) THALASSA_NEWEST="$(CURDIR)/$(NEWEST)" PYTHONDONTWRITEBYTECODE= $(PYTEST) \
+		--deselect tests/e2e/test_example.py::test_make_run $(NEWEST_TESTS) $(ARGS)
 
 lint: configure-tests
 	@$(TOOLS) clang-format --dry-run --Werror $(C_FILES)
@@ -136,7 +149,7 @@ format: deps-test
 	@$(TOOLS) ruff check --select I --fix --quiet
 	@$(TOOLS) ruff format
 
-bench: deps-bench deps-mlserver deps-nvidia-tools deps-triton deps-full pytorch build-tests
+bench: deps-bench deps-mlserver deps-nvidia-tools deps-triton deps-full build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)
 
 # Clang takes the C and C++ libraries that gcc has in .deps, which the other libraries expect.

@@ -29,7 +29,6 @@ class Work:
     batch: Arrays
     calls: int  # Of one sample. Many short pairs cancel the machine's drift better than a few long.
     python: Path = Path(sys.executable)
-    log: str = ""  # What the server must say.
 
 
 def served_rate(server: Server, work: Work, expected: Path) -> float:
@@ -62,9 +61,8 @@ def compare(settings: Settings, name: str, work: Work) -> Result:
     pipe = subprocess.PIPE
     with (
         subprocess.Popen(list(map(str, words)), stdin=pipe, stdout=pipe, text=True) as direct,
-        Server(repository, flag, launcher=settings.pin) as server,
+        Server(repository, flag, f"--python={work.python}", launcher=settings.pin) as server,
     ):
-        server.wait_for_log(work.log)
         rows = work.calls * len(next(iter(work.batch.values())))
 
         def direct_rate() -> float:

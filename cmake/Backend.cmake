@@ -6,20 +6,15 @@ function(thalassa_run_path target path)
   set_target_properties(${target} PROPERTIES INSTALL_RPATH ${path} BUILD_WITH_INSTALL_RPATH ON)
 endfunction()
 
-# thalassa_backend(NAME SOURCES... [DIRECTORY dir] [COMPONENT name]) builds
-# dir/NAME/libthalassa_NAME.so. The default directory is where the server looks, and only a backend
-# that is built there is installed.
+# thalassa_backend(NAME SOURCES... [DIRECTORY dir]) builds dir/NAME/libthalassa_NAME.so. The default
+# directory is where the server looks, and only a backend that is built there is installed.
 function(thalassa_backend name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "DIRECTORY;COMPONENT" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" DIRECTORY "")
   add_library(thalassa_${name} MODULE ${arg_UNPARSED_ARGUMENTS})
-  if(NOT arg_COMPONENT)
-    set(arg_COMPONENT server)
-  endif()
   if(NOT arg_DIRECTORY)
     set(arg_DIRECTORY ${PROJECT_BINARY_DIR}/${THALASSA_BACKENDS})
     thalassa_run_path(thalassa_${name} $ORIGIN/../../lib)
-    install(TARGETS thalassa_${name} DESTINATION ${THALASSA_BACKENDS}/${name}
-            COMPONENT ${arg_COMPONENT})
+    install(TARGETS thalassa_${name} DESTINATION ${THALASSA_BACKENDS}/${name})
   endif()
   target_include_directories(thalassa_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
                              ${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/src)

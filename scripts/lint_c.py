@@ -13,14 +13,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 DEPS = (ROOT / ".deps").resolve()
 CHECKED_FOLDERS = ("src", "backends", "bench")
-TOO_SLOW = ROOT / "backends/pytorch/bridge.cc"  # Minutes, nearly all in libtorch's headers.
 
 
 def compiled_sources(build: Path) -> list[str]:
     commands = json.loads((build / "compile_commands.json").read_text())
     paths = {Path(command["file"]).resolve() for command in commands}
     ours = (p for p in paths if any(p.is_relative_to(ROOT / f) for f in CHECKED_FOLDERS))
-    ours = (p for p in ours if p != TOO_SLOW)
     # Slowest first, so that no core idles at the end: C++, then the larger C files.
     return [str(p) for p in sorted(ours, key=lambda p: (p.suffix == ".c", -p.stat().st_size))]
 

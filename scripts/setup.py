@@ -27,11 +27,9 @@ PLATFORM = "linux-" + os.uname().machine.replace("x86_64", "64")
 RATTLER = "py-rattler==0.30.0"
 # Groups whose packages would clash with ours. Each gets .deps/envs/NAME.
 ISOLATED_GROUPS = set(
-    "clients full fuzz mlserver nvidia-tools prometheus python-newest python-oldest s3 tensorflow "
-    "torch-wheel trees triton".split()
+    "clients full fuzz mlserver nvidia-tools openvino prometheus python-newest python-oldest s3 "
+    "tensorflow torch-wheel trees triton".split()
 )
-# Groups that are a part of another's environment.
-SHARED_GROUPS = {"pytorch": "full"}
 # Environments that bring a newer glibc of their own, and so take wheels that the system cannot run.
 WHEEL_PLATFORMS = {"nvidia-tools": f"{os.uname().machine}-manylinux_2_39"}
 # Environments of a cross build, each with the conda platform of its packages, or None for ours.
@@ -162,8 +160,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="+", choices=known)
     environments: dict[Path, list[str]] = {}
     for group in parser.parse_args().groups:
-        home = SHARED_GROUPS.get(group, group)
-        prefix = DEPS / "envs" / home if home in {*ISOLATED_GROUPS, *CROSS_GROUPS} else DEPS
+        prefix = DEPS / "envs" / group if group in {*ISOLATED_GROUPS, *CROSS_GROUPS} else DEPS
         environments.setdefault(prefix, []).append(group)
     try:
         for prefix, groups in environments.items():

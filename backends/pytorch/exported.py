@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from torch.utils import _pytree as pytree
 
 from thalassa.hosted import ModelError, Signature, Spec
 
+from .effects import Effects
+from .graphs import effects_of_export
 from .program import DATA_TYPES, Config, Program, Values, device_of, tensors_of
 
 
@@ -18,7 +21,7 @@ def _paths(spec: Any) -> list[list[Any]]:
     """The keys that lead to each leaf."""
     tree = pytree.tree_unflatten(range(spec.num_leaves), spec)
     return [
-        [next(iter(vars(step).values())) for step in path]
+        [getattr(step, dataclasses.fields(step)[0].name) for step in path]
         for path, _ in pytree.tree_flatten_with_path(tree)[0]
     ]
 
@@ -61,40 +64,51 @@ def _complete(positions: Mapping[str, int], leaves: Sequence[Sequence[str]]) -> 
     return {**positions, **rest}
 
 
-def _specs(positions: Mapping[str, int], examples: Sequence[Any]) -> list[Spec]:
+def _tensors(positions: Mapping[str, int], examples: Sequence[Any]) -> Values:
+    named = {name: examples[n] for name, n in positions.items()}
+    return {name: each for name, each in named.items() if isinstance(each, torch.Tensor)}
+
+
+def _specs(tensors: Values) -> list[Spec]:
     return [
         Spec(
             name,
-            DATA_TYPES.get(str(examples[n].dtype), ""),
-            [size if isinstance(size, int) else -1 for size in examples[n].shape],
+            DATA_TYPES.get(str(each.dtype), ""),
+            [size if isinstance(size, int) else -1 for size in each.shape],
         )
-        for name, n in positions.items()
-        if isinstance(examples[n], torch.Tensor)
+        for name, each in tensors.items()
     ]
 
 
-def _writes_itself(program: Any) -> bool:
-    state = {*program.graph_signature.inputs_to_buffers}
+def _symbols(size: Any) -> set[str]:
+    """Those that start with "u" stand for sizes that only the data can tell."""
+    return set() if isinstance(size, int) else set(map(str, size.node.expr.free_symbols))
 
-    def is_state(node: Any) -> bool:
-        while getattr(getattr(node, "target", None), "is_view", False):
-            node = node.args[0]
-        return getattr(node, "name", None) in state
 
-    return bool(program.graph_signature.buffers_to_mutate) or any(
-        hasattr(node.target, "_schema")
-        and node.target._schema.is_mutable
-        and is_state(node.args[0])
-        for node in program.graph.nodes
-        if node.args
-    )
+def _batching_obstacle(inputs: Values, outputs: Values) -> str | None:
+    """In a batch, one size is the first dimension of every tensor, and no other depends on it."""
+    shapes = {f"input '{name}'": each.shape for name, each in inputs.items()}
+    leader = next((name for name, shape in shapes.items() if shape and _symbols(shape[0])), None)
+    if leader is None:
+        return None  # The shapes show that there is no batch dimension.
+    rows = shapes[leader][0]
+    shapes.update((f"output '{name}'", each.shape) for name, each in outputs.items())
+    for name, shape in shapes.items():
+        if not shape:
+            return f"{name} is a scalar"
+        if any(each.startswith("u") for each in _symbols(shape[0])):
+            return f"the first dimension of {name} depends on the data"
+        if str(shape[0]) != str(rows):
+            return f"the first dimension of {name} is not that of {leader}"
+        if any(_symbols(size) & _symbols(rows) for size in shape[1:]):
+            return f"a later dimension of {name} depends on the first"
+    return None
 
 
 class Exported(Program):
     def __init__(self, path: str, config: Config) -> None:
         with open(path, "rb") as file:  # By name, torch wants the suffix .pt2.
             self.program = program = torch.export.load(file)
-        self.keeps_state = _writes_itself(program)
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
 
         def examples(specs: Sequence[Any], kind: str) -> list[Any]:
@@ -113,8 +127,12 @@ class Exported(Program):
         self.inputs = _complete(_place(config, "input", inputs), inputs)
         self.outputs = _complete(_place(config, "output", outputs), outputs)
 
+    def effects(self) -> Effects:
+        return effects_of_export(self.program)
+
     def signature(self) -> Signature:
-        return Signature(_specs(self.inputs, self.examples), _specs(self.outputs, self.results))
+        inputs, outputs = _tensors(self.inputs, self.examples), _tensors(self.outputs, self.results)
+        return Signature(_specs(inputs), _specs(outputs), _batching_obstacle(inputs, outputs))
 
     def start(self, device: torch.device | None, config: Config) -> torch.device:
         tensors = [*self.examples, *self.program.state_dict.values()]
@@ -140,8 +158,6 @@ class Exported(Program):
 
 class Compiled(Program):
     """The package records the nesting of its tensors, but neither their types nor their shapes."""
-
-    keeps_state = True  # There is no graph that would tell.
 
     def __init__(self, path: str, config: Config) -> None:
         self.path = path

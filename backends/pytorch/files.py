@@ -7,7 +7,10 @@ import zipfile
 
 from thalassa.hosted import ModelError
 
-SAVE_AS_SCRIPT = 'save the model with torch.jit.script(model).save("model.pt")'
+HOW_TO_SAVE = (
+    "save the model with "
+    'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")'
+)
 
 
 class Format(enum.Enum):
@@ -18,8 +21,8 @@ class Format(enum.Enum):
 
 def _pickle(path: str) -> ModelError:
     return ModelError(
-        f"'{path}' is not TorchScript but a pickle from torch.save, such as a state dict; "
-        f"{SAVE_AS_SCRIPT}, or put its class in a model.py beside a state dict and write "
+        f"'{path}' is not a saved program but a pickle from torch.save, such as a state dict; "
+        f"{HOW_TO_SAVE}, or put its class in a model.py beside a state dict and write "
         'runtime: "model.py"'
     )
 
@@ -39,9 +42,7 @@ def _members(path: str) -> list[str]:
         with zipfile.ZipFile(path) as archive:
             return archive.namelist()
     except zipfile.BadZipFile:
-        raise ModelError(
-            f"'{path}' is damaged, or is not a PyTorch file; {SAVE_AS_SCRIPT}"
-        ) from None
+        raise ModelError(f"'{path}' is damaged, or is not a PyTorch file; {HOW_TO_SAVE}") from None
 
 
 def identify(path: str) -> Format:
@@ -54,4 +55,4 @@ def identify(path: str) -> Format:
         return Format.TORCHSCRIPT
     if any(each.endswith("/data.pkl") for each in members):
         raise _pickle(path)
-    raise ModelError(f"'{path}' is not a PyTorch file; {SAVE_AS_SCRIPT}")
+    raise ModelError(f"'{path}' is not a PyTorch file; {HOW_TO_SAVE}")

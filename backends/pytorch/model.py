@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+import triton_python_backend_utils as pb_utils
 from thalassa.hosted import Device, Framework, ModelError, Signature
 
+from .effects import Effects
 from .exported import Compiled, Exported
 from .files import Format, identify
 from .modules import Module
@@ -31,6 +33,16 @@ def open_program(path: str, config: Config) -> Program:
     if kind is Format.TORCHSCRIPT:
         return Module(path, config) if follows_runtime else Scripted(path, config)
     return Compiled(path, config) if kind is Format.COMPILED else Exported(path, config)
+
+
+def read_effects(program: Program, name: str) -> Effects:
+    try:
+        return program.effects()
+    except Exception as error:  # torch promises no stable interface to its graphs.
+        pb_utils.Logger.log_warn(
+            f"model '{name}' is taken to keep state, because its graph cannot be read: {error!r}"
+        )
+        return Effects()
 
 
 def torch_device(device: Device) -> torch.device | None:
@@ -54,7 +66,6 @@ def set_threads(parameters: Parameters, is_module: bool, cores: int) -> None:
 
 
 def apply_switches(parameters: Parameters) -> None:
-    torch.set_grad_enabled(False)
     torch.backends.cudnn.enabled = not parameters.switch("DISABLE_CUDNN")
     torch._C._set_graph_executor_optimize(not parameters.switch("DISABLE_OPTIMIZED_EXECUTION"))
     for key, setter in (
@@ -64,6 +75,18 @@ def apply_switches(parameters: Parameters) -> None:
     ):
         if (value := parameters.switch(key)) is not None:
             setter(value)
+
+
+def choose_modes(parameters: Parameters, effects: Effects) -> tuple[bool, bool]:
+    """Whether to run in inference mode, and whether to record gradients.
+
+    A model that is shown to use no gradients gets none: if it keeps state, their record would grow
+    with every run.
+    """
+    inference_mode = parameters.switch("INFERENCE_MODE")
+    if inference_mode is None:
+        inference_mode = not effects.takes_gradients
+    return inference_mode, not inference_mode and effects.takes_gradients is not False
 
 
 class TritonPythonModel(Framework):
@@ -76,6 +99,13 @@ class TritonPythonModel(Framework):
         for library in (config.get("model_operations") or {}).get("op_library_filename", []):
             torch.ops.load_library(library)
         self.program = open_program(path, config)
+        self.effects = read_effects(self.program, config["name"])
+        self.repeatable = self.effects.is_pure
+        if self.effects.is_training:
+            pb_utils.Logger.log_warn(
+                f"model '{config['name']}' was saved in training mode, so its answers may vary and "
+                "may depend on other requests; call eval() before exporting or tracing it"
+            )
 
     def signature(self) -> Signature | None:
         return self.program.signature()
@@ -84,17 +114,21 @@ class TritonPythonModel(Framework):
         parameters = Parameters(config)
         set_threads(parameters, isinstance(self.program, Module), self.cpu_count)
         apply_switches(parameters)
-        self.inference_mode = parameters.switch("INFERENCE_MODE") is not False
+        if parameters.switch("ENABLE_WEIGHT_SHARING"):
+            pb_utils.Logger.log_warn(
+                f"model '{config['name']}': ENABLE_WEIGHT_SHARING has no effect on this server, "
+                "where each instance is a process with its own weights; leave it out"
+            )
+        self.inference_mode, self.has_gradients = choose_modes(parameters, self.effects)
         self.cleans_cache = parameters.switch("ENABLE_CACHE_CLEANING")
         self.declared = {each["name"]: each["data_type"] for each in config["output"]}
         self.bf16 = {each["name"] for each in config["input"] if each["data_type"] == "TYPE_BF16"}
         self.input_device = self.program.start(torch_device(device), config)
-        self.repeatable = not self.program.keeps_state
 
     def run(
         self, inputs: Mapping[str, NDArray[Any]], output_names: Sequence[str]
     ) -> dict[str, NDArray[Any]]:
-        with torch.inference_mode(self.inference_mode), torch.no_grad():
+        with torch.inference_mode(self.inference_mode), torch.set_grad_enabled(self.has_gradients):
             values = {name: self.to_value(name, array) for name, array in inputs.items()}
             results = self.program.call(values, output_names)
             outputs = {name: self.to_array(name, value) for name, value in results.items()}
@@ -125,7 +159,7 @@ class TritonPythonModel(Framework):
                 f"output '{name}' is {self.declared[name]} in the config, but the model returned "
                 f"{returned}; write data_type: {returned}"
             )
-        tensor = value.to_dense().cpu()
+        tensor = value.detach().to_dense().cpu()
         if tensor.dtype == torch.bfloat16:
             return np.asarray(tensor.view(torch.int16).numpy(force=True)).view(np.uint16)
         return np.asarray(tensor.numpy(force=True))

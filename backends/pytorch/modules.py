@@ -14,8 +14,10 @@ import triton_python_backend_utils as pb_utils
 from thalassa.hosted import ModelError
 from thalassa.worker.loading import import_model
 
+from .effects import Effects
+from .graphs import effects_of_script
 from .program import Config, Parameters, Program, Values, device_of, tensors_of
-from .scripted import load_script
+from .scripted import load_script, move_script
 
 
 def _accepts(function: Callable[..., Any], count: int) -> bool:
@@ -66,17 +68,20 @@ def _compile_options(config: Config) -> dict[str, Any]:
 
 
 class Module(Program):
-    keeps_state = True  # Python code may do anything.
     checks_data_types = False
 
     def __init__(self, path: str, config: Config) -> None:
         self.path = path
         self.inputs = list(tensors_of(config, "input"))
         self.outputs = list(tensors_of(config, "output"))
+        self.script = None if path.endswith(".py") else load_script(path).eval()
+
+    def effects(self) -> Effects:
+        return Effects() if self.script is None else effects_of_script(self.script)
 
     def start(self, device: torch.device | None, config: Config) -> torch.device:
-        is_class = self.path.endswith(".py")
-        self.module = _build(self.path) if is_class else load_script(self.path, device)
+        is_class = self.script is None
+        self.module = _build(self.path) if is_class else move_script(self.script, self.path, device)
         device = device or device_of(self.module)
         self.forward = self.module.to(device).eval()
         if is_class:

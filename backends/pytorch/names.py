@@ -1,4 +1,4 @@
-"""Matches a config's tensors with a TorchScript `forward`, by the rules of names.c."""
+"""Matches a config's tensors with a TorchScript `forward`, by Triton's rules."""
 
 from __future__ import annotations
 

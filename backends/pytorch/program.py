@@ -10,6 +10,8 @@ import torch
 
 from thalassa.hosted import ModelError, Signature
 
+from .effects import Effects
+
 Config = dict[str, Any]
 Values = Mapping[str, Any]  # Tensors, or lists of strings, by their names in the config.
 
@@ -24,11 +26,13 @@ DATA_TYPES = {
 
 
 class Program(ABC):
-    keeps_state = False  # Running a request twice would show.
     checks_data_types = True  # An output unlike the config's data type fails its request.
 
     def signature(self) -> Signature | None:
         return None
+
+    def effects(self) -> Effects:
+        return Effects()
 
     @abstractmethod
     def start(self, device: torch.device | None, config: Config) -> torch.device:
@@ -65,6 +69,8 @@ def tensors_of(config: Config, role: str) -> dict[str, str | None]:
     found: dict[str, str | None] = {each["name"]: each["data_type"] for each in config[role]}
     sequence = config.get("sequence_batching") or {}
     if role == "input":
+        for each in config["batch_input"]:
+            found.update(dict.fromkeys(each["target_name"], each["data_type"]))
         found.update((each["name"], None) for each in sequence.get("control_input", []))
     for state in sequence.get("state", []):
         found.setdefault(state[f"{role}_name"], state["data_type"])

@@ -27,5 +27,5 @@ def run(settings: Settings) -> Iterator[Result]:
     batch = {"pixel_values": PICTURE}
     work = Work(MODELS / "batched.onnx", CONFIG, batch, calls=8)
     yield compare(settings, "Pictures/s on ONNX Runtime", work)
-    work = Work(MODELS / "traced.pt", CONFIG, batch, 8, full_python(), log="on libtorch with 1 ")
-    yield compare(settings, "Pictures/s on libtorch", work)
+    work = Work(MODELS / "traced.pt", CONFIG, batch, 8, full_python())
+    yield compare(settings, "Pictures/s on PyTorch", work)

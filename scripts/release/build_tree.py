@@ -36,7 +36,7 @@ class BuildTree:
 
     def install(self, prefix: Path) -> None:
         cmake = self._cache["CMAKE_COMMAND"]
-        run(cmake, "--install", self.path, "--prefix", prefix, "--component", "server")
+        run(cmake, "--install", self.path, "--prefix", prefix)
 
     def strip(self, file: Path) -> None:
         run(self._cache["CMAKE_STRIP"], "--strip-unneeded", file)

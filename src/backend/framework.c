@@ -64,8 +64,6 @@ static const thal_framework frameworks[] = {
      .package = "lightgbm", .in_wheel = "lightgbm/{lib/,}lib_lightgbm.so",
      .metadata = "{lib,}lightgbm",
      .file_name = "lib_lightgbm.so", .symbol = "LGBM_GetLastError"},
-    {.name = "libtorch", .title = "libtorch", .backend = "pytorch", .metadata = "{lib,}torch",
-     .file_name = "libtorch_cpu.so", .bridge = "libthalassa_pytorch_bridge.so"},
     {.name = "torch", .title = "torch", .backend = "pytorch",
      .package = "torch", .in_wheel = "torch", .metadata = "torch"},
     {.name = "keras", .title = "Keras", .backend = "keras",
@@ -87,8 +85,7 @@ const thal_framework *thal_framework_of_library(const char *file_name)
     size_t length = strcspn(file_name, ".");
     for (size_t i = 0; i < THAL_COUNT(frameworks); i++) {
         const char *own = frameworks[i].file_name;
-        if (own && !frameworks[i].bridge && strncmp(own, file_name, length) == 0 &&
-            own[length] == '.')
+        if (own && strncmp(own, file_name, length) == 0 && own[length] == '.')
             return &frameworks[i];
     }
     return NULL;

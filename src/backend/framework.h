@@ -17,10 +17,6 @@ typedef struct thal_framework {
     const char *symbol;    /* A function that only this library has. */
     /* Optional. Appends the version, given the address of `symbol`. */
     void (*read_version)(void *symbol, thal_text *out_text);
-
-    /* For a library that is linked and not opened: the file in the backend's folder that links it.
-     */
-    const char *bridge;
 } thal_framework;
 
 /* NULL past the last. */

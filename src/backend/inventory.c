@@ -106,10 +106,6 @@ static thal_status add_backend(thal_inventory *self, const char *directory, cons
             .backend = name, .title = it->title, .place = "", .framework = it};
         if (strcmp(it->backend, name) != 0)
             continue;
-        if (it->bridge && !is_native)
-            continue;
-        if (it->bridge)
-            row.place = thal_arena_printf(arena, "%s/%s/%s", directory, name, it->bridge);
         opens_library |= it->file_name != NULL;
         THAL_TRY(it->file_name ? add(self, row) : add_package(self, row));
     }
@@ -154,29 +150,9 @@ thal_status thal_inventory_take(thal_inventory *inventory, const thal_runtime *r
     return THAL_OK;
 }
 
-/* Until then, the row's place is the bridge. */
-static thal_status open_linked(thal_inventory *self, thal_inventory_row *row)
-{
-    const thal_framework *it = row->framework;
-    const char *configured = thal_runtime_setting(self->runtime, it->backend, "library");
-    const char *paths[] = {configured ? configured : row->place, row->place, it->file_name};
-    void *handle = NULL;
-    for (size_t i = 0; i < THAL_COUNT(paths); i++) {
-        handle = dlopen(paths[i], RTLD_NOW | RTLD_LOCAL);
-        if (!handle)
-            return thal_fail(THAL_UNAVAILABLE, "%s; its models run in the Python worker",
-                             dlerror());
-    }
-    row->place = thal_os_library_path(handle, it->symbol);
-    row->version = recorded_version(&self->arena, it->metadata, row->place);
-    return THAL_OK;
-}
-
 static thal_status open_framework(thal_inventory *self, thal_inventory_row *row)
 {
     const thal_framework *it = row->framework;
-    if (it->bridge)
-        return open_linked(self, row);
     thal_library library;
     THAL_TRY(thal_library_open(self->runtime, it->backend, it->file_name, &library));
     row->place = library.path;

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness import DEPS, infer, run_thalassa
-from harness.paths import environment_of
+from harness.paths import INSTALL, environment_of
 
 pytestmark = pytest.mark.full
 
@@ -22,11 +22,21 @@ PICTURE = np.random.default_rng(0).random((1, 1, 28, 28), np.float32)
 
 @pytest.fixture(scope="module")
 def server(module_serve, shared_models):
-    """TensorFlow comes from its wheel, which is in an environment of its own."""
-    site = next(environment_of("tensorflow").glob("lib/python3.??/site-packages"))
-    tensorflow = f"--backend-config=tensorflow,library={site}/tensorflow/libtensorflow_cc.so.2"
     paths = shared_models / "repository", *sorted((shared_models / "loose").iterdir())
-    return module_serve(*paths, f"--python={DEPS}", tensorflow)
+    return module_serve(*paths, *([] if INSTALL else pinned_frameworks()))
+
+
+def pinned_frameworks():
+    """They lie in three environments. That of the workers has torch and scikit-learn."""
+    yield f"--python={environment_of('full')}"
+    for setting, prefix, file in (
+        ("tensorflow,library", environment_of("tensorflow"), "tensorflow/libtensorflow_cc.so.2"),
+        ("openvino,library", DEPS, "openvino/libs/libopenvino_c.so*"),
+        ("fil,xgboost", DEPS, "xgboost/lib/libxgboost.so"),
+        ("fil,lightgbm", DEPS, "lightgbm/lib/lib_lightgbm.so"),
+    ):
+        library = min(prefix.glob(f"lib/python3.??/site-packages/{file}"))
+        yield f"--backend-config={setting}={library}"
 
 
 def ask(server, model, array):
@@ -43,7 +53,7 @@ def test_every_model_is_ready_and_the_native_runtimes_share_the_process(server, 
     loose = {"card-fraud-detection", "mnist-svm", "mnist.onnx", "mnist.xml"}
     assert ready == {path.name for path in (shared_models / "repository").iterdir()} | loose
     maps = Path(f"/proc/{server.pid}/maps").read_text()
-    for name in "onnxruntime torch_cpu tensorflow_cc openvino_c xgboost _lightgbm".split():
+    for name in "onnxruntime tensorflow_cc openvino_c xgboost _lightgbm".split():
         assert f"/lib{name}.so" in maps
 
 
@@ -52,7 +62,8 @@ def test_the_listing_has_the_versions_that_are_installed():
     packages = {"XGBoost": "xgboost-cpu", "LightGBM": "lightgbm", "OpenVINO": "openvino"}
     for title, package in (packages | {"scikit-learn": "scikit-learn"}).items():
         assert re.search(rf" {title} +{importlib.metadata.version(package)} +{DEPS}/", log), log
-    assert re.search(r" libtorch +2\.\d+\.\d+ +/\S+/libtorch_cpu.so", log), log
+    log = run_thalassa("backends", f"--python={environment_of('full')}").log
+    assert re.findall(r"^pytorch +(\w+) +2\.\d+\.\d+\S* +/\S+/torch$", log, re.M) == ["torch"]
     log = run_thalassa("backends", f"--python={environment_of('tensorflow')}").log
     assert re.search(r" TensorFlow +2\.\d+\.\d+ +/\S+/libtensorflow_cc.so", log), log
 

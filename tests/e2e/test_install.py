@@ -188,7 +188,7 @@ def test_it_has_every_backend_and_each_librarys_licence(prefix):
     built = BUILD / "lib/thalassa/backends"
     wanted = {path.relative_to(built) for path in built.glob("*/*")}
     for path in wanted:
-        left_out = path.name == "__pycache__" or path.match("pytorch/*.so")
+        left_out = path.name == "__pycache__"
         assert left_out or (prefix / "lib/thalassa/backends" / path).exists(), path
 
     licenses = prefix / "share/thalassa/licenses"

@@ -56,8 +56,7 @@ def check_answers(mesh, shared_models):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("torch", ["libtorch", "Python"])
-def test_four_models_serve_together_in_one_gibibyte(tmp_path, shared_models, torch):
+def test_four_models_serve_together_in_one_gibibyte(tmp_path, shared_models):
     models = {
         FRAUD: (shared_models / "loose/card-fraud-detection.onnx", "onnx"),
         MNIST: (tensorflow_models.exported() / "mnist", "tensorflow"),
@@ -68,15 +67,11 @@ def test_four_models_serve_together_in_one_gibibyte(tmp_path, shared_models, tor
     wheels = tmp_path / "wheels"
     wheels.mkdir()
     (wheels / "tensorflow").symlink_to(tensorflow_models.wheel())
-    env = {"PYTHONPATH": str(wheels)}
-    flags = []
-    if torch == "Python":  # As in the image, which has PyPI's torch and no libtorch plug-in.
-        env["VIRTUAL_ENV"] = str(environment_of("torch-wheel"))
-        flags = ["--backend-config=pytorch,native=false"]
-    with modelmesh.pod(tmp_path / "pod", *flags, env=env) as mesh:
+    # The image has PyPI's torch.
+    env = {"PYTHONPATH": str(wheels), "VIRTUAL_ENV": str(environment_of("torch-wheel"))}
+    with modelmesh.pod(tmp_path / "pod", env=env) as mesh:
         with ThreadPoolExecutor(2) as pool:  # As many loads at once as ModelMesh makes.
             list(pool.map(lambda name: mesh.load(name, *models[name]), models))
-        assert f"'{PICTURES}' runs on {torch}" in mesh.server.log
         for name in models:
             assert mesh.call("ModelMetadata", name=name).name == name
         for _ in range(50):
@@ -113,7 +108,7 @@ def test_a_file_that_keeps_its_name_needs_no_backend_named(tmp_path, shared_mode
 def test_a_torchscript_file_serves_with_a_schema(tmp_path, shared_models):
     config = 'backend: "pytorch"' + tensor_config("input", "INPUT__0", "FP32", [1, 3, 32, 32])
     config += tensor_config("output", "OUTPUT__0", "FP32", [1, 10])
-    with modelmesh.pod(tmp_path / "pod") as mesh:
+    with modelmesh.pod(tmp_path / "pod", f"--python={environment_of('full')}") as mesh:
         file = shared_models / "repository/cifar/1/model.pt"
         mesh.load(PICTURES, file, "pytorch", modelmesh.without_name(config))
         check_pictures(mesh, shared_models)

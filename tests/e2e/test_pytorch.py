@@ -1,7 +1,6 @@
-"""TorchScript on libtorch and in the worker by the same rules, and the worker's formats."""
+"""PyTorch's formats: TorchScript, exported programs, AOTInductor packages and classes."""
 
 import hashlib
-import itertools
 import json
 import os
 import re
@@ -11,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import DEPS, Repository, infer, json_input, serve_and_fail, tensor_config
-from harness.onnx_models import graph, node, tensor
-from harness.paths import CACHE, environment_of
+from harness import DEPS, ROOT, Repository, infer, json_input, serve_and_fail, tensor_config
+from harness.paths import CACHE, INSTALL, environment_of
+from harness.procfs import children
 from harness.traffic import enqueue, send
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
@@ -23,6 +22,19 @@ CIFAR = [-0.55252016, -1.7675304, 0.6265609, 1.4070208, 0.38794953, 1.3849527, -
 CIFAR += [0.85409915, -0.6349715, -0.6840154]
 LEFT, RIGHT = np.float32([5, 7]), np.float32([1, 2])
 PAIRS = "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 3600000000 }\n"
+RAGGED = f"""{PAIRS}
+{tensor_config("input", "values", "FP32", [-1], "allow_ragged_batch: true")}
+batch_input {{ target_name: "counts" source_input: "values" data_type: TYPE_INT32 }}
+batch_output {{ target_name: "sums" source_input: "values" }}
+"""
+SLOPE = """
+import torch
+
+class Slope(torch.nn.Module):
+    def forward(self, x):
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad((x**3).sum(), x)[0]
+"""
 NETWORK = """
 import torch
 from torch.nn import BatchNorm2d, Conv2d, ReLU
@@ -79,7 +91,12 @@ SCRIPTS = {
     "counter": ("Counter", lookup(PAIRS)),
     "wrong_type": ("Pair", config("left right", "y", types=("FP32", "INT32"))),
     "divide": ("Divide", config("left right", "y", types=("INT32", "INT32"))),
-    "training": ("training", config("x", "y")),
+    "training": ("training", config("x", "y", ENABLE_WEIGHT_SHARING="true")),
+    "traced_training": ("traced_training", config("x", "y")),
+    "slope": ("Slope", config("x", "y")),
+    "slope_as_told": ("Slope", config("x", "y", INFERENCE_MODE="false")),
+    "accumulator": ("Accumulator", config("x", "y", INFERENCE_MODE="false")),
+    "ragged": ("Ragged", config("", "sums", RAGGED)),
 }
 NAMES = "name the inputs left, right (or INPUT__0, INPUT__1) and the outputs OUTPUT__0, OUTPUT__1"
 MISTAKES = {
@@ -95,11 +112,14 @@ MISTAKES = {
 @pytest.fixture(scope="module")
 def made():
     """Kept between runs, because AOTInductor takes long."""
-    folder = CACHE / f"torch-{hashlib.sha256(MAKER.read_bytes()).hexdigest()[:12]}"
+    (package,) = environment_of("full").glob("lib/python3.??/site-packages/torch-*-info")
+    digest = hashlib.sha256(MAKER.read_bytes() + package.name.encode())
+    folder = CACHE / f"torch-{digest.hexdigest()[:12]}"
     if not (folder / "expected.npz").exists():
         folder.mkdir(parents=True, exist_ok=True)
         command = [environment_of("full") / "bin/python", MAKER, folder]
-        subprocess.run(command, check=True, env={**os.environ, "CXX": str(DEPS / "bin/g++")})
+        variables = {"CXX": str(DEPS / "bin/g++"), "PYTHONPATH": str(ROOT / "python")}
+        subprocess.run(command, check=True, env={**os.environ, **variables})
     return folder
 
 
@@ -109,11 +129,7 @@ def expected(made):
 
 
 def python_flag():
-    return f"--python={environment_of('full')}"
-
-
-def is_native(server, model):
-    return f"model '{model}' runs on libtorch" in server.log
+    return f"--python={INSTALL or environment_of('full')}"
 
 
 def failure(server, model):
@@ -129,27 +145,24 @@ def ask(server, model, outputs=(), **arrays):
     return server.post(f"/v2/models/{model}/infer", request)
 
 
-@pytest.fixture(scope="module", params=["native", "hosted"])
-def flags(request):
-    native = request.param == "native"
-    return python_flag(), f"--backend-config=pytorch,native={str(native).lower()}"
-
-
 @pytest.fixture(scope="module")
-def server(module_serve, tmp_path_factory, made, flags):
+def server(module_serve, tmp_path_factory, made):
     repository = Repository(tmp_path_factory.mktemp("scripts"))
     for name, (file, text) in SCRIPTS.items():
         repository.add(name, text, version_files={"model.pt": made / f"{file}.pt"})
     for name, (text, _) in MISTAKES.items():
         repository.add(name, text, version_files={"model.pt": made / "Pair.pt"})
-    server = module_serve(repository, *flags, "--exit-on-error=false")
-    assert is_native(server, "order") == flags[1].endswith("true"), "run `make pytorch`"
-    return server
+    for name in ("in_place", "counter"):
+        text = config("index", "RESULT", PAIRS, types=("INT64", "FP32"), dims=[1])
+        repository.add(f"{name}_exported", text, version_files={"model.pt2": made / f"{name}.pt2"})
+    repository.add("training_exported", version_files={"model.pt2": made / "training.pt2"})
+    return module_serve(repository, python_flag(), "--exit-on-error=false")
 
 
-def test_cifar_gives_the_published_values(serve, shared_models, flags):
-    server = serve(shared_models / "repository/cifar", *flags)
-    assert is_native(server, "cifar") == flags[1].endswith("true")
+def test_cifar_gives_the_published_values(serve, shared_models):
+    """These two settings are accepted, and have no effect."""
+    flags = [f"--backend-config=pytorch,{it}" for it in ("native=true", "library=libtorch_cpu.so")]
+    server = serve(shared_models / "repository/cifar", python_flag(), *flags)
     request = json.loads((shared_models / "cifar-request.json").read_text())
     (output,) = server.post("/v2/models/cifar/infer", request).ok()["outputs"]
     np.testing.assert_allclose(output["data"], CIFAR, rtol=0, atol=1e-5)
@@ -206,15 +219,34 @@ def as_one_batch(server, model, *indices):
     return waiting.reply(), last.reply()
 
 
-def test_a_neighbour_is_run_again_on_its_own_values(server):
-    good, bad = as_one_batch(server, "in_place", 3, 99)
+@pytest.mark.parametrize("model", ["in_place", "in_place_exported"])
+def test_a_neighbour_is_run_again_on_its_own_values(server, model):
+    good, bad = as_one_batch(server, model, 3, 99)
     assert good.ok()["outputs"][0]["data"] == [4]
     assert "out of bounds" in bad.error
 
 
-def test_a_model_with_state_is_never_run_again(server):
-    assert [reply.status for reply in as_one_batch(server, "counter", 0, 99)] == [500, 500]
-    assert as_one_batch(server, "counter", 0, 0)[0].ok()["outputs"][0]["data"] == [2]
+@pytest.mark.parametrize("model", ["counter", "counter_exported"])
+def test_a_model_with_state_is_never_run_again(server, model):
+    assert all(reply.error for reply in as_one_batch(server, model, 0, 99))
+    assert as_one_batch(server, model, 0, 0)[0].ok()["outputs"][0]["data"] == [2]
+
+
+def test_a_ragged_batch(server):
+    waiting = enqueue(server, "ragged", [json_input("values", np.float32([[1, 2, 3]]))])
+    last = send(server, "ragged", [json_input("values", LEFT[None])])
+    sums = [each.reply().ok()["outputs"][0]["data"] for each in (waiting, last)]
+    assert sums == [[1, 3, 6], [5, 12]]
+
+
+@pytest.mark.parametrize("model", ["slope", "slope_as_told"])
+def test_a_model_may_take_gradients(server, model):
+    assert ask(server, model, x=LEFT).ok()["outputs"][0]["data"] == [75, 147]
+
+
+def test_a_model_that_takes_no_gradients_records_none(server):
+    totals = [ask(server, "accumulator", x=LEFT).ok()["outputs"][0]["data"] for _ in range(2)]
+    assert totals == [[5, 7], [10, 14]]
 
 
 def test_an_output_of_another_type_fails(server):
@@ -228,65 +260,43 @@ def test_integer_division_cannot_end_the_server(server):
     assert ask(server, "divide", left=lowest, right=lowest).ok()["outputs"][0]["data"] == [1]
 
 
-def test_each_framework_keeps_its_own_guard_against_division(serve, repository, made):
-    text = SCRIPTS["divide"][1]
-    repository.add("torch", text, version_files={"model.pt": made / "Divide.pt"})
-    left, right, y = (tensor(name, "INT32", [-1]) for name in ("left", "right", "y"))
-    divide = graph([node("Div", ["left", "right"], ["y"])], [left, right], [y])
-    repository.add_onnx("onnx", divide, "instance_group { count: 1 }" + text.partition("\n")[2])
-    server = serve(repository)
-    for model, count in itertools.product(("torch", "onnx"), (1, 100_000)):
-        lowest = np.full(count, np.iinfo(np.int32).min, np.int32)
-        reply = ask(server, model, left=lowest, right=np.full(count, -1, np.int32))
-        assert (reply.status, "the lowest integer by -1" in reply.error) == (400, True)
-
-
 def test_training_mode_is_warned_about(server):
-    assert re.findall(r"model '(\w+)' was saved in training mode", server.log) == ["training"]
+    warned = set(re.findall(r"model '(\w+)' was saved in training mode", server.log))
+    assert warned == {"training", "traced_training", "training_exported"}
 
 
-def test_pickles_and_bad_parameters_get_the_fix(serve, repository, made, flags):
-    fix = "pickle from torch.save, such as a state dict; save the model with torch.jit.script"
+def test_weight_sharing_is_accepted_with_a_warning(server):
+    assert server.get("/v2/models/training/ready").status == 200
+    assert re.findall(r"model '(\w+)': ENABLE_WEIGHT_SHARING has no", server.log) == ["training"]
+
+
+def test_pickles_and_bad_parameters_get_the_fix(serve, repository, made):
+    fix = "pickle from torch.save, such as a state dict; save the model with torch.export.save"
     pickles = ("eager", "state", "legacy")
     for name in pickles:
         repository.add(name, images(), version_files={"model.pt": made / f"{name}.pt"})
     traced = {"model.pt": made / "traced.pt"}
     repository.add("switch", images(INFERENCE_MODE="maybe"), version_files=traced)
-    server = serve(repository, *flags, "--exit-on-error=false")
+    server = serve(repository, python_flag(), "--exit-on-error=false")
     for name in pickles:
         assert fix in failure(server, name)
     assert "INFERENCE_MODE is 'maybe'; give true or false" in failure(server, "switch")
 
 
-def test_instances_share_their_weights(serve, repository, made):
-    def resident_mib(**parameters):
-        text = lookup("instance_group { count: 4 }", **parameters)
-        repository.add("m", text, version_files={"model.pt": made / "Heavy.pt"})
-        server = serve(repository)
-        assert ask(server, "m", index=np.array([7])).ok()["outputs"][0]["data"] == [1]
-        status = Path(f"/proc/{server.pid}/status").read_text()
-        return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) / 1024
-
-    assert resident_mib(ENABLE_WEIGHT_SHARING="false") - resident_mib() > 2.5 * 32
-
-
 def test_threads_follow_the_servers_cores(serve, repository, made):
-    files = {"model.pt": made / "traced.pt"}
-    repository.add("default", images(), version_files=files)
-    repository.add("own", images(INTRA_OP_THREAD_COUNT="3"), version_files=files)
-    server = serve(repository, launcher=["taskset", "-c", str(min(os.sched_getaffinity(0)))])
-    assert "model 'default' runs on libtorch with 1 thread" in server.log
-    assert "model 'own' runs on libtorch with 3 thread" in server.log
-
-
-def test_another_libtorch_is_never_opened(serve, repository, made, tmp_path):
-    (tmp_path / "libtorch_cpu.so").write_bytes(b"another build")
-    repository.add("m", config("left right", "y"), version_files={"model.pt": made / "Pair.pt"})
-    flag = f"--backend-config=pytorch,library={tmp_path}/libtorch_cpu.so"
-    server = serve(repository, python_flag(), flag)
-    assert "is not the libtorch that the plug-in was built for" in server.log
-    assert "libtorch" not in Path(f"/proc/{server.pid}/maps").read_text()
-    assert ask(server, "m", left=LEFT, right=RIGHT).ok()["outputs"][0]["data"] == [4, 5]
+    """An OpenMP team starts with the first large operator, and its threads stay."""
+    counts = []
+    for parameters in ({}, {"INTRA_OP_THREAD_COUNT": "3"}):
+        text = config("left right", "y", **parameters)
+        repository.add("m", text, version_files={"model.pt": made / "Pair.pt"})
+        one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+        server = serve(repository, python_flag(), launcher=one_core)
+        (worker,) = children(server.pid)
+        large = np.ones(1 << 18, np.float32)
+        before = len(os.listdir(f"/proc/{worker}/task"))
+        infer(server.grpc_client(), "m", {"left": large, "right": large})
+        counts.append(len(os.listdir(f"/proc/{worker}/task")) - before)
+    assert counts == [0, 2]
 
 
 def test_a_missing_torch_names_the_line_that_installs_it(repository, made):
@@ -321,6 +331,11 @@ def worker_server(module_serve, module_repository, made):
     options = {"TORCH_COMPILE_OPTIONAL_PARAMETERS": '{"backend": "aot_eager"}', "NUM_THREADS": "2"}
     add("class", images(runtime, **options), version_files=source)
     add("no_compiler", images(runtime), version_files=source)
+    parameters = {
+        "INFERENCE_MODE": "false",
+        "TORCH_COMPILE_OPTIONAL_PARAMETERS": '{"disable": true}',
+    }
+    add("slope", config("x", "y", runtime, **parameters), version_files={"model.py": SLOPE})
     add("script", images(runtime), version_files={"model.pt": made / "traced.pt"})
     flags = python_flag(), "--exit-on-error=false"
     return module_serve(module_repository, *flags, env={"CXX": "/nonexistent/g++"})
@@ -359,3 +374,44 @@ def test_runtime_model_py_matches_torch(worker_server, model, expected):
     np.testing.assert_allclose(answers["features"], expected["features"], atol=1e-5, strict=True)
     if model == "no_compiler":
         worker_server.wait_for_log("no_compiler/1/model.py' runs uncompiled")
+
+
+def test_a_class_may_take_gradients(worker_server):
+    assert ask(worker_server, "slope", x=LEFT).ok()["outputs"][0]["data"] == [75, 147]
+
+
+def run_script(*arguments):
+    command = [environment_of("full") / "bin/python", "-B", *arguments]
+    variables = {**os.environ, "PYTHONPATH": f"{ROOT}/python:{ROOT}/backends"}
+    return json.loads(subprocess.check_output(command, env=variables))
+
+
+def test_a_graph_shows_whether_a_run_changes_the_model_and_whether_it_is_training():
+    found = run_script(MAKER.with_name("torch_effects.py"))
+    for mode, claim, meaning in (("eval", "is_pure", False), ("train", "is_training", True)):
+        assert {each["varies"] for each in found[mode].values()} == {False, True}
+        claimed = {name for name, each in found[mode].items() if each[claim]}
+        assert claimed == {name for name, each in found[mode].items() if each["varies"] == meaning}
+    pure = [each for each in found["eval"].values() if each["is_pure"]]
+    assert not any(each["is_training"] for each in pure)
+
+
+OBSTACLES = {
+    "apart": None,
+    "selects": "the first dimension of output 'OUTPUT__0' depends on the data",
+    "stacks": "the first dimension of output 'OUTPUT__0' is not that of input 'INPUT__0'",
+    "two_counts": "the first dimension of input 'INPUT__1' is not that of input 'INPUT__0'",
+    "pairwise": "a later dimension of output 'OUTPUT__0' depends on the first",
+    "total": "output 'OUTPUT__0' is a scalar",
+}
+READ_OBSTACLES = """
+import json, sys
+from pytorch.exported import Exported
+config = {"input": [], "output": [], "batch_input": []}
+print(json.dumps([Exported(path, config).signature().batching_obstacle for path in sys.argv[1:]]))
+"""
+
+
+def test_an_exported_programs_shapes_show_what_is_no_batch(made):
+    found = run_script("-c", READ_OBSTACLES, *(made / f"{name}.pt2" for name in OBSTACLES))
+    assert found == list(OBSTACLES.values())

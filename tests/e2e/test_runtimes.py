@@ -18,17 +18,20 @@ WHEEL = Path(onnxruntime.__file__).parent
 SITE = f"lib/python3.{sys.version_info[1]}/site-packages"
 ROWS = np.ones((2, 4), np.float32)
 
-# A backend that opens the library which its model's parameter names.
+# A backend that opens the library which its model's parameter names, and declines if it is empty.
 OPENER = """
 #include <thalassa/backend.h>
 static thal_status load(const thal_host *host, thal_model *model, void **state) {
     return host->open_runtime(model, host->model_parameter(model, "open"), state);
 }
+static bool declines(const thal_host *host, thal_model *model) {
+    return !*host->model_parameter(model, "open");
+}
 static void unload(void *state) {}
 static thal_status run(void *state, thal_batch *batch, const thal_run *run) { return THAL_OK; }
 const thal_backend *thal_backend_entry(void) {
     static const thal_backend it = {THAL_BACKEND_VERSION, sizeof it, .load = load,
-                                    .unload = unload, .run = run};
+                                    .unload = unload, .run = run, .declines = declines};
     return &it;
 }
 """
@@ -203,3 +206,12 @@ def test_the_listing_goes_on_past_missing_broken_and_crashing_runtimes(venv, bac
     (site / "scikit_learn-1.2.3.dist-info").mkdir()
     rows = listing(backends, f"--python={venv}")
     assert rows["sklearn", "scikit-learn"] == ("1.2.3", str(site / "sklearn"))
+
+
+def test_a_model_that_a_plug_in_declines_goes_to_the_script_beside_it(serve, repository, tmp_path):
+    folder = compile_library(tmp_path / "backends/two/libthalassa_two.so", OPENER).parent
+    (folder / "model.py").write_text("class TritonPythonModel:\n    def execute(self, _): ...")
+    add_opener(repository, "taken", "two", "libm.so.6")
+    add_opener(repository, "declined", "two", "")
+    server = serve(repository, f"--backend-directory={folder.parent}")
+    assert re.findall(r"model '(\w+)' runs on Python", server.log) == ["declined"]

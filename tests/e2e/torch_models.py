@@ -1,7 +1,7 @@
 """Usage: torch_models.py FOLDER
 
 Saves the models of test_pytorch.py, and in expected.npz what torch's own package answers.
-Run it with a Python that has torch.
+Run it with a Python that has torch, and with python/ on PYTHONPATH.
 """
 
 import sys
@@ -11,6 +11,8 @@ from typing import Optional
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from thalassa import torchscript
 
 
 class Pair(nn.Module):
@@ -50,17 +52,34 @@ class InPlace(nn.Module):
 
 class Counter(InPlace):
     def forward(self, index: Tensor):
-        self.table[:1].add_(1)
+        for part in [self.table[:1]]:
+            part.add_(1)
         return self.table[index]
 
 
-class Heavy(nn.Module):
+class Slope(nn.Module):
+    def forward(self, x: Tensor):
+        x = x.clone().requires_grad_(True)
+        slope = torch.autograd.grad([(x**3).sum()], [x])[0]
+        assert slope is not None
+        return slope
+
+
+class Accumulator(nn.Module):
+    """With gradients on, torch would refuse to change the parameter."""
+
     def __init__(self):
         super().__init__()
-        self.register_buffer("table", torch.ones(8 << 20))
+        self.total = nn.Parameter(torch.zeros(2))
 
-    def forward(self, index: Tensor):
-        return self.table[index]
+    def forward(self, x: Tensor):
+        return self.total.add_(x)
+
+
+class Ragged(nn.Module):
+    def forward(self, values: Tensor, counts: Tensor):
+        sizes: list[int] = counts.long().tolist()
+        return torch.cat([part.cumsum(0) for part in values.split(sizes)])
 
 
 class Divide(nn.Module):
@@ -78,17 +97,51 @@ class Nested(nn.Module):
         return {"y": y, "more": (y + shift, y * 2)}
 
 
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, y):
+        return self.function(x, y)
+
+
+OBSTACLES = {
+    "apart": lambda x, y: x + y,
+    "selects": lambda x, y: (x + y).nonzero(),
+    "stacks": lambda x, y: torch.cat([x + y, y]),
+    "two_counts": lambda x, y: x + y.sum(0),
+    "pairwise": lambda x, y: (x + y) @ y.T,
+    "total": lambda x, y: (x + y).sum(),
+}
+
+
+def export(module, path, *examples):
+    shapes = [{0: torch.export.Dim.DYNAMIC}] * len(examples)
+    torch.export.save(torch.export.export(module, examples, dynamic_shapes=shapes), path)
+
+
 def main():
     folder = Path(sys.argv[1])
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    for kind in (Pair, Keyed, Parts, Words, Defaults, InPlace, Counter, Heavy, Divide):
-        torch.jit.script(kind().eval()).save(folder / f"{kind.__name__}.pt")
-    torch.jit.script(nn.Dropout()).save(folder / "training.pt")
+    for kind in (Pair, Keyed, Parts, Words, Defaults, InPlace, Counter, Divide, Slope, Ragged):
+        torchscript.script(kind().eval()).save(folder / f"{kind.__name__}.pt")
+    torchscript.script(Accumulator()).save(folder / "Accumulator.pt")
+    torchscript.script(nn.Dropout()).save(folder / "training.pt")
+    # A trace records the mode, so eval() comes too late.
+    trace = torchscript.trace(nn.Dropout(), torch.ones(2), check_trace=False)
+    trace.eval().save(folder / "traced_training.pt")
+    index = torch.zeros(2, 1, dtype=torch.int64)
+    export(InPlace(), folder / "in_place.pt2", index)
+    export(Counter(), folder / "counter.pt2", index)
+    export(nn.Dropout(), folder / "training.pt2", torch.ones(2, 3))
+    for name, function in OBSTACLES.items():
+        export(Function(function), folder / f"{name}.pt2", torch.ones(2, 3), torch.ones(2, 3))
 
     image = torch.randn(2, 3, 9, 14)
     network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True)).eval()
-    torch.jit.trace(network, torch.randn(1, 3, 5, 5)).save(folder / "traced.pt")
+    torchscript.trace(network, torch.randn(1, 3, 5, 5)).save(folder / "traced.pt")
     torch.save(network, folder / "eager.pt")
     torch.save(network.state_dict(), folder / "state.pt")
     torch.save(network.state_dict(), folder / "legacy.pt", _use_new_zipfile_serialization=False)

@@ -71,6 +71,11 @@ class Provider:
     narrowed: Sequence[str] = ()
     tolerance: float = 1e-6
 
+    @property
+    def is_pinned_only(self) -> bool:
+        """Its name says that it tests one build in .deps, so `make test-newest` leaves it out."""
+        return self.name.endswith(("_conda", "_pinned_wheel"))
+
     def __post_init__(self) -> None:
         assert set(self.lacks) <= set(FEATURES), f"{self.name} lacks an unknown feature"
 

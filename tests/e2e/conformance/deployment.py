@@ -1,5 +1,6 @@
 """Turns a provider's models into a repository, and gives the flags that serve it."""
 
+import os
 import pickle
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import DEPS, ROOT, Repository, tensor_config
-from harness.paths import environment_of
+from harness.paths import INSTALL, TOOLS, environment_of
 
 from .build import BATCH_ROWS
 from .contract import Provider
@@ -34,13 +35,14 @@ _builds: dict[object, Path] = {}
 
 
 def prefix_of(provider: Provider) -> Path:
-    return environment_of(provider.environment) if provider.environment else DEPS
+    return TOOLS or (environment_of(provider.environment) if provider.environment else DEPS)
 
 
 def flags_of(provider: Provider) -> list[str]:
     prefix = prefix_of(provider)
     own = [flag.format(environment=prefix, deps=DEPS) for flag in provider.flags]
-    return [f"--python={prefix}", "--exit-on-error=false", *own]
+    python = [] if INSTALL else [f"--python={prefix}"]  # An install finds its own.
+    return [*python, "--exit-on-error=false", *own]
 
 
 def build_once(provider: Provider, scratch: Path) -> Path:
@@ -50,7 +52,8 @@ def build_once(provider: Provider, scratch: Path) -> Path:
     if key not in _builds:
         python = prefix_of(provider) / "bin/python"
         command = [str(python), "-m", "conformance.build", provider.name, str(scratch)]
-        subprocess.run(command, cwd=ROOT / "tests/e2e", check=True)
+        variables = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
+        subprocess.run(command, cwd=ROOT / "tests/e2e", env=variables, check=True)
         _builds[key] = scratch
     return _builds[key]
 

@@ -9,6 +9,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import Server, infer
+from harness.paths import INSTALL
 
 from .contract import all_providers
 from .deployment import DAMAGES, deploy, flags_of
@@ -142,4 +143,5 @@ def class_for(provider):
     return type(f"Test_{provider.name}", (), {"served": vars(Conformance)["served"], **members})
 
 
-globals().update({f"Test_{name}": class_for(each) for name, each in all_providers().items()})
+PROVIDERS = [each for each in all_providers().values() if not (INSTALL and each.is_pinned_only)]
+globals().update({f"Test_{each.name}": class_for(each) for each in PROVIDERS})

@@ -1,4 +1,4 @@
-"""TorchScript on libtorch and in the worker, and exported programs; also on PyPI's torch wheel."""
+"""TorchScript and exported programs on conda-forge's torch; TorchScript also on PyPI's."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..contract import EVERY_DATATYPE, Arrays, Model, Provider, Tensor
+from ..contract import Arrays, Model, Provider, Tensor
 
 # Each is one method of a module. TorchScript needs source text, and Python can run the same.
 FORWARDS = {
@@ -46,11 +46,13 @@ def from_torch(value: Any, datatype: str) -> Any:
 def save_and_load(role: str, inputs: list[Tensor], path: Path) -> Any:
     import torch
 
+    from thalassa import torchscript
+
     if path.suffix == ".pt":
-        script = torch.jit.script(type("Network", (torch.nn.Module,), {})())
+        script = torchscript.script(type("Network", (torch.nn.Module,), {})())
         script.define(FORWARDS[role] + "\n")
         script.save(path)
-        return torch.jit.load(path)
+        return torchscript.load(path)
     from ..build import make_inputs
 
     scope = {"torch": torch}
@@ -83,33 +85,26 @@ def build(role: str, datatype: str, path: Path) -> Model:
     return replace(model, good={"INPUT__0": good}, bad={"INPUT__0": bad}, error="out of bounds")
 
 
-NATIVE = Provider(
-    name="torchscript_native",
+# Every model's worker imports torch anew, so these take one datatype of each kind.
+SCRIPT = Provider(
+    name="torchscript",
     backend="pytorch",
     file_name="model.pt",
     build=build,
-    datatypes=EVERY_DATATYPE,
+    datatypes=("FP32", "FP16", "BF16", "INT64", "UINT16", "BOOL", "BYTES"),
     environment="full",
     full=True,
-    log="runs on libtorch",
+    log=r"runs on Python \S+ at \S+/(envs/full|install)/",
     lacks={"no_config": "TorchScript records neither data types nor shapes"},
 )
-# Every hosted model imports torch anew, so these take one datatype of each kind.
-HOSTED = replace(
-    NATIVE,
-    name="torchscript_hosted",
-    datatypes=("FP32", "BF16", "UINT16", "BOOL", "BYTES"),
-    flags=["--backend-config=pytorch,native=false"],
-    log=r"runs on Python \S+ at \S+/envs/full/",
-)
 EXPORTED = replace(
-    HOSTED, name="torch_export", file_name="model.pt2", datatypes=("FP32",), flags=[], lacks={}
+    SCRIPT, name="torch_export", file_name="model.pt2", datatypes=("FP32",), lacks={}
 )
 WHEEL = replace(
-    HOSTED,
-    name="torchscript_wheel",
+    SCRIPT,
+    name="torchscript_pinned_wheel",
     datatypes=("FP32", "BYTES"),
     environment="torch-wheel",
     log=r"runs on Python \S+ at \S+/envs/torch-wheel/",
 )
-PROVIDERS = [NATIVE, HOSTED, EXPORTED, WHEEL]
+PROVIDERS = [SCRIPT, EXPORTED, WHEEL]
