@@ -3,17 +3,14 @@
 #ifndef THAL_DIVISION_H
 #define THAL_DIVISION_H
 
+#include <stdbool.h>
+
 /* Guards the library that holds `function`. Later calls do nothing. */
 void thal_division_guard(void *function);
 
-typedef enum thal_division {
-    THAL_DIVISION_CLEAN,
-    THAL_DIVISION_TRAPPED,
-    THAL_DIVISION_SUSPECT, /* One trapped on a shared thread, perhaps for another run. */
-} thal_division;
-
-/* Around one run, on its thread. */
-void thal_division_begin(void);
-thal_division thal_division_end(void);
+/* Calls `attempt`, and returns false if a division of its own trapped; its results are then wrong.
+ * While other runs trap, this may block and call it again, so each call must first discard the
+ * results of the one before. All of the library's computing must go through here. */
+bool thal_division_run(void (*attempt)(void *context), void *context);
 
 #endif

@@ -25,18 +25,50 @@ static void unload(void *model_state)
     }
 }
 
+static thal_status fail_division(const onnx_session *self, const char *fix)
+{
+    return self->host->fail(
+        THAL_INVALID_ARG, "model '%s' divided an integer by zero, or the lowest integer by -1; %s",
+        self->host->model_info(self->model)->name, fix);
+}
+
+typedef struct creation {
+    onnx_session *session;
+    const onnx_file *file;
+    const OrtSessionOptions *options;
+    OrtStatus *status;
+} creation;
+
+static void attempt_creation(void *context)
+{
+    creation *job = context;
+    onnx_session *self = job->session;
+    const thal_text *model = &job->file->rewritten;
+    self->api->ReleaseStatus(job->status);
+    self->api->ReleaseSession(self->session);
+    self->session = NULL;
+    job->status = model->size
+                      ? self->api->CreateSessionFromArray(self->environment, model->data,
+                                                          model->size, job->options, &self->session)
+                      : self->api->CreateSession(self->environment, job->file->path, job->options,
+                                                 &self->session);
+}
+
+/* Folding the graph's constants can divide too. */
 static thal_status create_session(onnx_session *self, const onnx_file *file,
                                   OrtSessionOptions *options)
 {
-    if (!file->rewritten.size)
-        return ONNX_CALL(self, CreateSession, self->environment, file->path, options,
-                         &self->session);
     char folder[PATH_MAX];
     memcpy(folder, file->path, sizeof folder);
-    ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options,
-                       "session.model_external_initializers_file_folder_path", dirname(folder)));
-    return ONNX_CALL(self, CreateSessionFromArray, self->environment, file->rewritten.data,
-                     file->rewritten.size, options, &self->session);
+    if (file->rewritten.size)
+        ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options,
+                           "session.model_external_initializers_file_folder_path",
+                           dirname(folder)));
+    creation job = {self, file, options, NULL};
+    if (thal_division_run(attempt_creation, &job))
+        return onnx_check(self, job.status);
+    self->api->ReleaseStatus(job.status);
+    return fail_division(self, "correct its constants, and export it again");
 }
 
 static thal_status open_file(onnx_session *self, onnx_file *file)
@@ -135,35 +167,45 @@ static bool is_repeatable(void *model_state)
     return !((onnx_session *)model_state)->has_custom_operators;
 }
 
-/* `values` has a place for each input and then each output. A run that is only suspected of a bad
- * division is repeated, which clears it unless that happens every time. */
-static thal_status run_session(const onnx_session *self, const thal_run *tensors,
-                               const char **input_names, OrtValue **values)
+typedef struct running {
+    const onnx_session *session;
+    const thal_run *tensors;
+    const char **input_names;
+    OrtValue **values; /* The inputs, then the outputs. */
+    OrtStatus *status;
+} running;
+
+static void attempt_run(void *context)
 {
-    enum {
-        MOST_RUNS = 3
-    };
-    OrtValue **outputs = values + tensors->input_count;
-    thal_division division = THAL_DIVISION_SUSPECT;
-    for (int runs = 0; runs < MOST_RUNS && division == THAL_DIVISION_SUSPECT; runs++) {
-        thal_division_begin();
-        thal_status status = ONNX_CALL(self, Run, self->session, self->run_options, input_names,
-                                       (const OrtValue *const *)values, tensors->input_count,
-                                       tensors->output_names, tensors->output_count, outputs);
-        division = thal_division_end();
-        if (division == THAL_DIVISION_CLEAN)
-            return status;
-        self->host->status_free(status);
-        for (size_t i = 0; i < tensors->output_count; i++) {
-            self->api->ReleaseValue(outputs[i]);
-            outputs[i] = NULL;
-        }
+    running *job = context;
+    const onnx_session *self = job->session;
+    const thal_run *tensors = job->tensors;
+    OrtValue **outputs = job->values + tensors->input_count;
+    self->api->ReleaseStatus(job->status);
+    for (size_t i = 0; i < tensors->output_count; i++) {
+        self->api->ReleaseValue(outputs[i]);
+        outputs[i] = NULL;
     }
-    return self->host->fail(
-        THAL_INVALID_ARG,
-        "model '%s' divided an integer by zero, or the lowest integer by -1; check "
-        "the inputs for such values",
-        self->host->model_info(self->model)->name);
+    job->status = self->api->Run(self->session, self->run_options, job->input_names,
+                                 (const OrtValue *const *)job->values, tensors->input_count,
+                                 tensors->output_names, tensors->output_count, outputs);
+}
+
+/* Newer releases check the divisor themselves, but call it a general failure. */
+static bool reports_zero_divisor(const onnx_session *self, const OrtStatus *status)
+{
+    const char *message = self->api->GetErrorMessage(status);
+    return strstr(message, "Integer division by zero") || strstr(message, "Integer modulo by zero");
+}
+
+static thal_status run_session(running *job)
+{
+    const onnx_session *self = job->session;
+    if (thal_division_run(attempt_run, job) &&
+        !(job->status && reports_zero_divisor(self, job->status)))
+        return onnx_check(self, job->status);
+    self->api->ReleaseStatus(job->status);
+    return fail_division(self, "check the inputs for such values");
 }
 
 static thal_status run_values(const onnx_session *self, thal_batch *batch, const thal_run *tensors,
@@ -174,7 +216,7 @@ static thal_status run_values(const onnx_session *self, thal_batch *batch, const
         input_names[i] = tensors->inputs[i].name;
         ONNX_TRY(onnx_make_input(self, &tensors->inputs[i], &values[i]));
     }
-    ONNX_TRY(run_session(self, tensors, input_names, values));
+    ONNX_TRY(run_session(&(running){self, tensors, input_names, values, NULL}));
     for (size_t i = 0; i < tensors->output_count; i++) {
         OrtValue *output = outputs[i];
         outputs[i] = NULL;

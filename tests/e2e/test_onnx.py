@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -256,6 +257,54 @@ def test_an_integer_division_by_zero_does_not_end_the_server(serve, repository, 
             assert "divided an integer by zero" in reply.error
         expected = {"Div": 3, "Mod": 1}[operator]
         assert divide(datatype, count, 2).ok()["outputs"][0]["data"] == [expected] * count
+
+
+def long_quotient(length):
+    """60 // b, as the last of so many divisions that ONNX Runtime shares them among threads."""
+    nodes = [
+        node("Expand", ["one", "length"], ["ones"]),
+        node("Concat", ["ones", "b"], ["divisors"], axis=0),
+        node("Div", ["dividend", "divisors"], ["quotients"]),
+        node("ReduceMin", ["quotients"], ["y"]),
+    ]
+    constants = {"one": np.int64([1]), "length": np.int64([length]), "dividend": np.int64([60])}
+    return graph(nodes, [tensor("b", "INT64", [1])], [tensor("y", "INT64", [1])], constants)
+
+
+@pytest.mark.concurrency
+def test_a_division_by_zero_fails_only_its_own_request(serve, repository):
+    repository.add_onnx("short", long_quotient(100_000), "instance_group { count: 3 }")
+    repository.add_onnx("long", long_quotient(2_000_000))
+    server = serve(repository, "--backend-config=onnxruntime,intra_op_thread_count=4")
+
+    def outcome(model, divisor):
+        body = {"inputs": [json_input("b", np.int64([divisor]))]}
+        reply = server.post(f"/v2/models/{model}/infer", body)
+        return reply.json()["outputs"][0]["data"][0] if reply.status == 200 else reply.status
+
+    def outcomes_until_done(model, divisor):
+        seen = {outcome(model, divisor)}
+        for _ in range(5000):
+            if long.done():
+                break
+            seen.add(outcome(model, divisor))
+        return seen
+
+    with ThreadPoolExecutor(4) as pool:
+        long = pool.submit(lambda: {outcome("long", 4) for _ in range(12)})
+        careless, too, careful = pool.map(outcomes_until_done, ["short"] * 3, [0, 0, 5])
+    assert (long.result(), careful) == ({15}, {12})
+    if platform.machine() == "x86_64":
+        assert careless == too == {400}
+
+
+def test_a_constant_that_divides_by_zero_gives_no_answer(serve, repository):
+    nodes = [node("Div", ["a", "b"], ["c"]), node("Add", ["x", "c"], ["y"])]
+    sides = ([tensor(name, "INT32", [1])] for name in "xy")
+    repository.add_onnx("m", graph(nodes, *sides, {"a": np.int32([3]), "b": np.int32([0])}))
+    server = serve(repository, "--exit-on-error=false")
+    reply = server.post("/v2/models/m/infer", {"inputs": [json_input("x", np.int32([1]))]})
+    assert reply.status != 200 or platform.machine() != "x86_64"
 
 
 def classifier(labels):
