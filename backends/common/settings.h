@@ -45,4 +45,10 @@ static inline const char *thal_setting_of_item(const thal_host *host, thal_model
     return host->model_setting(model, path);
 }
 
+/* Whether the config has sequence_batching, even an empty one. */
+static inline bool thal_setting_has_sequences(const thal_host *host, thal_model *model)
+{
+    return host->model_setting(model, "sequence_batching.max_sequence_idle_microseconds") != NULL;
+}
+
 #endif

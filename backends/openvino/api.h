@@ -32,6 +32,20 @@ typedef struct ov_partial_shape {
     ov_dimension_t rank;
     ov_dimension_t *dims;
 } ov_partial_shape_t;
+
+typedef struct ov_profiling_info {
+    unsigned status;
+    int64_t real_time;
+    int64_t cpu_time;
+    const char *node_name;
+    const char *exec_type;
+    const char *node_type;
+} ov_profiling_info_t;
+
+typedef struct ov_profiling_info_list {
+    ov_profiling_info_t *profiling_infos;
+    size_t size;
+} ov_profiling_info_list_t;
 #endif
 
 enum {
@@ -97,6 +111,9 @@ enum {
     X(ov_status_e, ov_infer_request_get_output_tensor_by_index, (const ov_infer_request_t *,       \
                                                                  size_t, ov_tensor_t **))          \
     X(ov_status_e, ov_infer_request_infer, (ov_infer_request_t *))                                 \
+    X(ov_status_e, ov_infer_request_get_profiling_info, (const ov_infer_request_t *,               \
+                                                         ov_profiling_info_list_t *))              \
+    X(void, ov_profiling_info_list_free, (ov_profiling_info_list_t *))                             \
     X(void, ov_infer_request_free, (ov_infer_request_t *))                                         \
     X(ov_status_e, ov_tensor_create, (ov_element_type_e, ov_shape_t, ov_tensor_t **))              \
     X(ov_status_e, ov_tensor_create_from_host_ptr, (ov_element_type_e, ov_shape_t, void *,         \

@@ -81,11 +81,18 @@ static thal_status open_network(openvino_network *self)
 {
     OPENVINO_TRY(read_graph(self));
     OPENVINO_TRY(openvino_read_signature(self));
+    OPENVINO_TRY(openvino_examine(self));
     OPENVINO_TRY(openvino_reshape(self));
     OPENVINO_TRY(openvino_read_signature(self));
     OPENVINO_TRY(openvino_compile(self));
     self->api.ov_model_free(self->graph);
     self->graph = NULL;
+    if (self->is_stateful && !self->has_sequences)
+        self->host->log(
+            THAL_LOG_WARNING,
+            "model '%s' keeps state, and each request will start from the initial "
+            "state; add sequence_batching to its config to carry state through a sequence",
+            self->host->model_info(self->model)->name);
     return THAL_OK;
 }
 
@@ -116,25 +123,22 @@ static thal_status create_instance(void *model_state, thal_instance *handle,
                                    const thal_instance_info *info, void **out_instance_state)
 {
     (void)handle, (void)info;
-    const openvino_network *self = model_state;
-    ov_infer_request_t *request;
-    OPENVINO_TRY(
-        OPENVINO_CALL(self, ov_compiled_model_create_infer_request, self->compiled, &request));
-    openvino_instance *instance = malloc(sizeof *instance);
-    if (!instance) {
-        self->api.ov_infer_request_free(request);
-        return openvino_fail_memory(self);
-    }
-    *instance = (openvino_instance){self, request};
-    *out_instance_state = instance;
+    openvino_runner *runner = NULL;
+    OPENVINO_TRY(openvino_create_runner(model_state, &runner));
+    *out_instance_state = runner;
     return THAL_OK;
 }
 
-static void destroy_instance(void *instance_state)
+static bool keeps_state(void *model_state)
 {
-    openvino_instance *instance = instance_state;
-    instance->network->api.ov_infer_request_free(instance->request);
-    free(instance);
+    const openvino_network *self = model_state;
+    return self->is_stateful && self->has_sequences;
+}
+
+/* Nothing is known of what an extension's operations keep. */
+static bool is_repeatable(void *model_state)
+{
+    return !keeps_state(model_state) && !((openvino_network *)model_state)->has_extension;
 }
 
 const thal_backend *thal_backend_entry(void)
@@ -142,13 +146,14 @@ const thal_backend *thal_backend_entry(void)
     static const thal_backend backend = {
         .version = THAL_BACKEND_VERSION,
         .size = sizeof backend,
-        .flags = THAL_BACKEND_REPEATABLE,
         .load = load,
         .unload = unload,
         .describe = describe,
         .create_instance = create_instance,
-        .destroy_instance = destroy_instance,
+        .destroy_instance = openvino_destroy_runner,
         .run = openvino_run,
+        .is_repeatable = is_repeatable,
+        .keeps_state = keeps_state,
     };
     return &backend;
 }

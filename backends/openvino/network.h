@@ -21,16 +21,21 @@ typedef struct openvino_network {
     ov_compiled_model_t *compiled;
     int64_t fixed_rows; /* Above 0, the only batch size that the compiled model takes. */
     bool pads;          /* Smaller batches are filled up to that with zeros. */
+    bool is_stateful;
+    bool has_sequences;
+    bool has_extension;
     /* The inputs, then the outputs, each in the order of OpenVINO's indexes. */
     openvino_port *ports;
     thal_tensor_spec *specs;
     thal_signature signature;
 } openvino_network;
 
-typedef struct openvino_instance {
+/* An instance's, or for a stateful model a sequence's. */
+typedef struct openvino_runner {
     const openvino_network *network;
     ov_infer_request_t *request;
-} openvino_instance;
+    bool has_failed; /* Inside OpenVINO, where it may have been halfway through the graph. */
+} openvino_runner;
 
 #define OPENVINO_TRY(expression)                                                                   \
     do {                                                                                           \
@@ -50,7 +55,8 @@ thal_status openvino_check(const openvino_network *self, ov_status_e result, tha
 thal_status openvino_fail_memory(const openvino_network *self);
 
 /* options.c, in the order of loading. Reshaping needs the signature, and leaves it out of date. */
-thal_status openvino_add_extension(const openvino_network *self);
+thal_status openvino_add_extension(openvino_network *self);
+thal_status openvino_examine(openvino_network *self);
 thal_status openvino_reshape(openvino_network *self);
 thal_status openvino_compile(openvino_network *self);
 
@@ -59,7 +65,16 @@ thal_status openvino_read_signature(openvino_network *self);
 void openvino_free_signature(openvino_network *self);
 ov_element_type_e openvino_from_datatype(thal_datatype datatype);
 
-/* run.c */
+/* state.c. Finding sets `is_stateful`. Running chooses the runner. */
+thal_status openvino_find_state(openvino_network *self, const ov_compiled_model_t *on_cpu);
+thal_status openvino_create_runner(const openvino_network *self, openvino_runner **out_runner);
+void openvino_destroy_runner(void *runner);
 thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run *tensors);
+
+/* ranges.c. Refuses a value that OpenVINO would change. */
+thal_status openvino_check_range(const openvino_network *self, const thal_tensor *input);
+
+/* run.c */
+thal_status openvino_infer(openvino_runner *runner, thal_batch *batch, const thal_run *tensors);
 
 #endif

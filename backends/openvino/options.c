@@ -25,17 +25,52 @@ static thal_status read_switch(const openvino_network *self, const char *key, bo
                             key, text);
 }
 
-thal_status openvino_add_extension(const openvino_network *self)
+thal_status openvino_add_extension(openvino_network *self)
 {
     const char *path = self->host->model_parameter(self->model, "CPU_EXTENSION_PATH");
     if (!path)
         return THAL_OK;
+    self->has_extension = true;
     if (!self->api.ov_core_add_extension)
         return self->host->fail(THAL_UNSUPPORTED,
                                 "this OpenVINO cannot load CPU_EXTENSION_PATH through its C "
                                 "interface; run `pip install --upgrade openvino`");
     return openvino_check(self, self->api.ov_core_add_extension(self->core, path), THAL_INVALID_ARG,
                           "cannot load CPU_EXTENSION_PATH");
+}
+
+static int64_t read_max_batch_size(const openvino_network *self)
+{
+    const char *text = self->host->model_setting(self->model, "max_batch_size");
+    return text ? strtoll(text, NULL, 10) : 0;
+}
+
+static const char *read_device(const openvino_network *self)
+{
+    const char *device = self->host->model_parameter(self->model, "TARGET_DEVICE");
+    return device ? device : "CPU";
+}
+
+/* Whether the compiled model would show its state too late for reshaping, or not at all. */
+static bool needs_trial(const openvino_network *self)
+{
+    return (self->has_sequences && read_max_batch_size(self) > 1) ||
+           strcmp(read_device(self), "CPU") != 0;
+}
+
+thal_status openvino_examine(openvino_network *self)
+{
+    self->has_sequences = thal_setting_has_sequences(self->host, self->model);
+    if (!needs_trial(self))
+        return THAL_OK;
+    ov_compiled_model_t *trial;
+    OPENVINO_TRY(openvino_check(
+        self, self->api.ov_core_compile_model(self->core, self->graph, "CPU", 0, &trial),
+        THAL_INVALID_ARG,
+        "OpenVINO cannot compile the model for the CPU, to see if it keeps state"));
+    thal_status status = openvino_find_state(self, trial);
+    self->api.ov_compiled_model_free(trial);
+    return status;
 }
 
 /* Appends the list `field` of a config's input to the shape, and tells whether it had any. */
@@ -120,10 +155,11 @@ thal_status openvino_reshape(openvino_network *self)
     OPENVINO_TRY(read_switch(self, "RESHAPE_IO_LAYERS", &from_config));
     OPENVINO_TRY(read_switch(self, "SKIP_OV_DYNAMIC_BATCHSIZE", &is_fixed));
     OPENVINO_TRY(read_switch(self, "ENABLE_BATCH_PADDING", &self->pads));
-    const char *text = self->host->model_setting(self->model, "max_batch_size");
-    int64_t max_batch_size = text ? strtoll(text, NULL, 10) : 0;
+    int64_t max_batch_size = read_max_batch_size(self);
     if (max_batch_size > 0 && (is_fixed || self->pads))
         self->fixed_rows = max_batch_size;
+    else if (max_batch_size > 1 && self->is_stateful && self->has_sequences)
+        self->fixed_rows = 1; /* Each sequence runs alone, and a state's shape cannot change. */
 
     size_t count = self->signature.input_count + 1;
     size_t *indexes = calloc(count, sizeof *indexes);
@@ -204,9 +240,7 @@ static void log_outcome(const openvino_network *self, const properties *list)
 
 thal_status openvino_compile(openvino_network *self)
 {
-    const char *device = self->host->model_parameter(self->model, "TARGET_DEVICE");
-    if (!device)
-        device = "CPU";
+    const char *device = read_device(self);
     properties list = {0};
     OPENVINO_TRY(choose_properties(self, strcmp(device, "CPU") == 0, &list));
     /* It reads only as many of the arguments as it is told. */
@@ -217,5 +251,5 @@ thal_status openvino_compile(openvino_network *self)
     OPENVINO_TRY(openvino_check(self, result, THAL_INVALID_ARG,
                                 "OpenVINO cannot compile the model with the config's parameters"));
     log_outcome(self, &list);
-    return THAL_OK;
+    return needs_trial(self) ? THAL_OK : openvino_find_state(self, self->compiled);
 }

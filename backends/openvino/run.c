@@ -28,9 +28,9 @@ static thal_status fill_padded(const openvino_network *self, const thal_tensor *
     return THAL_OK;
 }
 
-static thal_status set_input(const openvino_instance *instance, const thal_tensor *input)
+static thal_status set_input(const openvino_runner *runner, const thal_tensor *input)
 {
-    const openvino_network *self = instance->network;
+    const openvino_network *self = runner->network;
     int64_t dims[THAL_MAX_RANK] = {0};
     if (input->rank)
         memcpy(dims, input->shape, input->rank * sizeof *dims);
@@ -55,7 +55,7 @@ static thal_status set_input(const openvino_instance *instance, const thal_tenso
     if (!status)
         status = openvino_check(
             self,
-            self->api.ov_infer_request_set_input_tensor_by_index(instance->request, index, tensor),
+            self->api.ov_infer_request_set_input_tensor_by_index(runner->request, index, tensor),
             THAL_INVALID_ARG, "OpenVINO refuses an input");
     self->api.ov_tensor_free(tensor);
     return status;
@@ -92,13 +92,13 @@ static thal_status copy_output(const openvino_network *self, thal_batch *batch,
     return status;
 }
 
-static thal_status give_output(const openvino_instance *instance, thal_batch *batch,
-                               const char *name, int64_t rows)
+static thal_status give_output(const openvino_runner *runner, thal_batch *batch, const char *name,
+                               int64_t rows)
 {
-    const openvino_network *self = instance->network;
+    const openvino_network *self = runner->network;
     size_t index = index_of(self->signature.outputs, self->signature.output_count, name);
     ov_tensor_t *tensor;
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_infer_request_get_output_tensor_by_index, instance->request,
+    OPENVINO_TRY(OPENVINO_CALL(self, ov_infer_request_get_output_tensor_by_index, runner->request,
                                index, &tensor));
     ov_shape_t shape = {0};
     /* That is its answer for a scalar, whose shape is the empty one that we start with. */
@@ -113,10 +113,9 @@ static thal_status give_output(const openvino_instance *instance, thal_batch *ba
     return status;
 }
 
-thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run *tensors)
+thal_status openvino_infer(openvino_runner *runner, thal_batch *batch, const thal_run *tensors)
 {
-    const openvino_instance *instance = instance_state;
-    const openvino_network *self = instance->network;
+    const openvino_network *self = runner->network;
     /* One that is left out would be read from the previous batch's memory. */
     if (tensors->input_count != self->signature.input_count)
         return self->host->fail(THAL_INVALID_ARG,
@@ -125,12 +124,15 @@ thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run
     int64_t rows = self->fixed_rows;
     for (size_t i = 0; i < tensors->input_count; i++) {
         const thal_tensor *input = &tensors->inputs[i];
-        OPENVINO_TRY(set_input(instance, input));
+        OPENVINO_TRY(openvino_check_range(self, input));
+        OPENVINO_TRY(set_input(runner, input));
         if (input->rank && input->shape[0] < rows)
             rows = input->shape[0];
     }
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_infer_request_infer, instance->request));
+    thal_status status = OPENVINO_CALL(self, ov_infer_request_infer, runner->request);
+    runner->has_failed = status != THAL_OK;
+    OPENVINO_TRY(status);
     for (size_t i = 0; i < tensors->output_count; i++)
-        OPENVINO_TRY(give_output(instance, batch, tensors->output_names[i], rows));
+        OPENVINO_TRY(give_output(runner, batch, tensors->output_names[i], rows));
     return THAL_OK;
 }

@@ -47,9 +47,16 @@ thal_status thal_sequence_rules_read(const thal_model *model, thal_arena *arena,
         .idle_us = (uint64_t)thal_pb_int(batching, "max_sequence_idle_microseconds"),
         .batch = {.max_rows = rows, .config = config},
     };
-    if (!out_rules->is_direct)
-        return read_oldest(thal_pb_child(batching, "oldest"), arena, out_rules);
-    read_direct(thal_pb_child(batching, "direct"), out_rules);
+    if (out_rules->is_direct)
+        read_direct(thal_pb_child(batching, "direct"), out_rules);
+    else
+        THAL_TRY(read_oldest(thal_pb_child(batching, "oldest"), arena, out_rules));
+    const thal_backend *backend = &model->backend;
+    if (backend->run && backend->keeps_state && backend->keeps_state(model->state)) {
+        out_rules->backend_keeps_state = true;
+        out_rules->is_direct = false;
+        out_rules->batch = (thal_batch_policy){.max_rows = 1, .config = config};
+    }
     return THAL_OK;
 }
 

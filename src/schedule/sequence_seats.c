@@ -125,6 +125,14 @@ static void sit(thal_seats *seats, thal_sequence *sequence, thal_lane *lane)
     seats->backlog_entry_count -= sequence->entry_count;
 }
 
+static void reset_state(const thal_seats *seats, thal_sequence *sequence)
+{
+    thal_states_reset(&seats->model->sequence, sequence->states);
+    if (sequence->backend_state.release)
+        sequence->backend_state.release(sequence->backend_state.context);
+    sequence->backend_state = (thal_sequence_state){0};
+}
+
 static void stand(thal_seats *seats, thal_sequence *sequence)
 {
     if (sequence->lane) {
@@ -134,7 +142,7 @@ static void stand(thal_seats *seats, thal_sequence *sequence)
     sequence->lane = NULL;
     sequence->is_leaving = false;
     thal_list_remove(&sequence->place_link);
-    thal_states_reset(&seats->model->sequence, sequence->states);
+    reset_state(seats, sequence);
 }
 
 static thal_sequence *create_sequence(thal_seats *seats, const thal_request_body *body)
@@ -178,7 +186,9 @@ static thal_status prepare_step(thal_seats *seats, thal_sequence_entry *entry)
     step->on_response = seats->on_step_response;
     step->context = entry;
     if (starts(entry))
-        thal_states_reset(inputs, sequence->states);
+        reset_state(seats, sequence);
+    if (seats->rules.backend_keeps_state)
+        step->sequence_state = &sequence->backend_state;
     thal_status status = thal_sequence_inputs_add(inputs, sequence->states, step);
     if (!status)
         status = thal_queue_push(&sequence->lane->ready, step);

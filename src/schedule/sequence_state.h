@@ -36,8 +36,9 @@ typedef struct thal_sequence {
     size_t entry_count;
     thal_request *step; /* Of the first entry, while it is among the lane's ready. */
     uint64_t idle_since_ns;
+    thal_sequence_state backend_state;
     bool is_open;    /* It takes requests that are not a START. */
-    bool is_running; /* Only the step's answer may then touch `states`. */
+    bool is_running; /* Only the step may then touch `states` and `backend_state`. */
     bool is_leaving; /* Its latest step was an END. */
     thal_state states[];
 } thal_sequence;
@@ -63,6 +64,7 @@ typedef struct thal_sequence_table {
 typedef struct thal_sequence_rules {
     bool is_direct;
     bool is_iterative;
+    bool backend_keeps_state; /* Each step then runs alone. */
     bool preserve_ordering;
     /* A stream may stay open across requests, so the next goes as soon as the instance is free. */
     bool goes_on_at_finish;

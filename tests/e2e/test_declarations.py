@@ -22,6 +22,8 @@ int main(void)
     SHOW(ov_shape_t, rank, dims);
     SHOW(ov_dimension_t, min, max);
     SHOW(ov_partial_shape_t, rank, dims);
+    SHOW(ov_profiling_info_t, status, node_type);
+    SHOW(ov_profiling_info_list_t, profiling_infos, size);
     printf("%zu %zu\\n", sizeof(ov_status_e), sizeof(ov_element_type_e));
 }
 """

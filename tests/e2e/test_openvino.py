@@ -2,13 +2,15 @@
 
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from harness import infer, json_input, onnx_models, tensor_config
-from harness.openvino_models import ops, parameter, run, save
+from harness.openvino_models import openvino, ops, parameter, run, save
 from harness.paths import environment_of
+from harness.sequences import HOUR_US, flags
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 BIAS = np.float32([[1, 2, 3]])
@@ -34,6 +36,14 @@ CONFIGS = {
     "alias": config(0, [1, 3], output="z"),
     "tuned": config(**TUNING, HINT_BF16="NO", COMPILATION_NUM_THREADS=1, TARGET_DEVICE="CPU"),
     "bf16": config(HINT_BF16="YES"),
+}
+IDLE = f"max_sequence_idle_microseconds: {HOUR_US}"
+STATEFUL = {
+    "direct": config(3) + f"sequence_batching {{ {IDLE} }}",
+    "oldest": config() + f"sequence_batching {{ {IDLE} oldest {{ max_candidate_sequences: 3 }} }}",
+    "instances": config(2) + f"sequence_batching {{ {IDLE} }} instance_group {{ count: 2 }}",
+    "impatient": config() + "sequence_batching { max_sequence_idle_microseconds: 1000 }",
+    "forgetful": None,
 }
 MISTAKES = {
     "dims": (config(0, [1, 4]), r"write dims: \[1, ?3\]"),
@@ -73,6 +83,14 @@ def server(module_serve, module_repository):
     sides = [[onnx_models.tensor(name, "FP32", [-1, 3])] for name in "xy"]
     text = 'backend: "openvino" default_model_filename: "model.onnx"'
     module_repository.add_onnx("onnx", onnx_models.graph(nodes, *sides), text)
+    for name, text in STATEFUL.items():
+        save_digits(module_repository.add(name, text) / "1/model.xml", [1, -1])
+    for datatype in ("int64", "uint64", "uint32", "float64"):
+        x = parameter("x", [1, -1], np.dtype(datatype))
+        backwards = ops.slice(x, *np.int64([[-1], [-9], [-1], [1]]))
+        save(module_repository.add(datatype) / "1/model.xml", [x], {"y": backwards})
+    x = parameter("x", [1, 2], np.int32)
+    save(module_repository.add("quotient") / "1/model.xml", [x], {"y": ops.divide(np.int32(9), x)})
     return module_serve(module_repository, "--exit-on-error=false", "--log-verbose=1")
 
 
@@ -120,6 +138,91 @@ def test_parameters_reach_the_one_compiled_model(server):
 def test_an_error_fails_only_its_request(server):
     assert "Reshape" in refusal(server, "pairs", X[0])
     np.testing.assert_array_equal(ask(server, "pairs", X.ravel())["y"], X.reshape(2, 6))
+
+
+@pytest.mark.parametrize(
+    ("datatype", "held", "refused"),
+    [
+        ("int64", [-(2**31), 2**31 - 1], [2**31, -(2**31) - 1, 2**40 + 5]),
+        ("uint64", [0, 2**31 - 1], [2**31, 2**63]),
+        ("uint32", [0, 2**31 - 1], [2**31]),
+        ("float64", [0.0, -0.25, 2.0**40], [1e39, -1e-60, 1_700_000_001.0]),
+    ],
+)
+def test_a_value_that_openvino_would_change_is_refused(server, datatype, held, refused):
+    x = np.array([held], datatype)
+    np.testing.assert_array_equal(ask(server, datatype, x)["y"], x[:, ::-1], strict=True)
+    for value in refused:
+        x = np.array([[1, value]], datatype)
+        assert re.search("input 'x' holds .* cannot hold", refusal(server, datatype, x))
+
+
+def test_fp64_is_otherwise_rounded(server):
+    x = np.array([[0.1, 1e30, np.nan]])
+    np.testing.assert_allclose(ask(server, "float64", x)["y"], x[:, ::-1], rtol=1e-7)
+
+
+def test_a_division_by_zero_gives_openvinos_own_result(server, module_repository):
+    x = np.int32([[4, 0]])
+    expected = run(module_repository.path / "quotient/1/model.xml", {"x": x})["y"]
+    np.testing.assert_array_equal(ask(server, "quotient", x)["y"], expected)
+
+
+def save_digits(path, shape):
+    """Appends x to the digits that it has seen, after a 9. Fails unless x has an even length."""
+    x = parameter("x", shape)
+    seen = ops.read_value(ops.constant(np.float32([[9]])), "seen", np.float32, [1, 1])
+    digit = ops.reduce_max(ops.reshape(x, np.int64([2, -1]), False), np.int64([0, 1]), True)
+    y = seen * np.float32([10]) + digit
+    y.output(0).set_names({"y"})
+    model = openvino.Model([ops.result(y)], [ops.assign(y, "seen")], [x])
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def append(server, model, digit, sequence=None, length=2, **which):
+    body = {"inputs": [json_input("x", np.full((1, length), digit, np.float32))]}
+    body["parameters"] = flags(sequence, **which) if sequence else {}
+    reply = server.post(f"/v2/models/{model}/infer", body)
+    return reply.json()["outputs"][0]["data"][0] if reply.status == 200 else reply.error
+
+
+@pytest.mark.parametrize("model", ["direct", "oldest", "instances"])
+def test_each_sequence_has_its_own_state(server, model):
+    ids = [1, "two", 3]
+    assert [append(server, model, n, id, start=True) for n, id in enumerate(ids)] == [90, 91, 92]
+    assert [append(server, model, 5, id) for id in ids[::-1]] == [925, 915, 905]
+    assert append(server, model, 7, 1, start=True) == 97
+    assert append(server, model, 6, "two", end=True) == 9156
+    assert append(server, model, 4, 4, start=True) == 94
+    assert [append(server, model, 8, id, end=True) for id in (1, 3, 4)] == [978, 9258, 948]
+
+
+@pytest.mark.concurrency
+def test_sequences_that_run_at_once_keep_their_state(server):
+    def spell(id):
+        steps = [{"start": True}, {}, {"end": True}]
+        return [append(server, "instances", id % 10, id, **each) for each in steps][-1]
+
+    with ThreadPoolExecutor(8) as pool:
+        ids = range(100, 140)
+        assert list(pool.map(spell, ids)) == [9000 + id % 10 * 111 for id in ids]
+
+
+def test_a_sequence_that_times_out_takes_its_state_with_it(server):
+    assert [append(server, "impatient", id, id, start=True) for id in (1, 2)] == [91, 92]
+
+
+def test_a_failure_inside_the_graph_spoils_only_its_sequence(server):
+    assert [append(server, "oldest", id, id, start=True) for id in (7, 8)] == [97, 98]
+    assert "Reshape" in append(server, "oldest", 1, 7, length=3)
+    assert "start the sequence again" in append(server, "oldest", 1, 7)
+    assert append(server, "oldest", 1, 8, end=True) == 981
+    assert append(server, "oldest", 2, 7, start=True, end=True) == 92
+
+
+def test_without_sequences_each_request_starts_afresh(server):
+    assert [append(server, "forgetful", digit) for digit in (1, 2, 3)] == [91, 92, 93]
+    assert re.findall(r"model '(\w+)' keeps state", server.log) == ["forgetful"]
 
 
 def test_mistakes_fail_the_load_with_the_cause(server):
