@@ -1,6 +1,8 @@
 /* The TensorFlow backend. */
 #include "model.h"
 
+#include "common/settings.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +32,24 @@ static thal_status load_custom_operations(const tf_model *self)
     }
 }
 
+/* A model with control inputs tells its sequences apart itself, by row or by id. */
+static void allow_for_side_effects(tf_model *self, const char *writer)
+{
+    const thal_host *host = self->host;
+    bool has_sequences = thal_setting_has_sequences(host, self->model);
+    bool has_controls = host->model_setting(self->model, "sequence_batching.control_input.0.name");
+    self->has_side_effects = true;
+    self->keeps_state = has_sequences && !has_controls;
+    if (has_controls && !self->options.share_count)
+        self->options.share_count = 1;
+    host->log(has_sequences ? THAL_LOG_INFO : THAL_LOG_WARNING,
+              "model '%s' has side effects (%s), so a batch that fails is not run again%s",
+              host->model_info(self->model)->name, writer,
+              has_sequences ? ""
+                            : ", and all clients share what it keeps; add sequence_batching to "
+                              "its config to give each sequence a state of its own");
+}
+
 static thal_status examine(tf_model *self, tf_source *source)
 {
     TF_TRY(tf_read_source(self, source));
@@ -45,11 +65,8 @@ static thal_status examine(tf_model *self, tf_source *source)
                                 "the model's weights are missing: '%s' has no "
                                 "variables/variables.index; copy the whole SavedModel folder",
                                 self->folder);
-    self->has_side_effects = effects.writer != NULL;
     if (effects.writer)
-        self->host->log(THAL_LOG_INFO,
-                        "model '%s' has side effects (%s), so a batch that fails is not run again",
-                        self->host->model_info(self->model)->name, effects.writer);
+        allow_for_side_effects(self, effects.writer);
     return THAL_OK;
 }
 
@@ -121,6 +138,11 @@ static bool is_repeatable(void *model_state)
     return !((const tf_model *)model_state)->has_side_effects;
 }
 
+static bool keeps_state(void *model_state)
+{
+    return ((const tf_model *)model_state)->keeps_state;
+}
+
 static thal_status create_instance(void *model_state, thal_instance *instance,
                                    const thal_instance_info *info, void **out_instance_state)
 {
@@ -136,7 +158,10 @@ static thal_status create_instance(void *model_state, thal_instance *instance,
 
 static thal_status run(void *instance_state, thal_batch *batch, const thal_run *tensors)
 {
-    return tf_run(instance_state, batch, tensors);
+    const tf_session *session = instance_state;
+    if (tensors->sequence_state)
+        TF_TRY(tf_sequence_session(session, tensors->sequence_state, &session));
+    return tf_run(session, batch, tensors);
 }
 
 const thal_backend *thal_backend_entry(void)
@@ -151,6 +176,7 @@ const thal_backend *thal_backend_entry(void)
         .run = run,
         .check_gpu = check_gpu,
         .is_repeatable = is_repeatable,
+        .keeps_state = keeps_state,
     };
     return &backend;
 }

@@ -66,6 +66,7 @@ typedef struct tf_model {
     tf_step *steps;
     bool lacks_checkpoint;
     bool has_side_effects;
+    bool keeps_state; /* Each sequence has a session of its own. */
 
     /* For a GraphDef with a config, these hold what the config lists and are not reported. */
     thal_signature signature;
@@ -81,7 +82,8 @@ typedef struct tf_session {
     const tf_model *model;
     int device;
     int user_count;
-    TF_Graph *graph; /* The model's, or on a GPU its own. */
+    TF_Graph *graph; /* The model's; on a GPU, a copy. */
+    bool owns_graph;
     TF_Session *session;
     struct tf_session *next;
 } tf_session;
@@ -138,6 +140,10 @@ thal_status tf_import(const tf_model *self, proto_bytes graph_def, int device,
                       TF_Graph **out_graph);
 /* `name` is "node" or "node:index". Gives a NULL `oper` if the graph has no such thing. */
 TF_Output tf_find_tensor(const tf_model *self, TF_Graph *graph, const char *name);
+static inline bool tf_is_same_tensor(TF_Output a, TF_Output b)
+{
+    return a.oper == b.oper && a.index == b.index;
+}
 TF_Operation *tf_find_operation(const tf_model *self, TF_Graph *graph, const char *name);
 /* Without a leading ^ and a trailing :index. */
 proto_bytes tf_node_name(proto_bytes name);
@@ -171,6 +177,9 @@ thal_status tf_count_gpus(const tf_model *self, int *out_count);
 /* Gives a session that lasts until tf_close_sessions. Thread-safe. */
 thal_status tf_join_session(tf_model *self, int device, tf_session **out_session);
 void tf_close_sessions(tf_model *self);
+/* The session of the sequence that has this state, which is made like `instance` at its start. */
+thal_status tf_sequence_session(const tf_session *instance, thal_sequence_state *state,
+                                const tf_session **out_session);
 thal_status tf_run(const tf_session *session, thal_batch *batch, const thal_run *run);
 
 /* values.c */

@@ -237,18 +237,27 @@ static thal_status read_side(tf_model *self, proto_bytes signature, uint32_t fie
 static thal_status add_feed(tf_model *self, proto_bytes tensor, const char *subfolder,
                             proto_bytes file)
 {
-    tf_feed *feed = &self->feeds[self->feed_count++];
+    tf_feed *feed = &self->feeds[self->feed_count];
     feed->tensor = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(tensor));
     feed->text =
         thal_arena_printf(&self->arena, "%s/%s/%.*s", self->folder, subfolder, PROTO_SHOW(file));
     if (!feed->tensor || !feed->text)
         return tf_fail_memory(self);
-    if (tf_find_tensor(self, self->graph, feed->tensor).oper)
-        return THAL_OK;
-    return self->host->fail(THAL_INVALID_ARG,
-                            "the graph lacks the tensor '%s' that takes the path '%s'; export the "
-                            "model again",
-                            feed->tensor, feed->text);
+    TF_Output port = tf_find_tensor(self, self->graph, feed->tensor);
+    if (!port.oper)
+        return self->host->fail(
+            THAL_INVALID_ARG,
+            "the graph lacks the tensor '%s' that takes the path '%s'; export the "
+            "model again",
+            feed->tensor, feed->text);
+    /* Each table lists the file that it reads, but a tensor may be fed only once. */
+    tf_feed *same = self->feeds;
+    while (same != feed &&
+           !tf_is_same_tensor(tf_find_tensor(self, self->graph, same->tensor), port))
+        same++;
+    *same = *feed;
+    self->feed_count += same == feed;
+    return THAL_OK;
 }
 
 static thal_status add_asset(tf_model *self, proto_bytes asset)

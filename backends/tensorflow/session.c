@@ -8,15 +8,19 @@
 typedef struct tf_call {
     TF_Output *ports;
     TF_Tensor **tensors;
+    const char **output_names;
     size_t input_count;
     size_t output_count;
 } tf_call;
 
+/* It has room for `outputs`, but starts with none. */
 static thal_status call_init(const tf_model *self, tf_call *call, size_t inputs, size_t outputs)
 {
-    *call = (tf_call){calloc(inputs + outputs + 1, sizeof(TF_Output)),
-                      calloc(inputs + outputs + 1, sizeof(TF_Tensor *)), inputs, outputs};
-    return call->ports && call->tensors ? THAL_OK : tf_fail_memory(self);
+    *call = (tf_call){.ports = calloc(inputs + outputs + 1, sizeof(TF_Output)),
+                      .tensors = calloc(inputs + outputs + 1, sizeof(TF_Tensor *)),
+                      .output_names = calloc(outputs + 1, sizeof(char *)),
+                      .input_count = inputs};
+    return call->ports && call->tensors && call->output_names ? THAL_OK : tf_fail_memory(self);
 }
 
 static void call_deinit(const tf_model *self, tf_call *call)
@@ -25,6 +29,7 @@ static void call_deinit(const tf_model *self, tf_call *call)
         self->api->DeleteTensor(call->tensors[i]);
     free(call->tensors);
     free(call->ports);
+    free(call->output_names);
 }
 
 static thal_status call_run(const tf_session *session, tf_call *call, const TF_Operation *target,
@@ -90,6 +95,7 @@ static thal_status choose_graph(tf_session *session)
         session->graph = self->graph;
         return THAL_OK;
     }
+    session->owns_graph = true;
     tf_source source;
     thal_status status = tf_read_source(self, &source);
     if (!status)
@@ -114,7 +120,8 @@ static thal_status open_session(tf_session *session)
 
 static thal_status prepare_session(tf_session *session)
 {
-    TF_TRY(choose_graph(session));
+    if (!session->graph)
+        TF_TRY(choose_graph(session));
     TF_TRY(open_session(session));
     tf_call call;
     thal_status status = take_steps(session, &call);
@@ -131,14 +138,15 @@ static void close_session(tf_session *session)
         api->DeleteSession(session->session, status);
         api->DeleteStatus(status);
     }
-    if (session->graph != session->model->graph)
+    if (session->owns_graph)
         api->DeleteGraph(session->graph);
 }
 
 thal_status tf_count_gpus(const tf_model *self, int *out_count)
 {
     const tf_api *api = self->api;
-    tf_session probe = {.model = self, .device = TF_AS_SAVED, .graph = api->NewGraph()};
+    tf_session probe = {
+        .model = self, .device = TF_AS_SAVED, .graph = api->NewGraph(), .owns_graph = true};
     *out_count = 0;
     thal_status result = open_session(&probe);
     if (!result) {
@@ -153,6 +161,40 @@ thal_status tf_count_gpus(const tf_model *self, int *out_count)
     return result;
 }
 
+static void destroy_session(void *session)
+{
+    close_session(session);
+    free(session);
+}
+
+/* `graph` is optional, and is borrowed. */
+static thal_status create_session(const tf_model *self, int device, TF_Graph *graph,
+                                  tf_session **out_session)
+{
+    tf_session *session = malloc(sizeof *session);
+    if (!session)
+        return tf_fail_memory(self);
+    *session = (tf_session){.model = self, .device = device, .graph = graph};
+    thal_status status = prepare_session(session);
+    if (status)
+        destroy_session(session);
+    else
+        *out_session = session;
+    return status;
+}
+
+thal_status tf_sequence_session(const tf_session *instance, thal_sequence_state *state,
+                                const tf_session **out_session)
+{
+    if (!state->context) {
+        tf_session *session = NULL;
+        TF_TRY(create_session(instance->model, instance->device, instance->graph, &session));
+        *state = (thal_sequence_state){session, destroy_session};
+    }
+    *out_session = state->context;
+    return THAL_OK;
+}
+
 static thal_status join_locked(tf_model *self, int device, tf_session **out_session)
 {
     int limit = self->options.share_count;
@@ -160,16 +202,10 @@ static thal_status join_locked(tf_model *self, int device, tf_session **out_sess
     while (session && (session->device != device || (limit && session->user_count == limit)))
         session = session->next;
     if (!session) {
-        session = malloc(sizeof *session);
+        thal_status status = create_session(self, device, NULL, &session);
         if (!session)
-            return tf_fail_memory(self);
-        *session = (tf_session){.model = self, .device = device, .next = self->sessions};
-        thal_status status = prepare_session(session);
-        if (status) {
-            close_session(session);
-            free(session);
             return status;
-        }
+        session->next = self->sessions;
         self->sessions = session;
     }
     session->user_count++;
@@ -190,8 +226,7 @@ void tf_close_sessions(tf_model *self)
     while (self->sessions) {
         tf_session *session = self->sessions;
         self->sessions = session->next;
-        close_session(session);
-        free(session);
+        destroy_session(session);
     }
 }
 
@@ -202,6 +237,28 @@ static size_t find_spec(const thal_tensor_spec *specs, size_t count, const char 
     while (i < count && strcmp(specs[i].name, name) != 0)
         i++;
     return i;
+}
+
+/* TensorFlow refuses to fetch a tensor that is fed, so such an output is the input itself. */
+static thal_status fetch_or_echo(const tf_session *session, tf_call *call, thal_batch *batch,
+                                 const thal_run *run, const char *name)
+{
+    const tf_model *self = session->model;
+    const thal_signature *signature = &self->signature;
+    size_t at = find_spec(signature->outputs, signature->output_count, name);
+    TF_Output port;
+    TF_TRY(
+        find_port(session, at < signature->output_count ? self->output_tensors[at] : name, &port));
+    for (size_t i = 0; i < call->input_count; i++) {
+        if (tf_is_same_tensor(call->ports[i], port)) {
+            thal_tensor output = run->inputs[i];
+            output.name = name;
+            return self->host->batch_output(batch, &output);
+        }
+    }
+    call->ports[call->input_count + call->output_count] = port;
+    call->output_names[call->output_count++] = name;
+    return THAL_OK;
 }
 
 static thal_status run_batch(const tf_session *session, tf_call *call, thal_batch *batch,
@@ -218,17 +275,14 @@ static thal_status run_batch(const tf_session *session, tf_call *call, thal_batc
         TF_TRY(tf_make_input(self, input, known && signature->inputs[at].rank == 0,
                              &call->tensors[i]));
     }
-    for (size_t i = 0; i < run->output_count; i++) {
-        const char *name = run->output_names[i];
-        size_t at = find_spec(signature->outputs, signature->output_count, name);
-        TF_TRY(find_port(session, at < signature->output_count ? self->output_tensors[at] : name,
-                         &call->ports[run->input_count + i]));
-    }
-    TF_TRY(call_run(session, call, NULL, NULL));
-    for (size_t i = 0; i < run->output_count; i++) {
+    for (size_t i = 0; i < run->output_count; i++)
+        TF_TRY(fetch_or_echo(session, call, batch, run, run->output_names[i]));
+    if (call->output_count)
+        TF_TRY(call_run(session, call, NULL, NULL));
+    for (size_t i = 0; i < call->output_count; i++) {
         TF_Tensor *output = call->tensors[run->input_count + i];
         call->tensors[run->input_count + i] = NULL;
-        TF_TRY(tf_give_output(self, batch, run->output_names[i], output));
+        TF_TRY(tf_give_output(self, batch, call->output_names[i], output));
     }
     return THAL_OK;
 }

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import DEPS, ROOT, Repository, infer, json_input, tensor_config
+from harness import DEPS, ROOT, Repository, infer, json_input, sequences, tensor_config
 from harness import tensorflow_models as models
 from harness.gpus import groups, machine
 from harness.traffic import enqueue, send
@@ -31,7 +31,7 @@ def flags_for(source):
 
 
 def add_good_models(repository):
-    for name in ("mnist", "text", "assets_v1", "assets_v2", "exported"):
+    for name in ("mnist", "text", "assets_v1", "assets_v2", "exported", "twice", "quotient"):
         models.add(repository, name)
     models.add(repository, "serving_layout", "mnist", file=".")
     models.add(repository, "serving_platform", "mnist", 'platform: "tensorflow_savedmodel"', ".")
@@ -46,6 +46,12 @@ def add_good_models(repository):
     inner = tensor_config("input", "middle", "FP32", [3])
     inner += tensor_config("output", "top:1", "INT32", [2])
     models.add(repository, "inner", "top.graphdef", "max_batch_size: 4 " + inner, "model.graphdef")
+    idle = f"max_sequence_idle_microseconds: {sequences.HOUR_US}"
+    slots = "max_batch_size: {} instance_group {{ count: {} }} sequence_batching {{ {} {} }}"
+    models.add(repository, "summing", config=slots.format(2, 1, idle, ""))
+    models.add(
+        repository, "controlled", config=slots.format(1, 2, idle, sequences.control("START"))
+    )
     for name, extra in (("shared", {}), ("apart", {"MAX_SESSION_SHARE_COUNT": 1})):
         config = SUM + parameters(TF_INIT_OPS_FILE="init.json", **extra)
         models.add(repository, name, "sum.graphdef", config + WARM_UP)
@@ -130,7 +136,7 @@ def test_mnist_from_version_1_needs_no_config(server, protocol, name):
         models.assert_same(outputs, {"classes": expected["classes"][:rows, None]})
 
 
-@pytest.mark.parametrize("name", ["assets_v1", "assets_v2", "exported", "wide"])
+@pytest.mark.parametrize("name", ["assets_v1", "assets_v2", "twice", "exported", "wide"])
 def test_answers_are_those_of_the_python_package(server, protocol, name):
     inputs, expected = models.example(name)
     inputs = {key: np.atleast_1d(array) for key, array in inputs.items()}
@@ -163,6 +169,35 @@ def test_init_ops_run_once_in_a_session_that_instances_share(server, name, total
     assert infer(server.grpc_client(), name, {"step": np.int32([0])})["total"].tolist() == [total]
 
 
+def test_an_input_can_be_the_only_output_asked_for(server):
+    words = {"name": "words", "datatype": "BYTES", "shape": [1, 2], "data": ["row", "17"]}
+    body = {"inputs": [words], "outputs": [{"name": "key"}]}
+    assert server.post("/v2/models/twice/infer", body).ok()["outputs"] == [words | {"name": "key"}]
+
+
+def test_a_division_by_zero_is_the_fault_of_its_request(server):
+    def divide(a, b):
+        inputs = [json_input("a", np.int32([[a]])), json_input("b", np.int32([[b]]))]
+        return server.post("/v2/models/quotient/infer", {"inputs": inputs})
+
+    assert divide(9, 0).status == 400
+    assert divide(-(2**31), -1).status in (
+        200,
+        400,
+    )  # It traps, unless TensorFlow looks out for it.
+    assert [each["data"] for each in divide(9, 2).ok()["outputs"]] == [[4], [1]]
+
+
+@pytest.mark.parametrize(("name", "initial"), [("summing", 100), ("controlled", 0)])
+def test_each_sequence_has_its_own_variables(server, name, initial):
+    def add(id, value, **flags):
+        return sequences.add(server, name, id, value, **flags) - initial
+
+    assert [add(1, 1, start=True), add(2, 20, start=True)] == [1, 20]
+    assert [add(1, 2), add(2, 30, end=True), add(3, 7, start=True)] == [3, 50, 7]
+    assert [add(1, 4), add(1, 5, start=True), add(3, 1)] == [7, 5, 8]
+
+
 def as_one_batch(server, name, first, second):
     waiting = enqueue(server, name, [json_input("index", np.int32([[first]]))])
     last = send(server, name, [json_input("index", np.int32([[second]]))])
@@ -184,7 +219,7 @@ def test_but_not_in_a_model_with_side_effects(server):
 
 def test_only_models_that_write_count_as_having_side_effects(server):
     found = [line.split("'")[1] for line in server.log.splitlines() if "has side effects" in line]
-    assert sorted(found) == ["apart", "counter", "shared"]
+    assert sorted(found) == ["apart", "controlled", "counter", "shared", "summing"]
 
 
 @pytest.mark.parametrize("name", BAD_CONFIGS)

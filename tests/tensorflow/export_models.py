@@ -45,15 +45,13 @@ def save_v2(name, module, function, specs, inputs=None):
         record(name, inputs, concrete(**{key: tf.constant(each) for key, each in inputs.items()}))
 
 
-def vocabulary_table(table_class):
+def vocabulary_table(table_class, path=str(VOCABULARY), default=-1):
     whole_line, line_number = (
         tf.lookup.TextFileIndex.WHOLE_LINE,
         tf.lookup.TextFileIndex.LINE_NUMBER,
     )
-    lines = tf.lookup.TextFileInitializer(
-        str(VOCABULARY), tf.string, whole_line, tf.int64, line_number
-    )
-    return table_class(lines, -1)
+    lines = tf.lookup.TextFileInitializer(path, tf.string, whole_line, tf.int64, line_number)
+    return table_class(lines, default)
 
 
 def mnist():
@@ -86,6 +84,23 @@ def assets_v1():
             main_op=v1.tables_initializer(),
         )
         record("assets_v1", {"words": WORDS}, {"ids": session.run(ids, {words: WORDS})})
+
+
+def one_asset_twice():
+    """Also returns its input, under two names."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        words, path = v1.placeholder(tf.string, [None, 2]), tf.constant(str(VOCABULARY))
+        ids, again = (vocabulary_table(v1.lookup.StaticHashTable, path, n) for n in (-1, -7))
+        outputs = {"ids": ids.lookup(words) + again.lookup(words), "key": words, "same": words}
+        session.run(v1.tables_initializer())
+        save_v1(
+            "twice",
+            session,
+            {"serving_default": ({"words": words}, outputs)},
+            assets_collection=[path, path],
+            main_op=v1.tables_initializer(),
+        )
+        record("twice", {"words": WORDS}, session.run(outputs, {words: WORDS}))
 
 
 def choices():
@@ -143,6 +158,18 @@ def version_2():
     save_v2("pick", pick, lambda index: {"value": tf.gather(pick.values, index)}, index)
     save_v2("counter", pick, count_and_pick, index)
 
+    summing = tf.Module()
+    summing.total = tf.Variable([[100]])
+    number = tf.TensorSpec([None, 1], tf.int32)
+
+    def add(IN, START=0):
+        return {"OUT": IN * 0 + summing.total.assign(summing.total * (1 - START) + IN)}
+
+    save_v2("summing", summing, add, {"IN": number})
+    save_v2("controlled", summing, add, {"IN": number, "START": number})
+    pair = {"a": number, "b": number}
+    save_v2("quotient", tf.Module(), lambda a, b: {"q": a // b, "r": a % b}, pair)
+
 
 def keras_models():
     layers = keras.layers
@@ -169,7 +196,46 @@ def keras_models():
     record("mixed", inputs, dict(zip(["id", "vector"], results, strict=True)))
 
 
+def nested_keras():
+    a, b, c = (keras.Input([2], name=name) for name in "abc")
+
+    def times(factor, x, name=None):
+        return keras.layers.Rescaling(factor, name=name)(x)
+
+    inner = {"width": times(2.0, a), "corners": (times(3.0, b), times(5.0, c))}
+    outputs = [[times(7.0, a, "z"), times(11.0, b, "y")], {"box": inner, "area": times(13.0, c)}]
+    keras.Model({"pair": [b, a], "one": c}, outputs).save(OUT / "nested.keras")
+    x, y, z = floats(3, 2, 2)
+    expected = {"z": 7 * x, "y": 11 * y, "box.width": 2 * x, "area": 13 * z}
+    expected |= {"box.corners.0": 3 * y, "box.corners.1": 5 * z}
+    record("nested", {"pair.1": x, "pair.0": y, "one": z}, expected)
+    keras.Model([[b, a], c], [[times(2.0, a, "p"), times(3.0, b + c, "q")]]).save(
+        OUT / "lists.keras"
+    )
+    record("lists", {"a": x, "b": y, "c": z}, {"p": 2 * x, "q": 3 * (y + z)})
+
+
+def stateful_keras():
+    """Records three steps of two sequences."""
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input(batch_shape=[1, 2, 3], name="x"),
+            layers.Bidirectional(layers.GRU(2, stateful=True, return_sequences=True)),
+            layers.LSTM(2, stateful=True, name="y"),
+        ]
+    )
+    model.save(OUT / "stateful.keras")
+    steps, answers = floats(2, 3, 1, 2, 3), []
+    for sequence in steps:
+        fresh = keras.models.load_model(OUT / "stateful.keras")
+        answers.append([np.asarray(fresh(step)) for step in sequence])
+    record("stateful", {"x": steps}, {"y": answers})
+
+
 VOCABULARY.write_text("sky\nsea\na word too long to be kept inline\n")
-for export in (mnist, assets_v1, choices, graphs, version_2, keras_models):
+for export in (mnist, assets_v1, one_asset_twice, choices, graphs, version_2):
+    export()
+for export in (keras_models, nested_keras, stateful_keras):
     export()
 VOCABULARY.unlink()  # The models must use their own copies.
