@@ -7,7 +7,7 @@ import socket
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from harness import ROOT, onnx_models, tensor_config
 from harness.commands import run_tool
@@ -164,6 +164,18 @@ def test_decoding_matches_pillow(tool, name):
     Image.fromarray(PIXELS).convert(name.split(".")[0]).save(tool.folder / name)
     with Image.open(tool.folder / name) as saved:
         np.testing.assert_allclose(tool.echo("nhwc", name), saved.convert("RGB"), atol=1)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photograph_is_turned_upright(tool, orientation):
+    exif = Image.Exif()
+    exif.endian = "<>"[orientation % 2]
+    exif[ExifTags.Base.Make], exif[ExifTags.Base.Orientation] = "camera", orientation
+    Image.fromarray(PIXELS).save(tool.folder / "a.jpg", exif=exif)
+    with Image.open(tool.folder / "a.jpg") as saved:
+        np.testing.assert_allclose(
+            tool.echo("nhwc", "a.jpg"), ImageOps.exif_transpose(saved), atol=1
+        )
 
 
 def test_stretching_and_grey_match_pillow(tool):

@@ -2,6 +2,7 @@
 #include "tools/infer/picture.h"
 
 #include "base/installed.h"
+#include "tools/infer/exif.h"
 
 #include <dlfcn.h>
 #include <png.h>
@@ -52,6 +53,27 @@ static thal_status allocate(thal_arena *arena, uint32_t width, uint32_t height,
     return picture->pixels ? THAL_OK : thal_fail_memory();
 }
 
+/* An EXIF orientation says at which corner the upright picture starts, and from 5 on that rows and
+ * columns are exchanged. */
+static thal_status turn_upright(thal_arena *arena, unsigned orientation, thal_picture *picture)
+{
+    if (orientation == 1)
+        return THAL_OK;
+    const thal_picture stored = *picture;
+    bool exchanges = orientation > 4;
+    bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
+    bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    THAL_TRY(allocate(arena, (uint32_t)(exchanges ? stored.height : stored.width),
+                      (uint32_t)(exchanges ? stored.width : stored.height), picture));
+    for (size_t pixel = 0; pixel < stored.width * stored.height; pixel++) {
+        size_t x = from_right ? stored.width - 1 - pixel % stored.width : pixel % stored.width;
+        size_t y = from_bottom ? stored.height - 1 - pixel / stored.width : pixel / stored.width;
+        size_t place = exchanges ? x * picture->width + y : y * picture->width + x;
+        memcpy((uint8_t *)picture->pixels + 4 * place, stored.pixels + 4 * pixel, 4);
+    }
+    return THAL_OK;
+}
+
 static thal_status read_jpeg(const jpeg_calls *calls, tjhandle handle, thal_arena *arena,
                              const unsigned char *bytes, size_t size, thal_picture *picture)
 {
@@ -65,7 +87,7 @@ static thal_status read_jpeg(const jpeg_calls *calls, tjhandle handle, thal_aren
     if (calls->tjDecompress2(handle, bytes, size, (unsigned char *)picture->pixels, width, 0,
                              height, TJPF_RGBX, TJFLAG_ACCURATEDCT))
         return fail_damaged("JPEG", calls->tjGetErrorStr2(handle));
-    return THAL_OK;
+    return turn_upright(arena, thal_exif_orientation(bytes, size), picture);
 }
 
 static thal_status decode_jpeg(thal_arena *arena, const char *bytes, size_t size,
