@@ -57,14 +57,21 @@ thal_status thal_shared_tensors_read(thal_service *service, thal_request *reques
     return THAL_OK;
 }
 
-static thal_status write_output(const thal_placement *place, thal_tensor *output)
+static thal_status write_output(thal_placement *place, thal_tensor *output)
 {
+    /* Nothing tells the server when the client has read the region. */
+    if (place->is_written)
+        return thal_fail(THAL_INVALID_ARG,
+                         "the model gave output '%s' again, which would overwrite its earlier "
+                         "response in shared memory; ask for it without shared memory",
+                         output->name);
     if (output->size > place->size)
         return thal_fail(THAL_INVALID_ARG,
                          "shared memory size specified with the request for output '%s' (%" PRIu64
                          " bytes) should be at least %zu bytes to hold the results",
                          output->name, place->size, output->size);
     THAL_TRY(thal_region_write(place->region->context, place->offset, output->data, output->size));
+    place->is_written = true;
     thal_tensors_release(output, 1);
     output->size = 0;
     output->memory = THAL_MEMORY_SHARED;
@@ -75,7 +82,7 @@ void thal_shared_tensors_write(const thal_request *request, thal_response *respo
 {
     const thal_response_body *body = &response->body;
     for (size_t i = 0; i < request->placement_count && !body->error; i++) {
-        const thal_placement *place = &request->placements[i];
+        thal_placement *place = &request->placements[i];
         thal_tensor *output =
             place->is_output ? thal_tensors_find(body->outputs, body->output_count, place->tensor)
                              : NULL;

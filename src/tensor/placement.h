@@ -7,7 +7,8 @@
 struct thal_placement {
     const char *tensor;
     bool is_output;
-    size_t index; /* Among the request's inputs or outputs, as they came. */
+    bool is_written; /* A response has put this output there. */
+    size_t index;    /* Among the request's inputs or outputs, as they came. */
     const char *region_name;
     uint64_t offset;
     uint64_t size;

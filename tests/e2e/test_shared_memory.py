@@ -45,6 +45,8 @@ def server(module_serve, module_repository):
     config = tensor_config("input", "INPUT0", "FP32", [-1])
     config += tensor_config("output", "OUTPUT0", "FP32", [-1])
     module_repository.add_python("gated", GATED, config + "instance_group { kind: KIND_CPU }")
+    decoupled = 'backend: "script" model_transaction_policy { decoupled: true }\n'
+    module_repository.add("stream", decoupled + config)
     flags = ["--allow-client-shm=true", f"--byte-budget={BUDGET}", "--allow-gpu-metrics=false"]
     return module_serve(module_repository, *flags, env=machine("8.6", "8.6"))
 
@@ -135,6 +137,15 @@ def test_a_stream_keeps_its_order(server, make):
     for count in counts:
         client.async_stream_infer("one", **tensors("grpc", region.name, count, target=1 << 20))
     assert [results.get(timeout=30).get_output("OUTPUT0").shape[0] for _ in counts] == counts
+
+
+def test_a_second_response_never_overwrites_the_first(server, region):
+    client, results = server.grpc_client(), queue.SimpleQueue()
+    client.start_stream(lambda result, error: results.put(error or result))
+    client.async_stream_infer("stream", **tensors("grpc", region.name), parameters={"responses": 2})
+    assert list(results.get(timeout=30).get_output("OUTPUT0").shape) == [4]
+    assert "would overwrite its earlier response" in str(results.get(timeout=30))
+    assert read(region, 16) == VALUES.tolist()
 
 
 def test_register_status_and_unregister(server, client, protocol, make):
