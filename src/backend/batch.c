@@ -34,6 +34,7 @@ void thal_batch_add(thal_batch *batch, thal_request *request)
     assert(batch->count < batch->capacity);
     batch->requests[batch->count++] = request;
     batch->rows += request->rows;
+    batch->is_trial = request->is_trial;
 }
 
 size_t thal_batch_input_size(const thal_batch *batch)

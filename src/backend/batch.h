@@ -16,6 +16,7 @@ struct thal_batch {
     size_t capacity;
     uint32_t rows;
     bool is_series; /* Each request is an execution of its own. */
+    bool is_trial;  /* See thal_request. */
     thal_timing timing;
 
     /* For backends that take joined tensors. */

@@ -4,6 +4,7 @@
 #include "backend/scatter.h"
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/log.h"
 
 /* Up to this many input bytes, a backend that never blocks is called on the current thread. */
 enum {
@@ -36,6 +37,27 @@ static bool refill(thal_instance *instance)
     return feeder->on_finish(feeder, instance);
 }
 
+/* NULL for a batch that is not counted. */
+static thal_stats *stats_of(const thal_instance *instance)
+{
+    return instance->batch.is_trial ? NULL : instance->model->stats;
+}
+
+/* A framework's message often quotes the value that it failed on, which may be another client's.
+ * A repeatable model needs none of this, since its requests are run again one by one. */
+static thal_status hide_shared_error(const thal_model *model, size_t count, thal_status error)
+{
+    if (!error || count == 1 || thal_model_is_repeatable(model))
+        return error;
+    thal_log(THAL_LOG_ERROR, "model '%s' failed a batch of %zu requests: %s", model->info.name,
+             count, thal_status_message(error));
+    thal_status_free(error);
+    return thal_fail(THAL_INTERNAL,
+                     "model '%s' failed a batch of %zu requests, and any of them may be the cause; "
+                     "the server's log has the error",
+                     model->info.name, count);
+}
+
 /* Runs `requests` as one batch, leaving the outputs in the instance's. */
 static thal_status run_joined(thal_instance *instance, thal_request *const *requests, size_t count)
 {
@@ -48,13 +70,13 @@ static thal_status run_joined(thal_instance *instance, thal_request *const *requ
     timing->compute_start_ns = thal_now_ns();
     THAL_TRY(thal_gather(model->config, batch, requests, count, &run));
     timing->input_end_ns = thal_now_ns();
-    THAL_TRY(model->backend.run(instance->state, batch, &run));
+    THAL_TRY(hide_shared_error(model, count, model->backend.run(instance->state, batch, &run)));
     timing->output_start_ns = thal_now_ns();
     THAL_TRY(thal_scatter_check(model->config, batch, requests, count));
     timing->compute_end_ns = thal_now_ns();
 
     /* Before any answer leaves, so that a client which asks for statistics next finds these. */
-    if (model->stats) {
+    if (stats_of(instance)) {
         uint32_t rows = 0;
         for (size_t i = 0; i < count; i++)
             rows += requests[i]->rows;
@@ -87,13 +109,6 @@ static void answer(thal_instance *instance, thal_request *const *requests, size_
     thal_status_free(status);
 }
 
-static bool is_repeatable(const thal_model *model)
-{
-    const thal_backend *backend = &model->backend;
-    return backend->is_repeatable ? backend->is_repeatable(model->state)
-                                  : backend->flags & THAL_BACKEND_REPEATABLE;
-}
-
 /* After their batch has failed. A client may have gone while it, or another's turn, took time. */
 static void run_singly(thal_instance *instance)
 {
@@ -115,7 +130,7 @@ static void run_batches(thal_task *task)
     thal_batch *batch = &instance->batch;
     for (bool more = true; more;) {
         thal_status status = run_joined(instance, batch->requests, batch->count);
-        bool singly = status && batch->count > 1 && is_repeatable(model);
+        bool singly = status && batch->count > 1 && thal_model_is_repeatable(model);
         if (singly) {
             thal_status_free(status);
             run_singly(instance);
@@ -144,7 +159,7 @@ static void execute_batch(thal_task *task)
         if (batch->is_series)
             thal_stats_record_execution(model->stats, request->rows);
     }
-    if (model->stats && !batch->is_series)
+    if (stats_of(instance) && !batch->is_series)
         thal_stats_record_execution(model->stats, batch->rows);
 
     /* The batch's own pin goes when it is finished, which may be before this call returns. */
@@ -161,7 +176,7 @@ void thal_batch_finish(thal_batch *batch)
     thal_timing *timing = &batch->timing;
     timing->output_start_ns = timing->compute_end_ns =
         timing->input_end_ns + (thal_now_ns() - timing->input_end_ns) / executions;
-    for (size_t i = 0; i < executions && model->stats; i++)
+    for (size_t i = 0; i < executions && stats_of(instance); i++)
         thal_stats_record_batch(model->stats, batch->rows / (uint32_t)executions, timing);
     if (refill(instance))
         thal_instance_start(instance);

@@ -135,8 +135,11 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
     THAL_TRY(thal_config_survey(config, load_in_backend(model)));
     model->loaded = true;
 
-    THAL_TRY(
-        thal_config_complete(config, backend->describe ? backend->describe(model->state) : NULL));
+    const thal_signature *signature = backend->describe ? backend->describe(model->state) : NULL;
+    model->has_signature = signature != NULL;
+    if (signature && backend->batching_obstacle)
+        model->batching_obstacle = backend->batching_obstacle(model->state);
+    THAL_TRY(thal_config_complete(config, signature));
     model->info.decoupled = config->decoupled;
     if (config->decoupled && !backend->execute)
         return thal_config_fail(config, config->message, "model_transaction_policy",
@@ -200,6 +203,13 @@ uint64_t thal_model_memory_used(const thal_model *model)
     for (size_t i = 0; i < model->instance_count && model->backend.memory_used; i++)
         bytes += model->backend.memory_used(model->instances[i].state);
     return bytes;
+}
+
+bool thal_model_is_repeatable(const thal_model *model)
+{
+    const thal_backend *backend = &model->backend;
+    return backend->is_repeatable ? backend->is_repeatable(model->state)
+                                  : backend->flags & THAL_BACKEND_REPEATABLE;
 }
 
 thal_status thal_model_check_health(thal_model *model)

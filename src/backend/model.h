@@ -18,6 +18,8 @@ struct thal_model {
     thal_backend backend;
     void *state;
     bool loaded;
+    bool has_signature;            /* Its backend read the inputs and outputs from its file. */
+    const char *batching_obstacle; /* See backend.h. */
     thal_config_plan plan;
     thal_sequence_inputs sequence;
     thal_instance *instances;
@@ -50,6 +52,9 @@ THAL_MUST_USE thal_status thal_model_decline_gpu(thal_model *model, thal_status 
 
 /* What the backend says that the instances hold; 0 if it does not. */
 uint64_t thal_model_memory_used(const thal_model *model);
+
+/* Whether running it has no side effects. Does not block. */
+bool thal_model_is_repeatable(const thal_model *model);
 
 /* Fails, with the reason, if every instance is down. Does not block. */
 THAL_MUST_USE thal_status thal_model_check_health(thal_model *model);

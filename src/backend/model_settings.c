@@ -83,7 +83,7 @@ void thal_model_warn_unasked(const thal_model *model)
     thal_arena arena = {0};
     for (thal_pb_entry entry = {0}; thal_pb_next(model->config->message, "parameters", &entry);) {
         const char *key = thal_arena_copy(&arena, entry.key.data, entry.key.size);
-        if (key)
+        if (key && strcmp(key, THAL_AUTOMATIC_BATCHING) != 0)
             warn_if_unasked(model, key);
     }
     thal_arena_deinit(&arena);

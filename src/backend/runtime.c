@@ -171,12 +171,14 @@ thal_status thal_runtime_init(thal_runtime *runtime)
     THAL_TRY(thal_pool_create("executor", MAX_EXECUTORS, &runtime->executors));
     /* A loop then reads all that has come before a batch runs, which saves switches. */
     thal_pool_set_preparation(runtime->executors, thal_os_give_way_on_one_core);
+    THAL_TRY(thal_pool_create("row-check", runtime->cpu_count, &runtime->row_checks));
     THAL_TRY(thal_timers_create(&runtime->timers));
     return thal_watches_create(&runtime->watches);
 }
 
 void thal_runtime_deinit(thal_runtime *runtime)
 {
+    thal_pool_destroy(runtime->row_checks);
     thal_pool_destroy(runtime->executors);
     thal_watches_destroy(runtime->watches);
     thal_timers_destroy(runtime->timers);

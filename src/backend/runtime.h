@@ -22,6 +22,7 @@ typedef struct thal_runtime {
     const thal_backend_setting *settings;
     size_t setting_count;
     bool auto_complete;
+    bool waits_for_row_checks; /* A load ends only after its model's first trial of rows. */
     uint32_t default_max_queue_size;
     thal_gpus gpus;
     struct thal_limiter *limiter; /* NULL unless rates are limited. */
@@ -29,6 +30,7 @@ typedef struct thal_runtime {
     /* Set by thal_runtime_init, except the entries of `host` that call upward. */
     thal_host host;
     thal_pool *executors;
+    thal_pool *row_checks; /* Small, so that loading many models does not crowd out clients. */
     thal_timers *timers;
     thal_watches *watches;
     uint32_t cpu_count;

@@ -116,7 +116,7 @@ static void start_worker(thal_pool *pool)
     thal_status_free(status);
 }
 
-void thal_pool_submit(thal_pool *pool, thal_task *task)
+bool thal_pool_try_submit(thal_pool *pool, thal_task *task)
 {
     worker *sleeper = NULL;
     pthread_mutex_lock(&pool->lock);
@@ -134,7 +134,12 @@ void thal_pool_submit(thal_pool *pool, thal_task *task)
     /* After unlocking: on one core the woken thread would otherwise run straight into the lock. */
     if (sleeper)
         pthread_cond_signal(&sleeper->wake);
-    if (!queued)
+    return queued;
+}
+
+void thal_pool_submit(thal_pool *pool, thal_task *task)
+{
+    if (!thal_pool_try_submit(pool, task))
         task->run(task);
 }
 

@@ -18,6 +18,9 @@ void thal_pool_set_preparation(thal_pool *pool, void (*prepare)(void));
  * start one, the task runs on the caller's thread rather than never, so hold no lock. */
 void thal_pool_submit(thal_pool *pool, thal_task *task);
 
+/* The same, but in that case returns false and leaves the task with the caller. */
+bool thal_pool_try_submit(thal_pool *pool, thal_task *task);
+
 /* Waits until every task has run, those that tasks submit included. Accepts NULL. */
 void thal_pool_destroy(thal_pool *pool);
 

@@ -45,13 +45,42 @@ static void fill_batching(thal_config *config, thal_config_side inputs, thal_con
     thal_pb message = config->message;
     if (!starts_with_batch(inputs) || !starts_with_batch(outputs))
         return;
+    const thal_config_state *state = thal_config_state_of(config);
+    bool is_our_limit = state->is_limit_amended;
     if (!thal_pb_has(message, "max_batch_size") && !lists_whole_shape(config, inputs) &&
         !lists_whole_shape(config, outputs)) {
-        uint32_t size = thal_config_state_of(config)->options.default_max_batch_size;
+        uint32_t size = state->options.default_max_batch_size;
         thal_pb_set_int(message, "max_batch_size", THAL_MIN(size, (uint32_t)INT32_MAX));
+        is_our_limit = size > 0;
     }
-    if (thal_pb_int(message, "max_batch_size") > 1 && !thal_pb_has(message, "sequence_batching"))
+    if (thal_pb_has(message, "sequence_batching"))
+        return;
+    config->takes_any_rows |= is_our_limit;
+    if (thal_pb_int(message, "max_batch_size") > 1 && !thal_pb_has(message, "dynamic_batching")) {
         thal_pb_mutable(message, "dynamic_batching");
+        thal_pb_set_string(thal_pb_put(message, "parameters", THAL_AUTOMATIC_BATCHING),
+                           "string_value", "true");
+        config->batches_unasked = true;
+    }
+}
+
+thal_status thal_config_read_automatic_batching(thal_config *config)
+{
+    thal_pb message = config->message;
+    thal_pb parameter = thal_pb_find(message, "parameters", THAL_AUTOMATIC_BATCHING);
+    if (!parameter.message)
+        return THAL_OK;
+    bool is_on;
+    if (!thal_parse_bool(thal_pb_string(parameter, "string_value"), &is_on) || !is_on)
+        return thal_config_fail(config, parameter, NULL,
+                                "parameter " THAL_AUTOMATIC_BATCHING
+                                " can only be \"true\"; remove "
+                                "it, and write dynamic_batching {} to batch with no check, or "
+                                "max_batch_size: 1 not to batch");
+    bool has_sequences = thal_pb_has(message, "sequence_batching");
+    config->takes_any_rows = thal_pb_has(message, "max_batch_size") && !has_sequences;
+    config->batches_unasked = thal_pb_has(message, "dynamic_batching");
+    return THAL_OK;
 }
 
 static thal_status fill_tensor(const thal_config *config, thal_config_side side,

@@ -84,7 +84,10 @@ static thal_status amend(thal_config *config, const char *json, thal_arena *scra
 thal_status thal_config_amend(thal_config *config, const char *json)
 {
     thal_arena scratch = {0};
+    bool had_limit = thal_pb_has(config->message, "max_batch_size");
     thal_status status = amend(config, json, &scratch);
+    ((thal_config_state *)config)->is_limit_amended |=
+        !had_limit && thal_pb_has(config->message, "max_batch_size");
     thal_arena_deinit(&scratch);
     return thal_status_prefix(status, "cannot amend the config of '%s'", config->name);
 }
@@ -104,6 +107,7 @@ static thal_status complete(thal_config *config, const thal_signature *signature
 {
     thal_pb message = config->message;
     THAL_TRY(thal_config_validate(config));
+    THAL_TRY(thal_config_read_automatic_batching(config));
     if (signature) {
         THAL_TRY(thal_config_survey(config, thal_config_check_names(config, signature)));
         if (thal_config_state_of(config)->options.auto_complete)

@@ -44,6 +44,10 @@ typedef struct thal_config_batch_tensor {
     thal_datatype datatype;
 } thal_config_batch_tensor;
 
+/* The parameter with which auto-complete marks the batching that it added. A copy of the completed
+ * config, as `analyze` and `check --print-config` write it, then asks for no more than that. */
+#define THAL_AUTOMATIC_BATCHING "AUTOMATIC_BATCHING"
+
 typedef struct thal_config {
     thal_pb message; /* inference.ModelConfig */
     thal_arena arena;
@@ -61,7 +65,7 @@ typedef struct thal_config {
     /* The user set no max_batch_size, so it bounds batches only. A request may have any number of
      * rows, and its inputs may differ in their first dimensions. */
     bool takes_any_rows;
-    bool batches_unasked; /* Auto-complete added dynamic_batching. */
+    bool batches_unasked; /* Requests are joined only once rows are shown to stay apart. */
     bool decoupled;
     bool cached; /* It asks for the response cache, and the server has one. */
     const thal_config_tensor *inputs;
@@ -157,6 +161,14 @@ THAL_MUST_USE thal_status thal_config_fail(const thal_config *config, thal_pb me
 /* NULL if there is none of that name. `matrix` counts as an input. */
 const thal_config_tensor *thal_config_input(const thal_config *config, const char *name);
 const thal_config_tensor *thal_config_output(const thal_config *config, const char *name);
+
+/* The most rows that a request may have, by a config as a server reports it; 0 if it does not say.
+ */
+static inline int64_t thal_config_row_limit(thal_pb message)
+{
+    bool is_automatic = thal_pb_find(message, "parameters", THAL_AUTOMATIC_BATCHING).message;
+    return is_automatic ? 0 : thal_pb_int(message, "max_batch_size");
+}
 
 /* False also for an input that the config does not list, such as a sequence's state. */
 static inline bool thal_config_is_ragged(const thal_config *config, const char *name)

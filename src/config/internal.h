@@ -12,6 +12,7 @@ typedef struct thal_config_state {
     thal_config_options options;
     const char *origin;       /* What messages start with: the config file, or else the model. */
     const char *gpu_obstacle; /* Why the backend cannot use a GPU, or NULL. */
+    bool is_limit_amended;    /* The backend, and not the user, set max_batch_size. */
     bool is_cpu_only;         /* It never could, so an idle GPU is not worth a warning. */
 } thal_config_state;
 
@@ -111,6 +112,9 @@ THAL_MUST_USE thal_status thal_config_read_labels(thal_config *config, thal_pb o
 /* autocomplete.c. Every listed tensor must be in the signature. */
 THAL_MUST_USE thal_status thal_config_autocomplete(thal_config *config,
                                                    const thal_signature *signature);
+
+/* Before that: acts on THAL_AUTOMATIC_BATCHING, if the config has it. */
+THAL_MUST_USE thal_status thal_config_read_automatic_batching(thal_config *config);
 
 /* Whether the config lists tensors in this role, each with its data_type and dims. */
 bool thal_config_spells_out(const thal_config *config, const char *role);

@@ -110,6 +110,8 @@ void thal_version_cancel_all(thal_version *version)
 void thal_version_unload(thal_version *version)
 {
     thal_version_drain(version, THAL_NEVER);
+    if (version->scheduler && version->scheduler->stop)
+        version->scheduler->stop(version->scheduler);
     if (version->model)
         thal_model_close(version->model);
     if (version->scheduler)

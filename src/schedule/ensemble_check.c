@@ -189,7 +189,8 @@ static thal_status check_step(thal_ensemble_draft *draft, size_t number)
 {
     const thal_config *config = draft->config;
     const thal_config *model = draft->models[number - 1];
-    if (model->max_batch_size && model->max_batch_size < config->max_batch_size)
+    if (model->max_batch_size && model->max_batch_size < config->max_batch_size &&
+        !model->takes_any_rows)
         return thal_config_fail(config, config->message, "max_batch_size",
                                 "the ensemble takes batches of %u, but step %zu ('%s') only of %u; "
                                 "write max_batch_size: %u here, or raise it there",

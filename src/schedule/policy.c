@@ -18,7 +18,9 @@ bool thal_policy_can_join(const thal_config *config, const thal_request *a, cons
     for (size_t i = 0; i < a->body.input_count; i++) {
         const thal_tensor *x = &a->body.inputs[i];
         const thal_tensor *y = &b->body.inputs[i];
-        if (strcmp(x->name, y->name) != 0)
+        if (strcmp(x->name, y->name) != 0 || x->datatype != y->datatype)
+            return false;
+        if (config->takes_any_rows && (x->shape[0] != a->rows || y->shape[0] != b->rows))
             return false;
         if (!thal_shape_equal(x->shape + 1, x->rank - 1, y->shape + 1, y->rank - 1) &&
             !thal_config_is_ragged(config, x->name))

@@ -13,6 +13,10 @@ struct thal_scheduler {
     /* From now on, run what is queued without waiting for a fuller batch. */
     void (*flush)(thal_scheduler *scheduler);
 
+    /* Optional. Once every request has been answered, and before the model is closed: ends what
+     * the scheduler itself runs on the model. Blocks for one batch. */
+    void (*stop)(thal_scheduler *scheduler);
+
     /* Once every request has been answered and the model has been closed. Blocks briefly. */
     void (*destroy)(thal_scheduler *scheduler);
 

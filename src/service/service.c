@@ -34,6 +34,7 @@ static thal_status init(thal_service *service)
         .settings = options->backend_settings,
         .setting_count = options->backend_setting_count,
         .auto_complete = options->auto_complete,
+        .waits_for_row_checks = options->every_problem,
         .default_max_queue_size = options->default_max_queue_size,
     };
     thal_gpus_discover(&runtime->gpus, options->least_gpu_capability_tenths);

@@ -73,6 +73,7 @@ struct thal_request {
     struct thal_sequence_state *sequence_state; /* As in thal_run. */
     bool in_series;                             /* It went to its instance ahead of its turn. */
     bool rescheduled;                           /* Its backend wants it again. */
+    bool is_trial; /* The server made it to check the model, so no statistic counts it. */
 
     /* A front end may replace them before it decodes. They start as THAL_MAX_TENSORS and 0. */
     thal_request_limits limits;

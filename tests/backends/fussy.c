@@ -1,5 +1,6 @@
 /* Answers INPUT0 as OUTPUT0, but only for one row at a time, so the server must retry its batches.
- * It logs each run, and waits in it while the file that FUSSY_GATE names exists. */
+ * It logs each run, and waits in it while the file that FUSSY_GATE names exists. With
+ * FUSSY_STATEFUL set, it cannot be run again. */
 #include "thalassa/backend.h"
 
 #include <stdlib.h>
@@ -30,10 +31,21 @@ static thal_status run(void *state, thal_batch *batch, const thal_run *tensors)
     return host->batch_output(batch, &output);
 }
 
+static bool is_repeatable(void *state)
+{
+    (void)state;
+    return !getenv("FUSSY_STATEFUL");
+}
+
 const thal_backend *thal_backend_entry(void)
 {
     static const thal_backend backend = {
-        THAL_BACKEND_VERSION, sizeof backend,   .flags = THAL_BACKEND_REPEATABLE,
-        .load = load,         .unload = unload, .run = run};
+        .version = THAL_BACKEND_VERSION,
+        .size = sizeof backend,
+        .load = load,
+        .unload = unload,
+        .run = run,
+        .is_repeatable = is_repeatable,
+    };
     return &backend;
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import THALASSA, gpus, onnx_models, wait_until
+from harness import THALASSA, gpus, onnx_models, row_graphs, wait_until
 from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report, environment
 
@@ -219,6 +219,28 @@ def test_uses_a_running_server_and_puts_the_model_back(work, slow, repository, s
     analyze(work, *endpoints(server, protocol), *SMALL, *narrow)
     assert server.get("/v2/models/slow/config").ok() == before
     assert "dynamic_batching" in (work / "output_model_repository/slow/config.pbtxt").read_text()
+
+
+def test_never_turns_on_batching_for_a_model_that_mixes_rows(work, repository, serve):
+    repository.add_onnx("slow", row_graphs.build([row_graphs.MIXING["softmax"]]))
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=slow")
+    narrow = ["--run-config-search-max-model-batch-size=4", "--run-config-search-max-queue-delay=0"]
+    analyze(work, *endpoints(server, "http"), "-m", repository, *SMALL, *narrow)
+    assert "joins requests" not in server.log
+    serve(work / "output_model_repository").wait_for_log("'slow' version 1 runs each request alone")
+
+
+def test_a_checkpoint_matches_with_or_without_the_mark_of_automatic_batching(
+    work, repository, serve
+):
+    repository.add_onnx("slow", onnx_models.dense(), "dynamic_batching {}")
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=slow")
+    flags = [*endpoints(server, "http"), *ONE_CONFIG, "--override-output"]
+    analyze(work, *flags)
+    (repository.path / "slow/config.pbtxt").unlink()
+    assert server.post("/v2/repository/models/slow/load").status == 200
+    assert "AUTOMATIC_BATCHING" in server.get("/v2/models/slow/config").ok()["parameters"]
+    assert "Resuming with" in analyze(work, *flags).stderr
 
 
 def test_says_why_a_running_server_will_not_do(work, slow, repository, serve):

@@ -81,7 +81,8 @@ def server(module_serve, module_repository, runtime):
             do_copy_in_default_stream="off",
         ),
     )
-    return module_serve(module_repository, runtime, env=GPUS)
+    no_trial_rows = "--backend-config=default-max-batch-size=1"
+    return module_serve(module_repository, runtime, no_trial_rows, env=GPUS)
 
 
 def test_auto_opens_a_session_on_each_gpu_and_none_on_the_cpu(server):

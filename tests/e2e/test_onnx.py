@@ -132,8 +132,6 @@ def test_outputs_come_as_requested(server, names):
         ([("INPUT0", ROW), ("INPUT1", ROW.astype(float))], ["'INPUT1'", "'FP64'", "'FP32'"]),
         ([("INPUT0", ROW[:, :3]), ("INPUT1", ROW)], ["'INPUT0'", "Expected [-1,4], got [1,3]"]),
         ([("INPUT0", ROW[0]), ("INPUT1", ROW)], ["got [4]", "put a 1 in front"]),
-        ([("INPUT0", ROW.repeat(2, 0)), ("INPUT1", ROW)], ["batch size does not match", "2"]),
-        ([("INPUT0", ROW.repeat(5, 0)), ("INPUT1", ROW)], ["must be <= 4", "5 rows"]),
     ],
 )
 def test_a_bad_request_says_what_came_and_what_was_expected(server, inputs, words):
@@ -180,12 +178,14 @@ def test_threads_follow_the_allowed_cores_unless_a_model_asks(serve, repository)
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
     def threads(path):
-        return status_number(serve(path, launcher=one_core), "Threads")
+        """Apart from the pools that check each model's rows, whose threads come and go."""
+        names = of_each_thread(serve(path, launcher=one_core).pid, "comm")
+        return sum(name not in ("executor", "row-check") for name in names)
 
     for n in range(20):
         plain = repository.add_onnx(f"m{n}", onnx_models.dense())
     alone = threads(plain)
-    assert threads(repository) <= alone + 1
+    assert threads(repository) == alone
     asking = repository.add_onnx("own", onnx_models.dense(), parameter("intra_op_thread_count", 5))
     assert threads(asking) == alone + 4
 

@@ -327,3 +327,19 @@ def test_ragged_batches(serve, repository, kind, shape, expected):
         assert negated["shape"] == list(array.shape)
         assert negated["data"] == (-array).ravel().tolist()
         assert seen["data"] == expected * len(array)
+
+
+def test_a_shared_failure_that_is_not_run_again_keeps_its_text_from_clients(serve, repository):
+    tensors = tensor_config("input", "INPUT0", "FP32", [1])
+    tensors += tensor_config("output", "OUTPUT0", "FP32", [1])
+    batching = "dynamic_batching { max_queue_delay_microseconds: 3600000000 }"
+    repository.add("m", f'backend: "fussy" max_batch_size: 2 {tensors} {batching}')
+    server = serve(repository, env={"FUSSY_STATEFUL": "1"})
+    row = [json_input("INPUT0", np.ones((1, 1), np.float32))]
+    for request in enqueue(server, "m", row), send(server, "m", row):
+        reply = request.reply()
+        assert reply.status == 500
+        assert "the server's log has the error" in reply.error and "many rows" not in reply.error
+    server.wait_for_log("failed a batch of 2 requests: too many rows")
+    alone = send(server, "m", [json_input("INPUT0", np.ones((2, 1), np.float32))])
+    assert "too many rows" in alone.reply().error

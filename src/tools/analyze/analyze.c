@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/spelling.h"
+#include "config/config.h"
 #include "repository/fingerprint.h"
 #include "tools/analyze/checkpoint.h"
 #include "tools/analyze/files.h"
@@ -140,6 +141,21 @@ static void describe_words(thal_words words, thal_text *text)
     thal_text_add(text, "\n");
 }
 
+/* Leaves out the server's own mark, which is no setting of the user's, so that a checkpoint matches
+ * whichever server completed the config. */
+static void describe_config(thal_pb config, thal_text *text)
+{
+    thal_pb copy = thal_pb_create(config.store, "inference.ModelConfig");
+    thal_pb_copy(copy, config);
+    thal_pb_clear(copy, "parameters");
+    for (thal_pb_entry entry = {0}; thal_pb_next(config, "parameters", &entry);) {
+        if (!thal_view_is(entry.key, THAL_AUTOMATIC_BATCHING))
+            thal_pb_copy(thal_pb_put(copy, "parameters", thal_pb_keep(copy, entry.key)),
+                         entry.child);
+    }
+    thal_pb_write_text(copy, text);
+}
+
 static thal_status take_fingerprint(thal_study *study, const char *program)
 {
     const thal_analyze_options *options = study->options;
@@ -148,7 +164,7 @@ static thal_status take_fingerprint(thal_study *study, const char *program)
         THAL_TRY(thal_fingerprint_model(
             &(thal_location){.name = study->model, .directory = study->directory}, &hash));
     thal_text text = {0};
-    thal_pb_write_text(study->config, &text);
+    describe_config(study->config, &text);
     thal_text_printf(&text, "%d %d %u %s\n", options->grpc, options->by_rate, options->window_ms,
                      program ? program : "");
     if (options->remote)

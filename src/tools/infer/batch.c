@@ -1,6 +1,7 @@
 /* Works out how a model wants its pictures, and makes a batch of them. */
 #include "base/checked.h"
 #include "base/file.h"
+#include "config/config.h"
 #include "tools/infer/internal.h"
 
 #include <errno.h>
@@ -53,7 +54,7 @@ static thal_status check_batch_size(const thal_infer_job *job, const thal_input_
 {
     int64_t size = job->options->batch_size;
     int64_t fixed = spec->rank == 4 ? spec->shape[0] : 1;
-    int64_t most = thal_pb_int(job->config, "max_batch_size");
+    int64_t most = thal_config_row_limit(job->config);
     if (fixed != -1 && fixed != size)
         return thal_fail(THAL_INVALID_ARG, "model '%s' takes only batches of %jd; pass -b %jd",
                          job->options->model, (intmax_t)fixed, (intmax_t)fixed);

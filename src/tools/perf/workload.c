@@ -2,6 +2,7 @@
 #include "tools/perf/workload.h"
 
 #include "base/checked.h"
+#include "config/config.h"
 #include "tensor/parameter.h"
 
 #include <errno.h>
@@ -75,7 +76,7 @@ static thal_status read_config(thal_workload *self, thal_pb config)
             input->is_shape = thal_pb_int(item, "is_shape_tensor");
         }
     }
-    int64_t largest = thal_pb_int(config, "max_batch_size");
+    int64_t largest = thal_config_row_limit(config);
     if (options->batch_size > 1 && !self->batched)
         return thal_fail(THAL_INVALID_ARG,
                          "model '%s' takes no batches; leave -b out, or set max_batch_size",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from harness import procfs
 
 # These start when they are needed, and leave after ten idle seconds.
-POOL_THREADS = {"executor", "compute", "calls", "loader", "unloader"}
+POOL_THREADS = {"executor", "compute", "calls", "loader", "unloader", "row-check"}
 WORKER_FILES = "workers' open files"
 
 
