@@ -28,7 +28,7 @@ DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in fol
 HELPERS = {
     f"base/{name}.h"
     for name in "arena bytes checked child clock io list os program python_search text utf8".split()
-}
+} | {"base/json.h", "base/number.h", "tensor/datatype.h"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 

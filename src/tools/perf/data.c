@@ -147,7 +147,9 @@ static thal_status generate(reader *self, const thal_workload_tensor *input, boo
             "input '%s' holds a shape, which cannot be made up; give --input-data FILE",
             input->name);
     for (size_t i = 0; i < count; i++) {
-        if (input->datatype == THAL_TYPE_BYTES)
+        if (input->example && !(input->datatype == THAL_TYPE_BYTES && options->string_data))
+            THAL_TRY(thal_add_json_elements(&self->bytes, input->datatype, input->example));
+        else if (input->datatype == THAL_TYPE_BYTES)
             add_generated_string(self, zero);
         else
             THAL_TRY(add_generated_number(self, input->datatype, zero));

@@ -65,9 +65,26 @@ static bool is_batched(thal_pb metadata, thal_pb config)
     return true;
 }
 
+/* A table's config names a category for each column that has them. */
+static thal_status read_examples(thal_workload *self, thal_pb config)
+{
+    thal_pb parameter = thal_pb_find(config, "parameters", "example_values");
+    if (!parameter.message)
+        return THAL_OK;
+    thal_view text = thal_pb_view(parameter, "string_value");
+    const thal_json *examples;
+    THAL_TRY(thal_status_prefix(thal_json_parse(&self->arena, text.data, text.size, &examples),
+                                "the model's parameter 'example_values'"));
+    for (size_t i = 0; i < self->input_count; i++)
+        self->inputs[i].example = thal_json_member(examples, self->inputs[i].name);
+    return THAL_OK;
+}
+
 static thal_status read_config(thal_workload *self, thal_pb config)
 {
     const thal_perf_options *options = self->options;
+    if (config.message)
+        THAL_TRY(read_examples(self, config));
     for (size_t i = 0; i < thal_pb_count(config, "input"); i++) {
         thal_pb item = thal_pb_child_at(config, "input", i);
         thal_workload_tensor *input = find_input(self, thal_pb_string(item, "name"));

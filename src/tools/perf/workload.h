@@ -16,7 +16,8 @@ typedef struct thal_workload_tensor {
     uint32_t rank;
     int64_t shape[THAL_MAX_RANK];
     bool optional;
-    bool is_shape; /* It holds a shape, which a batch shares. */
+    bool is_shape;            /* It holds a shape, which a batch shares. */
+    const thal_json *example; /* NULL, or a valid value for a column that takes only some. */
 } thal_workload_tensor;
 
 /* One row of a batch: a tensor for each of the model's inputs, nameless if it is left out. */
