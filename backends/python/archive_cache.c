@@ -82,9 +82,10 @@ static bool make_key(const char *archive, char out_key[KEY_LENGTH + 1])
     struct stat info;
     if (stat(archive, &info) != 0)
         return false;
+    /* Builds and copies can keep the modification time of a new archive, but not this one. */
     char stamp[64];
     snprintf(stamp, sizeof stamp, " %jd %jd.%ld", (intmax_t)info.st_size,
-             (intmax_t)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
+             (intmax_t)info.st_ctim.tv_sec, info.st_ctim.tv_nsec);
     uint64_t hash = hash_text(hash_text(0xcbf29ce484222325, archive), stamp);
     snprintf(out_key, KEY_LENGTH + 1, "%016" PRIx64, hash);
     return true;

@@ -194,6 +194,7 @@ void calls_on_call(python_worker *worker, wire_reader *reader)
         return;
 
     worker->may_run_ahead = false;
+    host->model_depends_on(worker->model->model, body.model_name);
     /* It has no parent: as on Triton, a client that hangs up does not cancel a model's calls. */
     call *self = reader->short_of_memory ? NULL : create_call(worker, id);
     thal_status error = self ? host->infer(host, &body, NULL, on_response, self, &self->request)
@@ -291,6 +292,8 @@ static void ask(python_worker *worker, wire_reader *reader, int question)
     if (!report_is_sound(worker, reader))
         return;
 
+    if (question == REPORT_IS_READY)
+        worker->host->model_depends_on(worker->model->model, name);
     call *self = reader->short_of_memory ? NULL : create_call(worker, id);
     if (self) {
         /* The call takes over the report's arena and its references to the files. */

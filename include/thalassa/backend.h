@@ -58,6 +58,10 @@ typedef struct thal_model_info {
     bool auto_complete; /* Whether the backend may amend the config. */
     bool decoupled;     /* Settled once instances are being created. */
     const char *script; /* For the Python backend: the backend written in Python, if it is one. */
+    /* For the Python backend: NULL, or the folder that holds copies of the model's files, each
+     * under its absolute path. Other backends are given a copy as `version_directory` and `path`.
+     */
+    const char *snapshot;
 } thal_model_info;
 
 typedef enum thal_health {
@@ -217,6 +221,12 @@ typedef struct thal_host {
     /* For `execute` under iterative_sequence, before the final response. Unless that is an error,
      * it then ends only this round, and the request comes again in a later batch. */
     void (*request_reschedule)(thal_request *request);
+    /* During `load`: the path of a copy of a library that the config names, which overwriting the
+     * library does not harm. It lives as long as the model. Blocks. */
+    thal_status (*model_keep_library)(thal_model *model, const char *path, const char **out_path);
+    /* Before a call that has no `parent`, or a question about another model: says that answers
+     * depend on that model, so that cached ones do not outlive it. */
+    void (*model_depends_on)(thal_model *model, const char *name);
 } thal_host;
 
 enum {

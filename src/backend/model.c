@@ -1,6 +1,7 @@
 #include "backend/model.h"
 
 #include "backend/instance.h"
+#include "backend/kept_files.h"
 #include "backend/model_file.h"
 #include "backend/model_settings.h"
 #include "backend/plugin.h"
@@ -107,24 +108,26 @@ static thal_status create_instances(thal_model *model)
     return THAL_OK;
 }
 
-static thal_status load_in_backend(thal_model *model)
+static thal_status load_in_backend(thal_model *model, const thal_model_source *source)
 {
     THAL_TRY(plan_instances(model));
     THAL_TRY(thal_model_file_check(model));
     THAL_TRY(thal_plugin_open(model));
+    THAL_TRY(thal_model_keep_files(model, source));
+    THAL_TRY(plan_instances(model)); /* The version's folder may now be a copy. */
     THAL_TRY(offer_gpu(model));
     return thal_model_file_explain(
         model, model->backend.load(&model->runtime->host, model, &model->state));
 }
 
-static thal_status load(thal_model *model, int64_t version, const char *version_directory)
+static thal_status load(thal_model *model, int64_t version, const thal_model_source *source)
 {
     thal_config *config = model->config;
     model->info = (thal_model_info){
         .name = config->name,
         .version = version,
         .directory = config->directory,
-        .version_directory = thal_arena_string(&model->arena, version_directory),
+        .version_directory = thal_arena_string(&model->arena, source->version_directory),
         .cpu_count = model->runtime->cpu_count,
         .auto_complete = model->runtime->auto_complete,
     };
@@ -132,7 +135,7 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
         return thal_fail_memory();
 
     thal_backend *backend = &model->backend;
-    THAL_TRY(thal_config_survey(config, load_in_backend(model)));
+    THAL_TRY(thal_config_survey(config, load_in_backend(model, source)));
     model->loaded = true;
 
     const thal_signature *signature = backend->describe ? backend->describe(model->state) : NULL;
@@ -153,7 +156,7 @@ static thal_status load(thal_model *model, int64_t version, const char *version_
 }
 
 thal_status thal_model_create(const thal_runtime *runtime, thal_config *config, int64_t version,
-                              const char *version_directory, thal_model **out_model)
+                              const thal_model_source *source, thal_model **out_model)
 {
     *out_model = NULL;
     thal_model *model = calloc(1, sizeof *model);
@@ -163,7 +166,7 @@ thal_status thal_model_create(const thal_runtime *runtime, thal_config *config, 
     model->config = config;
     pthread_mutex_init(&model->settings_lock, NULL);
     thal_pins_init(&model->activity);
-    thal_status status = load(model, version, version_directory);
+    thal_status status = load(model, version, source);
     if (status) {
         thal_model_close(model);
         thal_model_destroy(model);
@@ -191,6 +194,7 @@ void thal_model_destroy(thal_model *model)
     for (size_t i = 0; i < model->instance_count; i++)
         thal_instance_deinit(&model->instances[i]);
     thal_sequence_inputs_deinit(&model->sequence);
+    thal_snapshots_destroy(model->snapshots);
     thal_pins_deinit(&model->activity);
     pthread_mutex_destroy(&model->settings_lock);
     thal_arena_deinit(&model->arena);

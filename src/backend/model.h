@@ -4,9 +4,18 @@
 
 #include "backend/runtime.h"
 #include "backend/sequence_inputs.h"
+#include "backend/snapshot.h"
+#include "base/name_set.h"
 #include "base/pins.h"
 #include "config/config.h"
 #include "observe/stats.h"
+
+/* Where a version's files are. */
+typedef struct thal_model_source {
+    const char *version_directory;
+    bool is_lone_file; /* The rest of that folder is not the model's. */
+    bool is_private;   /* The server put them there, so nothing will change them. */
+} thal_model_source;
 
 struct thal_model {
     const thal_runtime *runtime;
@@ -14,6 +23,8 @@ struct thal_model {
     thal_stats *stats;   /* Borrowed. NULL during warm-up, which is not counted. */
     thal_model_info info;
     thal_arena arena;
+    thal_snapshot *snapshots; /* Of its files and of its libraries. */
+    thal_name_set callees;    /* The models that it has called. */
 
     thal_backend backend;
     void *state;
@@ -36,7 +47,7 @@ struct thal_model {
 /* Loads the model, completes `config` from it, and creates and warms up the instances. The runtime
  * and the config must outlive it. */
 THAL_MUST_USE thal_status thal_model_create(const thal_runtime *runtime, thal_config *config,
-                                            int64_t version, const char *version_directory,
+                                            int64_t version, const thal_model_source *source,
                                             thal_model **out_model);
 
 /* Waits for running batches and unloads the backend, after which no instance calls its scheduler.

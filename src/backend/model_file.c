@@ -149,9 +149,8 @@ static thal_status find_cause(thal_model *model)
 thal_status thal_model_file_explain(thal_model *model, thal_status failure)
 {
     thal_status cause = failure ? find_cause(model) : THAL_OK;
-    if (!cause)
-        return failure;
-    failure = thal_status_prefix(failure, "%s. The backend says", thal_status_message(cause));
+    if (cause)
+        failure = thal_status_prefix(failure, "%s. The backend says", thal_status_message(cause));
     thal_status_free(cause);
-    return failure;
+    return thal_snapshots_name_originals(model->snapshots, failure);
 }

@@ -7,7 +7,8 @@
 /* Before loading. Fails for what is certain, since not every framework survives reading it. */
 THAL_MUST_USE thal_status thal_model_file_check(thal_model *model);
 
-/* Takes a backend's failure to load, and puts before it what seems to be the cause, if anything. */
+/* Takes a backend's failure to load, and puts before it what seems to be the cause, if anything.
+ * The result names the user's files, not their copies. */
 THAL_MUST_USE thal_status thal_model_file_explain(thal_model *model, thal_status failure);
 
 #endif

@@ -1,6 +1,7 @@
 #include "backend/runtime.h"
 
 #include "backend/instance.h"
+#include "backend/kept_files.h"
 #include "backend/library.h"
 #include "backend/model_settings.h"
 #include "base/checked.h"
@@ -157,6 +158,7 @@ static const thal_host host_table = {
     .turn_end = thal_turn_end,
     .model_instance = thal_model_planned_instance,
     .model_decline_gpu = thal_model_decline_gpu,
+    .model_keep_library = thal_model_keep_library,
     .backend_setting_key = thal_model_backend_setting_key,
     .request_times = request_times,
     .instance_run_ahead = instance_run_ahead,

@@ -60,6 +60,18 @@ bool thal_path_stays_inside(const char *name)
     return true;
 }
 
+int thal_path_make_parents(char *path, size_t existing_length)
+{
+    for (char *slash = path + existing_length; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        int error = mkdir(path, 0700) != 0 && errno != EEXIST ? errno : 0;
+        *slash = '/';
+        if (error)
+            return error;
+    }
+    return 0;
+}
+
 static thal_status read_open_file(thal_arena *arena, int fd, const char *path, size_t limit,
                                   char **out_bytes, size_t *out_size)
 {

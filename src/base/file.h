@@ -20,6 +20,10 @@ const char *thal_path_basename(const char *path);
 /* Whether `name`, read from a config, stays below the folder that it is joined to. */
 bool thal_path_stays_inside(const char *name);
 
+/* Makes the private folders that lead to `path`, whose first `existing_length` bytes name one that
+ * is there. Returns 0 or an errno. */
+int thal_path_make_parents(char *path, size_t existing_length);
+
 /* Reads a regular file of at most `limit` bytes into the arena, and adds a NUL. */
 THAL_MUST_USE thal_status thal_file_read(thal_arena *arena, const char *path, size_t limit,
                                          char **out_bytes, size_t *out_size);

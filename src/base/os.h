@@ -35,6 +35,10 @@ void thal_os_drop_pages(int fd, uint64_t offset, uint64_t size);
 /* Copies from the one's position to its end. */
 int thal_os_copy_file(int from, int to);
 
+/* Makes an empty file share the other's blocks until either is written. Only Linux can, and only
+ * within one file system of a kind such as XFS or Btrfs. */
+bool thal_os_clone_file(int from, int to);
+
 /* Writes out all that is pending on the file system that holds `fd`. */
 void thal_os_sync_files(int fd);
 

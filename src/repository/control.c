@@ -44,7 +44,8 @@ const thal_location *thal_scope_find(const thal_scope *scope, const char *name)
 
 static thal_status use_workspace(const char *parent, const char *name, thal_origin *origin)
 {
-    THAL_TRY(thal_workspace_create(parent, name, &origin->workspace));
+    THAL_TRY(thal_status_prefix(thal_workspace_create(parent, name, &origin->workspace),
+                                "set TMPDIR to a writable folder"));
     origin->location = (thal_location){
         .name = name, .directory = thal_workspace_directory(origin->workspace), .is_copy = true};
     return THAL_OK;

@@ -76,7 +76,10 @@ static thal_status load_version(const loading *self, int64_t number, thal_versio
     }
     if (loader->make_room)
         THAL_TRY(loader->make_room(loader->room_context, files.bytes));
-    THAL_TRY(thal_version_create(loader->runtime, &loader->steps, self->config, number, directory,
+    thal_model_source source = {.version_directory = directory,
+                                .is_lone_file = origin->location.file_name,
+                                .is_private = origin->workspace};
+    THAL_TRY(thal_version_create(loader->runtime, &loader->steps, self->config, number, &source,
                                  out_version));
     thal_version *version = *out_version;
     version->fingerprint = files.hash;

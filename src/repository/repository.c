@@ -1,6 +1,7 @@
 /* The repository's own start and end. */
 #include "repository/catalog.h"
 
+#include "backend/snapshot.h"
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/os.h"
@@ -87,6 +88,10 @@ static thal_status load_first_models(thal_scope *scope)
 
 thal_status thal_repository_start(thal_repository *repository)
 {
+    thal_snapshot_sweep();
+    const char *downloads = getenv("TRITON_AWS_MOUNT_DIRECTORY");
+    if (downloads)
+        thal_workspace_sweep(downloads);
     thal_scope scope;
     THAL_TRY(thal_scope_init(&scope, repository, false));
     scope.is_start = true;

@@ -45,6 +45,35 @@ static void retire(thal_task *task)
     thal_log(THAL_LOG_INFO, "successfully unloaded '%s' version %" PRId64, entry->name, number);
 }
 
+static bool uses_any(const thal_version *version, const thal_name_set *names)
+{
+    for (size_t i = 0; i < version->dependencies.count; i++) {
+        if (thal_name_set_may_have(names, version->dependencies.items[i].name))
+            return true;
+    }
+    return version->model && thal_name_sets_may_meet(&version->model->callees, names);
+}
+
+/* Puts out of reach the cached answers of every model that has used this one, directly or not. With
+ * the lock held, so a call that still finds the old version is from a request with an old key. */
+static void outdate_callers(const thal_entry *changed)
+{
+    const thal_repository *repository = changed->repository;
+    thal_name_set outdated = {0};
+    for (bool grew = thal_name_set_add(&outdated, changed->name); grew;) {
+        grew = false;
+        for (size_t i = 0; i < repository->count; i++) {
+            const thal_entry *entry = repository->entries[i];
+            for (size_t j = 0; j < entry->serving.count; j++) {
+                if (!uses_any(entry->serving.versions[j], &outdated))
+                    continue;
+                atomic_store(&entry->serving.versions[j]->cache_id, 0);
+                grew |= thal_name_set_add(&outdated, entry->name);
+            }
+        }
+    }
+}
+
 /* Makes `load`, which it takes, the one that serves. */
 static bool replace_serving(thal_entry *entry, thal_load *load, bool keep_failure)
 {
@@ -79,6 +108,8 @@ static bool replace_serving(thal_entry *entry, thal_load *load, bool keep_failur
             remember_unloaded(entry, version->number);
         }
     }
+    if (changed && repository->loader.config.has_cache)
+        outdate_callers(entry);
     pthread_rwlock_unlock(&repository->lock);
 
     for (size_t i = 0; i < before.count; i++) {

@@ -14,11 +14,10 @@ static thal_status create_stats(thal_version *version)
                              &version->stats);
 }
 
-static thal_status load_model(thal_version *version, const char *directory)
+static thal_status load_model(thal_version *version, const thal_model_source *source)
 {
     thal_config *config = version->config;
-    THAL_TRY(
-        thal_model_create(version->runtime, config, version->number, directory, &version->model));
+    THAL_TRY(thal_model_create(version->runtime, config, version->number, source, &version->model));
     THAL_TRY(create_stats(version));
     version->model->stats = version->stats;
     if (thal_pb_has(config->message, "sequence_batching"))
@@ -35,12 +34,12 @@ static thal_status load_ensemble(thal_version *version, const thal_step_finder *
 }
 
 static thal_status load(thal_version *version, const thal_step_finder *finder,
-                        const char *directory)
+                        const thal_model_source *source)
 {
     uint64_t start_ns = thal_now_ns();
     thal_config *config = version->config;
     THAL_TRY(thal_pb_has(config->message, "ensemble_scheduling") ? load_ensemble(version, finder)
-                                                                 : load_model(version, directory));
+                                                                 : load_model(version, source));
     version->output_warned = THAL_ARENA_NEW(&config->arena, atomic_bool, config->output_count + 1);
     if (!version->output_warned)
         return thal_fail_memory();
@@ -51,8 +50,8 @@ static thal_status load(thal_version *version, const thal_step_finder *finder,
 }
 
 thal_status thal_version_create(const thal_runtime *runtime, const thal_step_finder *finder,
-                                const thal_config *config, int64_t number, const char *directory,
-                                thal_version **out_version)
+                                const thal_config *config, int64_t number,
+                                const thal_model_source *source, thal_version **out_version)
 {
     *out_version = NULL;
     thal_version *version = calloc(1, sizeof *version);
@@ -65,7 +64,7 @@ thal_status thal_version_create(const thal_runtime *runtime, const thal_step_fin
     thal_list_init(&version->tracked);
     thal_status status = thal_config_clone(config, &version->config);
     if (!status)
-        status = load(version, finder, directory);
+        status = load(version, finder, source);
     if (status)
         thal_version_destroy(version);
     else

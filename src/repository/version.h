@@ -3,8 +3,8 @@
 #define THAL_VERSION_H
 
 #include "backend/model.h"
+#include "base/workspace.h"
 #include "repository/steps.h"
-#include "repository/workspace.h"
 #include "schedule/scheduler.h"
 
 /* A request that a version may have to cancel. */
@@ -35,7 +35,9 @@ struct thal_version {
     uint64_t memory_bytes;     /* What its backend says that it holds, if it does. */
     thal_workspace *workspace; /* A reference, if its files are in one. */
     _Atomic(uint64_t) used_ns;
-    _Atomic(uint64_t) cache_id; /* Stands for it in cache keys. 0 until it is needed. */
+    /* Stands for it in cache keys. 0 until it is needed, and when a model that it called changes.
+     */
+    _Atomic(uint64_t) cache_id;
 
     pthread_mutex_t tracked_lock;
     thal_link tracked;
@@ -51,7 +53,8 @@ struct thal_version {
 THAL_MUST_USE thal_status thal_version_create(const thal_runtime *runtime,
                                               const thal_step_finder *finder,
                                               const thal_config *config, int64_t number,
-                                              const char *directory, thal_version **out_version);
+                                              const thal_model_source *source,
+                                              thal_version **out_version);
 
 /* From a request's admission until just before its pin goes. */
 void thal_version_track(thal_version *version, thal_tracked *tracked);

@@ -41,9 +41,15 @@ static thal_status model_unload(const thal_host *host, const char *name, bool de
     return thal_service_unload_model(service_of(host), name, dependents);
 }
 
+static void model_depends_on(thal_model *model, const char *name)
+{
+    thal_name_set_add(&model->callees, name);
+}
+
 void thal_service_fill_host(thal_host *host)
 {
     host->infer = infer;
+    host->model_depends_on = model_depends_on;
     host->model_is_ready = model_is_ready;
     host->model_load = model_load;
     host->model_unload = model_unload;

@@ -263,6 +263,8 @@ static thal_status acquire(thal_service *service, const thal_request *request,
 {
     const thal_request_body *body = &request->body;
     const admission *caller = request->parent ? request->parent->admission : NULL;
+    if (caller && caller->version->model)
+        thal_name_set_add(&caller->version->model->callees, body->model_name);
     for (size_t i = 0; caller && i < caller->step_count; i++) {
         thal_dependency step = caller->version->dependencies.items[i];
         if (step.number == body->model_version && strcmp(step.name, body->model_name) == 0) {

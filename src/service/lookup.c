@@ -34,17 +34,23 @@ static void add_string(thal_text *key, const char *string)
     thal_text_append(key, string, strlen(string) + 1);
 }
 
+/* The repository may take the id away at any moment, so it is read only once. */
+static uint64_t cache_id_of(thal_service *service, thal_version *version)
+{
+    uint64_t id = atomic_load(&version->cache_id);
+    if (id)
+        return id;
+    uint64_t fresh = thal_cache_new_id(service->cache);
+    return atomic_compare_exchange_strong(&version->cache_id, &id, fresh) ? fresh : id;
+}
+
 /* Each load of a version has an id of its own, and an ensemble is also what its steps are.
  * `steps` is NULL for one that is itself a step: its own are whichever are loaded now. */
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is capped. */
 static bool add_identity(thal_text *key, thal_service *service, thal_version *version,
                          thal_version *const *steps, unsigned depth)
 {
-    uint64_t none = 0;
-    if (!atomic_load(&version->cache_id))
-        atomic_compare_exchange_strong(&version->cache_id, &none,
-                                       thal_cache_new_id(service->cache));
-    add_number(key, atomic_load(&version->cache_id));
+    add_number(key, cache_id_of(service, version));
     bool complete = depth <= THAL_MAX_CALL_DEPTH;
     for (size_t i = 0; i < version->dependencies.count && complete; i++) {
         thal_dependency named = version->dependencies.items[i];

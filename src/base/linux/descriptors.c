@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -50,6 +52,11 @@ int thal_os_copy_file(int from, int to)
     while ((count = sendfile(to, from, NULL, 1 << 30)) > 0)
         continue;
     return (int)count;
+}
+
+bool thal_os_clone_file(int from, int to)
+{
+    return ioctl(to, FICLONE, from) == 0;
 }
 
 void thal_os_sync_files(int fd)

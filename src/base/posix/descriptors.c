@@ -90,6 +90,13 @@ int thal_os_copy_file(int from, int to)
     return (int)size;
 }
 
+bool thal_os_clone_file(int from, int to)
+{
+    (void)from;
+    (void)to;
+    return false;
+}
+
 void thal_os_sync_files(int fd)
 {
     (void)fd;

@@ -1,5 +1,5 @@
-/* A private temporary folder for a model that was downloaded or uploaded. It is removed when its
- * last reference goes. Its functions block. */
+/* A private temporary folder for a model's files. It is removed when its last reference goes, or
+ * else by a later sweep. Its functions block. */
 #ifndef THAL_WORKSPACE_H
 #define THAL_WORKSPACE_H
 
@@ -11,6 +11,9 @@ typedef struct thal_workspace thal_workspace;
  * `parent`, or in the system's temporary folder if that is NULL. */
 THAL_MUST_USE thal_status thal_workspace_create(const char *parent, const char *name,
                                                 thal_workspace **out_workspace);
+
+/* Removes the workspaces in `parent` that this user's killed processes have left. */
+void thal_workspace_sweep(const char *parent);
 
 /* Both accept NULL. */
 void thal_workspace_retain(thal_workspace *workspace);
