@@ -11,7 +11,7 @@ import tritonclient.grpc
 import tritonclient.http
 
 from .metrics import Metrics
-from .paths import DEPS, TEST_BACKENDS, THALASSA, TRITONSERVER
+from .paths import DEPS, INSTALL, TEST_BACKENDS, THALASSA, TRITONSERVER
 from .ports import HOST
 from .process import Process, assert_no_sanitizer_report
 from .reply import Reply, send
@@ -44,7 +44,7 @@ def serve_arguments(arguments: Sequence[Argument], loop_count: int | None = None
     named = {argument.partition("=")[0] for argument in given}
     defaults = DEFAULT_FLAGS | ({"--loop-count": str(loop_count)} if loop_count else {})
     added = [word for flag in defaults.items() if flag[0] not in named for word in flag]
-    return ["serve", OUR_ONNX_RUNTIME, *given, *added]
+    return ["serve", SEARCH_FOR_ONNX_RUNTIME if INSTALL else OUR_ONNX_RUNTIME, *given, *added]
 
 
 class Server:
