@@ -12,11 +12,12 @@ typedef struct thal_framework {
     const char *in_wheel; /* A glob below site-packages: its library, or else its Python package. */
     const char *metadata; /* A glob for how the names of its installers' records start. */
 
-    /* The rest is NULL for one that runs in the Python worker. */
+    /* The rest is unset for one that runs in the Python worker. */
     const char *file_name; /* Of its library outside a wheel. */
     const char *symbol;    /* A function that only this library has. */
     /* Optional. Appends the version, given the address of `symbol`. */
     void (*read_version)(void *symbol, thal_text *out_text);
+    bool uses_protobuf; /* conda-forge's build links the libprotobuf of its environment. */
 } thal_framework;
 
 /* NULL past the last. */

@@ -8,7 +8,9 @@
 #include "base/python_search.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum {
     OPEN_FLAGS = RTLD_LAZY | RTLD_LOCAL,
@@ -61,10 +63,45 @@ static void *open_with_siblings(search *self, const char *path, int depth)
     return NULL;
 }
 
+/* False unless `path` lies in a conda environment and will bring that one's libprotobuf. */
+static bool find_protobuf(const search *self, const char *path, char out_path[PATH_MAX])
+{
+    char prefix[PATH_MAX];
+    return self->framework && self->framework->uses_protobuf && strchr(path, '/') &&
+           realpath(path, prefix) && thal_python_cut_to_prefix(prefix) &&
+           thal_python_folder_has(prefix, "conda-meta") &&
+           thal_glob_first(prefix, "lib/libprotobuf.so.*", out_path);
+}
+
+/* Two releases of libprotobuf crash a process, even with RTLD_LOCAL: the loader merges their parse
+ * tables, which are GNU unique symbols. OpenVINO opens its own only when it reads certain files, so
+ * we go by what each runtime may bring, and not by what is loaded. */
+static void *open_unless_clashing(search *self, const char *path)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static char in_use[PATH_MAX]; /* Like the loader's state, it lasts as long as the process. */
+    char protobuf[PATH_MAX];
+    if (!find_protobuf(self, path, protobuf))
+        return open_with_siblings(self, path, 0);
+
+    void *handle = NULL;
+    pthread_mutex_lock(&lock);
+    if (*in_use && strcmp(thal_path_basename(in_use), thal_path_basename(protobuf)) != 0)
+        note_problem(self, thal_arena_printf(&self->arena,
+                                             "it needs %s, which cannot share a process with %s; "
+                                             "install both runtimes into one conda environment, or "
+                                             "take one from its wheel",
+                                             protobuf, in_use));
+    else if ((handle = open_with_siblings(self, path, 0)))
+        memcpy(in_use, protobuf, sizeof in_use);
+    pthread_mutex_unlock(&lock);
+    return handle;
+}
+
 static bool try_path(search *self, const char *path, const char *origin)
 {
     void *loaded = dlopen(path, OPEN_FLAGS | RTLD_NOLOAD);
-    void *handle = loaded ? loaded : open_with_siblings(self, path, 0);
+    void *handle = loaded ? loaded : open_unless_clashing(self, path);
     if (!handle)
         return false;
     if (self->framework && !dlsym(handle, self->framework->symbol)) {
@@ -93,12 +130,11 @@ static bool try_python(search *self, const thal_python_packages *packages, thal_
     if (thal_python_find_file(packages, self->framework->in_wheel, path) &&
         try_found(self, path, "from its wheel", broken))
         return true;
-    /* conda keeps the library apart from its Python package. */
-    const char *in_conda =
-        thal_arena_printf(&self->arena, "%s/lib/%s", packages->prefix, self->file_name);
+    /* conda keeps the library apart from its Python package, and may add a version to its name. */
+    const char *in_conda = thal_arena_printf(&self->arena, "lib/%s*", self->file_name);
     return in_conda && thal_python_folder_has(packages->prefix, "conda-meta") &&
-           thal_path_exists(in_conda) &&
-           try_found(self, in_conda, "from the conda environment", broken);
+           thal_glob_first(packages->prefix, in_conda, path) &&
+           try_found(self, path, "from the conda environment", broken);
 }
 
 static bool shares_backend(const thal_framework *framework)

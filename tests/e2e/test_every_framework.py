@@ -107,7 +107,7 @@ def test_mnist_on_onnx_runtime(server, shared_models):
 
 
 def test_mnist_on_openvino(server, shared_models):
-    import openvino
+    from harness.openvino_models import openvino
 
     model = openvino.Core().compile_model(shared_models / "loose/mnist.xml", "CPU")
     np.testing.assert_allclose(ask(server, "mnist.xml", PICTURE)[0], model(PICTURE)[0], atol=1e-5)

@@ -61,7 +61,7 @@ def venv(tmp_path):
 def backends(tmp_path_factory):
     """Stands in for the backends whose runtimes these tests imitate."""
     folder = tmp_path_factory.mktemp("backends")
-    for name in ("fil", "openvino"):
+    for name in ("fil", "openvino", "tensorflow"):
         compile_library(folder / f"{name}/libthalassa_{name}.so", OPENER)
     (folder / "sklearn").mkdir()
     (folder / "sklearn/model.py").write_text("import sklearn")
@@ -215,3 +215,31 @@ def test_a_model_that_a_plug_in_declines_goes_to_the_script_beside_it(serve, rep
     add_opener(repository, "declined", "two", "")
     server = serve(repository, f"--backend-directory={folder.parent}")
     assert re.findall(r"model '(\w+)' runs on Python", server.log) == ["declined"]
+
+
+def conda_library(prefix, name, symbol, protobuf):
+    (prefix / "conda-meta").mkdir(parents=True, exist_ok=True)
+    library = compile_library(prefix / "lib" / name, f"void {symbol}(void) {{}}")
+    library.with_name(f"libprotobuf.so.{protobuf}").touch()
+    return library
+
+
+@pytest.mark.parametrize("order", [("tensorflow", "openvino"), ("openvino", "tensorflow")])
+@pytest.mark.parametrize("protobuf", ["31.1.0", "35.1.0"])
+def test_conda_runtimes_share_a_process_only_if_they_share_a_protobuf(
+    serve, repository, backends, venv, tmp_path, order, protobuf
+):
+    conda_library(venv, "libopenvino_c.so.2640", "ov_get_openvino_version", protobuf)
+    other = conda_library(tmp_path / "other", "libtensorflow.so.2", "TF_Version", "31.1.0")
+    add_opener(repository, "openvino", "openvino", "libopenvino_c.so")
+    add_opener(repository, "tensorflow", "tensorflow", other.name)
+    flags = f"--python={venv}", f"--backend-config=tensorflow,library={other}"
+    server = serve(repository, backends, *flags, "--model-control-mode=explicit")
+    first, second = (server.post(f"/v2/repository/models/{name}/load") for name in order)
+    assert first.status == 200, first.error
+    if protobuf == "31.1.0":
+        assert second.status == 200, second.error
+    else:
+        assert "cannot share a process with" in second.error
+        assert "install both runtimes into one conda environment" in second.error
+        assert len([path for path in mapped(server) if path.startswith(str(tmp_path))]) == 1
