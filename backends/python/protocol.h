@@ -7,7 +7,7 @@
 
 /* Raise it with any change to a message. WORK_START's first item and REPORT_FAILED never change. */
 enum {
-    PROTOCOL_VERSION = 2
+    PROTOCOL_VERSION = 3
 };
 
 /* The worker's descriptors, from 3 up. */

@@ -59,7 +59,7 @@ static void marshal_place(thal_text *out, const python_model *model,
     }
 }
 
-static thal_status start_process(python_worker *worker)
+static thal_status start_process(python_worker *worker, bool is_restart)
 {
     const python_model *model = worker->model;
     python_process process;
@@ -72,7 +72,7 @@ static thal_status start_process(python_worker *worker)
                                   strerror(error));
     }
     thal_text *message = &worker->event;
-    channel_begin(message, WORK_START, 12);
+    channel_begin(message, WORK_START, 14);
     marshal_int(message, PROTOCOL_VERSION);
     marshal_path(message, model->info->script ? model->info->script : model->first.path);
     marshal_bool(message, model->info->script != NULL);
@@ -80,6 +80,8 @@ static thal_status start_process(python_worker *worker)
     marshal_path(message, model->info->version_directory);
     marshal_string(message, worker->draft_json);
     marshal_bool(message, model->info->auto_complete);
+    marshal_path(message, model->info->snapshot ? model->info->snapshot : "");
+    marshal_bool(message, is_restart);
     marshal_int(message, model->info->cpu_count);
     marshal_bool(message, model->is_offered_gpu);
     marshal_place(message, model, &model->first);
@@ -293,7 +295,7 @@ static bool run_process(supervision *self)
     self->running_ns = 0;
     self->initialize_sent = false;
     worker->has_answered = false;
-    thal_status cause = start_process(worker);
+    thal_status cause = start_process(worker, self->has_run);
     if (!cause)
         cause = attend(self);
     bool overstayed = cause && self->running_ns && self->finalize_by_ns != THAL_NEVER;

@@ -49,6 +49,10 @@ class CudaTensor(Tensor):
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_dlpack.CUDA, int(self._source.__dlpack_device__()[1]))
 
+    def _copy(self) -> Tensor:
+        source = self._source
+        return CudaTensor(self._name, source.clone() if hasattr(source, "cpu") else source.copy())
+
     def _host_array(self) -> NDArray[Any]:
         source = self._source
         return _dlpack.consume(source.cpu() if hasattr(source, "cpu") else source.get())[1]

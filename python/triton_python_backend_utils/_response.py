@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from . import _runtime
 from ._errors import TritonError, TritonModelException
 from ._parameters import Parameters, checked_parameters, parameters_json
 from ._tensor import Tensor
@@ -104,7 +105,7 @@ def checked_tensors(tensors: Iterable[Tensor], what: str) -> list[Tensor]:
             # None is what a lookup by a wrong name gives.
             failure = TritonModelException if tensor is None else TypeError
             raise failure(f"{what} must hold only pb_utils.Tensor, not {type(tensor).__name__}")
-    return checked
+    return [tensor._copy() for tensor in checked] if _runtime.copies_tensors else checked
 
 
 def get_output_tensor_by_name(inference_response: InferenceResponse, name: str) -> Tensor | None:

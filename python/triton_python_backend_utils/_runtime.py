@@ -78,3 +78,7 @@ class Runtime(Protocol):
 
 # Set by the worker, or by thalassa.testing, before the model is imported.
 current: Runtime | None = None
+
+# Set while the model has several requests in hand. A response or a call then copies its tensors,
+# since an array that is filled again for the next request would give this one that request's data.
+copies_tensors = False

@@ -12,9 +12,11 @@ from ._errors import TritonModelException, checked_text
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+IMMUTABLE = frozenset((bytes, str))
+
 
 class Tensor:
-    """An input or an output. It shares the memory of a C-contiguous array, and copies any other."""
+    """An input or an output. It shares a C-contiguous array of numbers, and copies any other."""
 
     __slots__ = ("_array", "_dtype", "_name")
 
@@ -26,7 +28,7 @@ class Tensor:
         self._name = name if type(name) is str and name else _checked_name(name)
         if type(numpy_array) is np.ndarray and numpy_array.flags.c_contiguous:
             dtype = NUMBERS.get(numpy_array.dtype)
-            if dtype is not None:
+            if dtype is not None and dtype != BYTES:
                 self._dtype = dtype
                 self._array = numpy_array
                 return
@@ -104,6 +106,9 @@ class Tensor:
             )
         return self._dtype
 
+    def _copy(self) -> Tensor:
+        return Tensor._from_wire(self._name, self._dtype, self._array.copy())
+
     def _host_array(self) -> NDArray[Any]:
         return self._array
 
@@ -129,4 +134,18 @@ def _converted(name: str, array: object) -> tuple[int, NDArray[Any]]:
             f"tensor '{name}' has the NumPy type {array.dtype}, which cannot be served; "
             f"convert it, as in array.astype({fix})"
         )
-    return dtype, np.asarray(array, dtype=native, order="C")
+    if native.kind == "O":
+        return BYTES, _frozen_strings(array)
+    convert = np.array if dtype == BYTES else np.asarray
+    return dtype, convert(array, dtype=native, order="C")
+
+
+def _frozen_strings(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy, in which an element that could change, such as a list, is the text that is sent."""
+    copy = np.array(array, order="C")
+    flat = copy.reshape(-1)
+    if not IMMUTABLE.issuperset(map(type, flat.tolist())):
+        flat[:] = [
+            each if isinstance(each, (bytes, str, int, float)) else str(each) for each in flat
+        ]
+    return copy

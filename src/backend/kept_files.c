@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -235,6 +236,21 @@ static void choose_for_lone_file(choice *self)
     }
 }
 
+static void add_operator_libraries(choice *self)
+{
+    for (int i = 0;; i++) {
+        char setting[64];
+        snprintf(setting, sizeof setting, "model_operations.op_library_filename.%d", i);
+        const char *path = thal_model_setting(self->model, setting);
+        if (!path)
+            return;
+        char *resolved = realpath(path, NULL);
+        if (resolved)
+            add(self, join(self, folder_of(self, resolved), thal_path_basename(resolved)), NULL);
+        free(resolved);
+    }
+}
+
 /* A worker that is restarted reads everything again: all but the model's other versions. */
 static void choose_for_python(choice *self, const thal_model_source *source)
 {
@@ -246,6 +262,7 @@ static void choose_for_python(choice *self, const thal_model_source *source)
         return;
     }
     add(self, self->folder, NULL);
+    add_operator_libraries(self);
     const char **names = NULL;
     size_t count = strcmp(directory, self->folder) != 0 ? list(self, directory, &names) : 0;
     for (size_t i = 0; i < count; i++) {

@@ -25,6 +25,17 @@ ADDING = """
                 return [pb_utils.InferenceResponse(error=pb_utils.TritonError("negative"))]
             return [pb_utils.InferenceResponse([pb_utils.Tensor("OUTPUT0", array + {})])]
 """
+CALLING = """
+    import triton_python_backend_utils as pb_utils
+
+    class TritonPythonModel:
+        def execute(self, requests):
+            inputs = requests[0].inputs()
+            call = pb_utils.InferenceRequest(
+                model_name="{}", inputs=inputs, requested_output_names=[]).exec()
+            same = pb_utils.Tensor("OUTPUT0", inputs[0].as_numpy())
+            return [pb_utils.InferenceResponse([same]) if call.has_error() else call]
+"""
 FRESH = itertools.count(1)
 
 
@@ -177,6 +188,33 @@ def test_an_ensemble_is_cached_and_an_update_is_never_stale(server, module_repos
     module_repository.add_python("adding", ADDING.format(20), PORTS + CACHED)
     client.load_model("adding")
     assert answers() == [120] * 3
+
+
+def test_no_answer_outlives_a_model_that_was_called_for_it(serve, repository):
+    repository.add("front", ensemble_of("caller") + CACHED)
+    repository.add_python("caller", CALLING.format("middle"), PORTS + CACHED)
+    repository.add("middle", ensemble_of("relay"))
+    repository.add_python("relay", CALLING.format("leaf"), PORTS)
+    flags = "--cache-config=local,size=1M", "--model-control-mode=explicit", "--load-model=*"
+    server = serve(repository, *flags)
+    client = server.http_client()
+
+    def answers():
+        ask = {"INPUT0": np.int32([100])}
+        return {infer(client, model, ask)["OUTPUT0"][0] for model in ("front", "caller") * 2}
+
+    assert answers() == {100}
+    for step in 3, 40:
+        repository.add_python("leaf", ADDING.format(step), PORTS)
+        client.load_model("leaf")
+        assert answers() == {100 + step}
+    runs = count(server, "relay", "success")
+    repository.add_identity("unrelated")
+    client.load_model("unrelated")
+    assert answers() == {140}
+    assert count(server, "relay", "success") == runs
+    client.unload_model("leaf")
+    assert answers() == {100}
 
 
 def test_a_hit_is_classified_and_reaches_shared_memory(server):

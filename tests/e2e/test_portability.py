@@ -13,6 +13,7 @@ import pytest
 from harness import BUILD, DEPS, ROOT, THALASSA, wait_until
 
 LINUX = ROOT / "src/base/linux"
+WORKER_LINUX = ROOT / "python/thalassa/worker/linux.py"
 POSIX = ROOT / "src/base/posix"
 POSIX_BUILD = BUILD / "posix"
 
@@ -59,7 +60,9 @@ def test_nothing_linux_only_lies_outside_its_folder():
         path
         for top in ("src", "include", "backends", "python")
         for path in (ROOT / top).rglob("*")
-        if path.suffix in {".c", ".cc", ".h", ".py"} and path.parent != LINUX
+        if path.suffix in {".c", ".cc", ".h", ".py"}
+        and path.parent != LINUX
+        and path != WORKER_LINUX
     ]
     assert POSIX / "poller.c" in sources
     found = [

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import triton_python_backend_utils as pb_utils
 from triton_python_backend_utils._datatypes import BF16, NAMES
 
-from ..worker.loading import ModelError
+from ..worker.loading import WITHHELD, ModelError, name_originals
 from .batching import Arrays, Batching
 
 __all__ = ["Device", "Framework", "ModelError", "Signature", "Spec"]
@@ -116,6 +116,7 @@ class Framework(ABC):
     def initialize(self, args: Mapping[str, str]) -> None:
         config = json.loads(args["model_config"])
         self._batching = Batching(config)
+        self._model_name = args["model_name"]
         self._bf16 = {each["name"] for each in config["output"] if each["data_type"] == NAMES[BF16]}
         self._load_once(config)
         self.start(self.device, config)
@@ -127,15 +128,11 @@ class Framework(ABC):
             return self._run_together(requests)
         except Exception as error:
             if len(requests) > 1 and self.repeatable:
-                return [self.execute([request])[0] for request in requests]
-            is_theirs = isinstance(error, (ValueError, IndexError))
-            code = pb_utils.TritonError.INVALID_ARG if is_theirs else pb_utils.TritonError.INTERNAL
-            text = (
-                str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
+                return [_copy(self.execute([request])[0]) for request in requests]
+            failure = pb_utils.InferenceResponse(
+                error=_report(self._model_name, error, len(requests) == 1)
             )
-            return [pb_utils.InferenceResponse(error=pb_utils.TritonError(text, code))] * len(
-                requests
-            )
+            return [failure] * len(requests)
 
     def _run_together(
         self, requests: Sequence[pb_utils.InferenceRequest]
@@ -158,6 +155,22 @@ class Framework(ABC):
                     tensor._dtype = BF16
                 tensors.append(tensor)
         return pb_utils.InferenceResponse(tensors)
+
+
+def _copy(response: pb_utils.InferenceResponse) -> pb_utils.InferenceResponse:
+    """A framework may put the next run's outputs in the same memory."""
+    return pb_utils.InferenceResponse([each._copy() for each in response._outputs], response._error)
+
+
+def _report(model: str, error: Exception, ran_alone: bool) -> pb_utils.TritonError:
+    """Logs why a run failed, and returns what its clients may be told."""
+    kind = type(error).__name__
+    text = name_originals(str(error) if isinstance(error, ModelError) else f"{kind}: {error}")
+    if ran_alone and isinstance(error, (ValueError, IndexError)):
+        pb_utils.Logger.log_info(f"model '{model}' refused a request: {text}")
+        return pb_utils.TritonError(text, pb_utils.TritonError.INVALID_ARG)
+    pb_utils.Logger.log_error(f"model '{model}' failed: {text}")
+    return pb_utils.TritonError(text if ran_alone else f"{kind} {WITHHELD}")
 
 
 def _spec_on_wire(spec: Spec) -> tuple[Any, ...]:

@@ -22,9 +22,14 @@ DTYPES = [
 
 def _view_block(link: Link, offset: int, size: int, block: int) -> Any:
     """Every array made from the result keeps it alive, and with it the block."""
-    owner = np.frombuffer(link.inbound(offset + size), np.uint8, size, offset)
-    weakref.finalize(owner, link.send_later, (protocol.REPORT_RELEASE, block)).atexit = False
+    owner = np.frombuffer(link.inbound.hold(offset, size), np.uint8, size, offset)
+    weakref.finalize(owner, _release_block, link, offset, block).atexit = False
     return owner
+
+
+def _release_block(link: Link, offset: int, block: int) -> None:
+    link.inbound.drop(offset)
+    link.send_later((protocol.REPORT_RELEASE, block))
 
 
 def read_tensors(link: Link, tensors: Iterable[Message]) -> list[pb_utils.Tensor]:

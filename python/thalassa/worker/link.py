@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import marshal
-import mmap
 import os
 import signal
 import threading
@@ -13,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from . import protocol
+from .inbound import Inbound
 
 READ_SIZE = 64 << 10
 BULK_ALIGNMENT = 64
@@ -59,7 +59,8 @@ class Link:
             os.set_inheritable(fd, False)
         _close_strays()
         os.register_at_fork(after_in_child=_leave_to_parent)
-        self.flags = self._inbound = mmap.mmap(protocol.FD_INBOUND, 0)
+        self.inbound = Inbound()
+        self.flags = self.inbound.first_mapping
         self._lock = threading.Lock()
         self._bulk_unread = False
         self._bulk_extent = 0  # Of the outbound memory that has pages.
@@ -67,13 +68,6 @@ class Link:
         # For finalizers, which can interrupt a thread that holds the lock.
         self.send_later = self._later.put
         threading.Thread(target=self._send_queued, name="thalassa-sender", daemon=True).start()
-
-    def inbound(self, end: int) -> mmap.mmap:
-        """A mapping that reaches `end`. Earlier ones last as long as the arrays that view them."""
-        mapping = self._inbound
-        if len(mapping) < end:
-            mapping = self._inbound = mmap.mmap(protocol.FD_INBOUND, 0)
-        return mapping
 
     def send(self, message: Message, bulk: Bulk | None = None) -> None:
         body = marshal.dumps(message, protocol.MARSHAL_VERSION)
@@ -141,7 +135,7 @@ def _close_strays() -> None:
 def _leave_to_parent() -> None:
     """A fork that kept the channels open would hide the worker's death from the server."""
     nothing = os.open(os.devnull, os.O_RDWR)
-    for fd in (protocol.FD_WORK, protocol.FD_EVENTS, protocol.FD_REPORTS, protocol.FD_OUTBOUND):
+    for fd in range(protocol.FD_WORK, protocol.FD_LIFELINE):
         os.dup2(nothing, fd, inheritable=False)
     os.close(nothing)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -24,8 +24,13 @@ DISTRIBUTIONS = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
+WITHHELD = (
+    "in a batch of several requests. Its text is only in the server's log, because it may quote "
+    "another client's data"
+)
 WORKER_DIRECTORY = os.path.dirname(__file__)
 _model_folders: list[str] = []
+snapshot_roots: list[str] = []
 
 
 class ModelError(Exception):
@@ -57,6 +62,13 @@ def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
     return module
 
 
+def name_originals(text: str) -> str:
+    """Turns the paths of a snapshot's copies into those that the user knows."""
+    for root in snapshot_roots:
+        text = text.replace(root, "")
+    return text
+
+
 def _is_the_models(frame: traceback.FrameSummary) -> bool:
     return not frame.filename.startswith((WORKER_DIRECTORY, "<frozen importlib"))
 
@@ -65,7 +77,7 @@ def format_traceback(error: BaseException) -> str:
     """As Python prints it, without the worker's own frames."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = filter(_is_the_models, report.stack)
-    return "".join(report.format()).rstrip()
+    return name_originals("".join(report.format()).rstrip())
 
 
 def _is_in_model_folder(path: str) -> bool:
@@ -76,7 +88,7 @@ def _is_in_model_folder(path: str) -> bool:
 def describe_failure(error: BaseException) -> str:
     """The error, any fix that we know, and where it was raised, in the layout that Triton uses."""
     if isinstance(error, ModelError):
-        return str(error)
+        return name_originals(str(error))
     try:
         text = f"{type(error).__name__}: {error}"
     except Exception:
@@ -91,8 +103,24 @@ def describe_failure(error: BaseException) -> str:
             ". A relative path starts where the server was started, not at the model; "
             "join it to os.path.dirname(__file__)"
         )
-    frames = reversed(traceback.extract_tb(error.__traceback__))
-    places = [f"  {f.filename}({f.lineno}): {f.name}\n" for f in frames if _is_the_models(f)]
+    places = _places(error)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.insert(0, f"  {error.filename}({error.lineno}): {(error.text or '').strip()}\n")
-    return f"{text}\n\nAt:\n{''.join(places)}" if places else text
+    return _laid_out(text, places)
+
+
+def describe_shared_failure(error: BaseException) -> str:
+    """For the clients of a batch. An exception's text often quotes one request's data."""
+    places = _places(error)
+    if isinstance(error, TypeError) and not places:  # The worker's own complaint about the model.
+        return describe_failure(error)
+    return _laid_out(f"{type(error).__name__} {WITHHELD}", places)
+
+
+def _places(error: BaseException) -> list[str]:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return [f"  {f.filename}({f.lineno}): {f.name}\n" for f in frames if _is_the_models(f)]
+
+
+def _laid_out(text: str, places: list[str]) -> str:
+    return name_originals(f"{text}\n\nAt:\n{''.join(places)}" if places else text)

@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import protocol
+from .files import ModelFiles
 from .link import Link, Message, messages
 from .loading import ModelError, describe_failure, format_traceback, import_model
+from .snapshot import is_within
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -56,20 +58,22 @@ def _auto_complete(model_class: Any, draft_json: str | None) -> str:
     return json.dumps({k: after[k] for k in AMENDABLE if k in after and after[k] != before.get(k)})
 
 
-def _initialize(link: Link, model: Any, directory: str, message: Message) -> Instance:
+def _initialize(
+    link: Link, model: Any, directory: str, files: ModelFiles, message: Message
+) -> Instance:
     from .serving import Instance
 
     _, config_json, name, version, instance_name, (kind, device), path, settings, concurrent = (
         message
     )
     if hasattr(model, "describe_to_server"):
-        model.place((kind, device), path, settings)
+        model.place((kind, device), files.locate(path), settings)
     args = {
         "model_config": config_json,
         "model_instance_kind": kind,
         "model_instance_name": instance_name,
         "model_instance_device_id": str(device),
-        "model_repository": directory,
+        "model_repository": files.locate(directory),
         "model_version": str(version),
         "model_name": name,
     }
@@ -78,7 +82,7 @@ def _initialize(link: Link, model: Any, directory: str, message: Message) -> Ins
     return instance
 
 
-def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
+def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance, ModelFiles]:
     _, version, *items = next(work)
     if version != protocol.VERSION:
         raise ModelError(
@@ -86,32 +90,43 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance]:
             "the running server; restart the server after an upgrade, or else reinstall"
         )
     path, is_backend, directory, version_directory, draft_json, may_amend, *rest = items
-    cpu_count, *offer = rest
-    path, directory, version_directory = map(os.fsdecode, (path, directory, version_directory))
-    runtime = _start_runtime(link, version_directory)
+    root, is_restart, cpu_count, is_offered_gpu, device, model_file, settings = rest
+    path, directory = os.fsdecode(path), os.fsdecode(directory)
+    files = ModelFiles(link, os.fsdecode(root), directory, bool(draft_json), is_restart)
+    brings_its_code = is_within(path, directory)
+    if brings_its_code:
+        files.before_reading(model_writes=True)
+    runtime = _start_runtime(link, files.locate(version_directory))
     # Our own folder came first so that our packages won; for the model's imports it comes last.
     ours = sys.path.pop(0)
     theirs = [os.path.dirname(path)] if is_backend else [version_directory, directory]
-    model_class = _find_class(path, [*theirs, ours])
+    model_class = _find_class(files.locate(path), [*map(files.locate, theirs), ours])
+    is_hosted = hasattr(model_class, "describe_to_server")
+    if not brings_its_code:
+        files.before_reading(model_writes=not is_hosted)
+        runtime.version_directory = files.locate(version_directory)
     amendment = _auto_complete(model_class, draft_json if may_amend else None)
-    model = model_class() if hasattr(model_class, "describe_to_server") else None
+    model = model_class() if is_hosted else None
     if model:
         model.cpu_count = cpu_count
     obstacle = signature = None
     if model and draft_json:
-        obstacle, signature = model.describe_to_server(draft_json, *offer)
+        obstacle, signature = model.describe_to_server(
+            draft_json, is_offered_gpu, device, files.locate(model_file), settings
+        )
         if may_amend and not amendment:
             amendment = json.dumps(model.amend(json.loads(draft_json)))
     link.send((protocol.REPORT_IMPORTED, amendment, obstacle, signature))
 
     message = next(work)
-    instance = _initialize(link, model or model_class(), directory, message)
+    instance = _initialize(link, model or model_class(), directory, files, message)
+    files.after_initialize(lambda: instance.entered_ns)
     runtime.check_readiness = instance.is_ready
     runtime.serving = True
     link.send(
         (protocol.REPORT_INITIALIZED, hasattr(model_class, "is_ready"), instance.is_synchronous)
     )
-    return runtime, instance
+    return runtime, instance, files
 
 
 def _leave(status: int) -> NoReturn:
@@ -130,7 +145,7 @@ def main() -> NoReturn:
     link = Link()
     work = messages(protocol.FD_WORK)
     try:
-        runtime, instance = _start(link, work)
+        runtime, instance, files = _start(link, work)
     except BaseException as error:
         if not isinstance(error, ModelError):
             link.log(protocol.LOG_ERROR, format_traceback(error))
@@ -139,6 +154,7 @@ def main() -> NoReturn:
 
     from .runtime import call_depth
 
+    is_first_batch = True
     for message in work:
         if message[0] == protocol.WORK_FINALIZE:
             break
@@ -147,6 +163,9 @@ def main() -> NoReturn:
             instance.execute(message[1])
         else:
             instance.execute_series(message[1])
+        if is_first_batch:
+            is_first_batch = False
+            files.after_first_batch()
     runtime.serving = False
     instance.finalize()
     _leave(0)

@@ -17,7 +17,7 @@ items named beside that kind below. Their parts are:
                  timeout, trace id or 0)
 """
 
-VERSION = 2
+VERSION = 3
 MARSHAL_VERSION = 2
 LARGEST_INLINE_TENSOR = 32 << 10
 
@@ -31,8 +31,8 @@ LOG_ERROR, LOG_WARNING = 0, 1
 CODE_INTERNAL, CODE_CANCELLED = 2, 8
 
 # To the main thread.
-# VERSION, file, is a backend, model folder, version folder, config or None, may amend it, cores,
-# is offered a GPU, and the first instance's kind, device and model file
+# VERSION, file, is a backend, model folder, version folder, config or None, may amend it,
+# snapshot or "", is a restart, cores, is offered a GPU, the first instance's place
 WORK_START = 0
 WORK_INITIALIZE = 1  # config, model, version, instance, place, is concurrent
 WORK_EXECUTE = 2  # requests, call depth

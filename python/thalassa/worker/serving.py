@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import triton_python_backend_utils as pb_utils
+from triton_python_backend_utils import _runtime
 
 from . import codec, protocol
 from .exchange import Exchange, Outlet
 from .link import Bulk, Link, Message
-from .loading import describe_failure, format_traceback
+from .loading import describe_failure, describe_shared_failure, format_traceback
 
 if TYPE_CHECKING:
     from .coroutines import EventLoop
@@ -43,6 +44,8 @@ class Instance:
         if concurrent and not is_async:
             raise TypeError("MAX_CONCURRENT_REQUESTS needs `async def execute`; add one or drop it")
         self.is_synchronous = not is_async and not self._decoupled
+        self.entered_ns = monotonic_ns()  # When `execute` was last called.
+        self._may_reuse_arrays = not hasattr(model, "describe_to_server")
         self._outlet = Outlet(link, self._model_name, self._decoupled)
 
     @cached_property
@@ -112,7 +115,9 @@ class Instance:
                         trace,
                     )
                 )
-            start_ns = monotonic_ns()
+            if self._may_reuse_arrays:
+                _runtime.copies_tensors = self._concurrent or len(batch) > 1
+            self.entered_ns = start_ns = monotonic_ns()
             result = self._model.execute(requests[:])
             if not isinstance(result, CoroutineType):
                 self._conclude(exchanges, requests, result, True, start_ns)
@@ -215,10 +220,11 @@ class Instance:
         self, exchanges: list[Exchange], error: BaseException, ends_batch: bool, start_ns: int
     ) -> None:
         self._log_failure("execute", error)
+        describe = describe_failure if len(exchanges) == 1 else describe_shared_failure
         body = codec.write_error(
             protocol.CODE_INTERNAL,
             f"Failed to process the request(s) for model '{self._name}', "
-            f"message: {describe_failure(error)}",
+            f"message: {describe(error)}",
         )
         with self._outlet.lock:
             replies = [exchange.close_with(body) for exchange in exchanges if not exchange.closed]
