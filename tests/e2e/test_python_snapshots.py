@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import json_input, tensor_config
+from harness import BUILD, json_input, tensor_config
 from harness.python_models import config, source
 from harness.traffic import send
 
@@ -81,18 +81,24 @@ def test_late_imports_and_reads_get_the_loaded_files(serve, repository):
     server.wait_for_log("words.txt' has changed, and the model reads it as it was when loaded")
 
 
-def test_mapped_weights_outlast_being_overwritten(serve, repository):
+def test_mapped_weights_and_libraries_outlast_being_overwritten(serve, repository):
     start = "a = map_natively(HERE / 'a.bin'); b = map_natively(HERE / 'b.bin', 3); b[5] = 77"
-    weights = {f"m/1/{name}.bin": bytes([3]) * (4 << 20) for name in "abc"}
-    folder = add(repository, start, weights)
+    start += "; early = ctypes.CDLL(HERE / 'early.so'); early.count_calls()"
+    files = {f"m/1/{name}.bin": bytes([3]) * (4 << 20) for name in "abc"}
+    files |= {
+        f"m/1/{name}.so": BUILD / "tests/mocks/liboperators.so.1" for name in ("early", "late")
+    }
+    folder = add(repository, start, files)
     server = serve(repository)
     pid = ask(server, "[(c := map_natively(HERE / 'c.bin')).size, os.getpid()][1]")
     code = "[int(each[(4 << 20) - 1]) for each in (a, b, c)] + [int(b[5]), os.getpid()]"
     assert ask(server, code) == [3, 3, 3, 77, pid]
     for content in b"", bytes([8]) * (4 << 20):
-        for name in "abc":
-            (folder / f"{name}.bin").write_bytes(content)
+        for name in files:
+            repository.write(name, content)
         assert ask(server, code) == [3, 3, 3, 77, pid]
+    late = f"ctypes.CDLL('{folder}/late.so')"
+    assert ask(server, f"[early.count_calls(), {late}.count_calls()]") == [2, 1]
 
 
 def test_a_restart_runs_the_loaded_version_after_a_refused_update(serve, repository, tmp_path):
