@@ -92,6 +92,7 @@ static thal_status configure_graph(onnx_session *self, OrtSessionOptions *option
         if (!library)
             return THAL_OK;
         self->has_custom_operators = true;
+        ONNX_TRY(self->host->model_keep_library(self->model, library, &library));
         ONNX_TRY(ONNX_CALL(self, RegisterCustomOpsLibrary_V2, options, library));
     }
 }

@@ -35,6 +35,7 @@ thal_status openvino_add_extension(openvino_network *self)
         return self->host->fail(THAL_UNSUPPORTED,
                                 "this OpenVINO cannot load CPU_EXTENSION_PATH through its C "
                                 "interface; run `pip install --upgrade openvino`");
+    OPENVINO_TRY(self->host->model_keep_library(self->model, path, &path));
     return openvino_check(self, self->api.ov_core_add_extension(self->core, path), THAL_INVALID_ARG,
                           "cannot load CPU_EXTENSION_PATH");
 }

@@ -3,7 +3,6 @@
 
 #include "common/settings.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,20 +15,6 @@ static void unload(void *model_state)
     thal_arena_deinit(&self->arena);
     pthread_mutex_destroy(&self->sessions_lock);
     free(self);
-}
-
-static thal_status load_custom_operations(const tf_model *self)
-{
-    for (int i = 0;; i++) {
-        char setting[64];
-        snprintf(setting, sizeof setting, "model_operations.op_library_filename.%d", i);
-        const char *path = self->host->model_setting(self->model, setting);
-        if (!path)
-            return THAL_OK;
-        TF_Status *status = self->api->NewStatus();
-        self->api->DeleteLibraryHandle(self->api->LoadLibrary(path, status)); /* It stays loaded. */
-        TF_TRY(tf_check(self, status, "load the config's op_library_filename"));
-    }
 }
 
 /* A model with control inputs tells its sequences apart itself, by row or by id. */
@@ -102,7 +87,7 @@ static thal_status open_model(tf_model *self)
     TF_TRY(tf_locate(self));
     TF_TRY(tf_read_options(self));
     TF_TRY(tf_open_library(self));
-    TF_TRY(load_custom_operations(self));
+    TF_TRY(tf_load_custom_operations(self));
     tf_settle_threads(self);
     TF_TRY(confirm_gpus(self));
     tf_source source = {0};

@@ -122,6 +122,9 @@ thal_status tf_session_options(const tf_model *self, int device, TF_SessionOptio
 /* init_ops.c. Adds the steps that TF_INIT_OPS_FILE lists. */
 thal_status tf_read_init_ops(tf_model *self);
 
+/* operations.c: opens each op_library_filename of the config. */
+thal_status tf_load_custom_operations(const tf_model *self);
+
 /* graph.c */
 typedef struct tf_source {
     char *memory;           /* The caller frees it, also on failure. */

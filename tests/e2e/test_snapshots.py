@@ -8,7 +8,16 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from harness import Server, infer, onnx_models, openvino_models, serve_and_fail, wait_until
+from harness import (
+    BUILD,
+    Server,
+    infer,
+    onnx_models,
+    openvino_models,
+    serve_and_fail,
+    tensorflow_models,
+    wait_until,
+)
 from harness.isolation import mapped_files
 from harness.openvino_models import ops
 
@@ -97,6 +106,38 @@ def test_only_what_would_stay_mapped_is_copied(serve, repository, tmp_path, plac
     assert copies(place) == ["lookup.onnx", "onnx__Gather_7"]
     weights.write_bytes(b"")
     assert_serves(server, 3, "lookup")
+
+
+@pytest.fixture
+def library(tmp_path):
+    return shutil.copyfile(BUILD / "tests/mocks/liboperators.so.1", tmp_path / "liboperators.so")
+
+
+def test_a_library_of_operators_can_be_overwritten(serve, repository, library):
+    config = f'model_operations {{ op_library_filename: "{library}" }}'
+    repository.add_onnx("m", onnx_models.scale(3), config)
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=m")
+    (mapped,) = (path for path in mapped_files(server.pid) if "liboperators" in path)
+    assert mapped != str(library)
+    library.write_bytes(b"")
+    server.stop()  # Closing a library runs its code.
+
+
+@pytest.mark.full
+def test_tensorflow_keeps_its_assets_and_libraries(serve, repository, place, library):
+    config = f'model_operations {{ op_library_filename: "{library}" }}'
+    for name in "m", "twin":
+        folder = tensorflow_models.add(repository, name, "assets_v2", config)
+    flags = "--model-control-mode=explicit", "--load-model=*"
+    server = serve(repository, *flags, "--python", tensorflow_models.environment())
+    (asset,) = (folder / "assets").iterdir()
+    assert copies(place) == sorted(["liboperators.so", asset.name, asset.name])
+    assert str(library) not in mapped_files(server.pid)
+    for path in asset, library:
+        path.write_bytes(b"")
+    assert "restart the server" in server.post("/v2/repository/models/twin/load").error
+    inputs, expected = tensorflow_models.example("assets_v2")
+    tensorflow_models.assert_same(infer(server.http_client(), "twin", inputs), expected)
 
 
 def test_a_killed_servers_copies_go_at_the_next_start(serve, repository, tmp_path, place):
