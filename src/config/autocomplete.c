@@ -53,15 +53,16 @@ static void fill_batching(thal_config *config, thal_config_side inputs, thal_con
         thal_pb_set_int(message, "max_batch_size", THAL_MIN(size, (uint32_t)INT32_MAX));
         is_our_limit = size > 0;
     }
-    if (thal_pb_has(message, "sequence_batching"))
+    bool has_sequences = thal_pb_has(message, "sequence_batching");
+    bool is_asked = has_sequences ? !is_our_limit : thal_pb_has(message, "dynamic_batching");
+    config->takes_any_rows |= is_our_limit && !has_sequences;
+    if (is_asked || thal_pb_int(message, "max_batch_size") < 2)
         return;
-    config->takes_any_rows |= is_our_limit;
-    if (thal_pb_int(message, "max_batch_size") > 1 && !thal_pb_has(message, "dynamic_batching")) {
+    if (!has_sequences)
         thal_pb_mutable(message, "dynamic_batching");
-        thal_pb_set_string(thal_pb_put(message, "parameters", THAL_AUTOMATIC_BATCHING),
-                           "string_value", "true");
-        config->batches_unasked = true;
-    }
+    thal_pb_set_string(thal_pb_put(message, "parameters", THAL_AUTOMATIC_BATCHING), "string_value",
+                       "true");
+    config->batches_unasked = true;
 }
 
 thal_status thal_config_read_automatic_batching(thal_config *config)
@@ -79,7 +80,7 @@ thal_status thal_config_read_automatic_batching(thal_config *config)
                                 "max_batch_size: 1 not to batch");
     bool has_sequences = thal_pb_has(message, "sequence_batching");
     config->takes_any_rows = thal_pb_has(message, "max_batch_size") && !has_sequences;
-    config->batches_unasked = thal_pb_has(message, "dynamic_batching");
+    config->batches_unasked = has_sequences || thal_pb_has(message, "dynamic_batching");
     return THAL_OK;
 }
 

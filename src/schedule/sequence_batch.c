@@ -3,8 +3,11 @@
 #include "schedule/sequence_state.h"
 
 #include "base/checked.h"
+#include "base/log.h"
 #include "schedule/ordering.h"
 #include "tensor/response.h"
+
+#include <inttypes.h>
 
 static thal_status read_oldest(thal_pb oldest, thal_arena *arena, thal_sequence_rules *rules)
 {
@@ -52,8 +55,16 @@ thal_status thal_sequence_rules_read(const thal_model *model, thal_arena *arena,
     else
         THAL_TRY(read_oldest(thal_pb_child(batching, "oldest"), arena, out_rules));
     const thal_backend *backend = &model->backend;
-    if (backend->run && backend->keeps_state && backend->keeps_state(model->state)) {
-        out_rules->backend_keeps_state = true;
+    out_rules->backend_keeps_state =
+        backend->run && backend->keeps_state && backend->keeps_state(model->state);
+    /* A model with state of its own may keep it by row, so its rows must stay as they are. */
+    bool is_unchecked = config->batches_unasked && thal_model_is_repeatable(model);
+    if (is_unchecked)
+        thal_log(THAL_LOG_INFO,
+                 "model '%s' version %" PRId64 " runs each request alone, because the rows of a "
+                 "sequence model are not checked; if they stay apart, write its max_batch_size",
+                 config->name, model->info.version);
+    if (out_rules->backend_keeps_state || is_unchecked) {
         out_rules->is_direct = false;
         out_rules->batch = (thal_batch_policy){.max_rows = 1, .config = config};
     }

@@ -298,6 +298,19 @@ def test_parts_in_an_ensemble_with_a_cache_and_classes(serve, repository):
     assert [int(each.split(":")[1]) for each in classes] == expected.argmax(1).tolist()
 
 
+def test_sequences_are_not_joined_or_padded_unasked(serve, repository):
+    config = "sequence_batching { max_sequence_idle_microseconds: 3600000000 }"
+    repository.add_onnx("m", build([MIXING["softmax"]]), config + "instance_group { count: 1 }")
+    server = serve(repository)
+    assert "write its max_batch_size" in says(server, "m", ALONE)
+    x = json_input("x", np.float32([[1, 2, 3]]))
+    for number in 1, 2, 3:
+        reply = send(server, "m", [x], sequence_id=number, sequence_start=True).reply()
+        assert reply.ok()["outputs"][0]["data"] == [1, 1, 1]
+    for number in 1, 2, 3:
+        send(server, "m", [x], sequence_id=number, sequence_end=True).reply().ok()
+
+
 def whole_config(extra):
     tensors = tensor_config("input", "x", "FP32", [3]) + tensor_config("output", "y", "FP32", [3])
     return f"max_batch_size: 2\n{tensors}{extra}"
