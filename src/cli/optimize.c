@@ -37,10 +37,10 @@ static thal_status choose_python(const char *name, thal_python_search *search,
         python = thal_python_search_default(search);
     if (!python)
         return thal_fail(THAL_NOT_FOUND, "found no Python with NumPy; give --python the "
-                                         "environment that has PyTorch or TensorFlow");
+                                         "environment that has the model's framework");
     if (python->verdict != THAL_PYTHON_FITS)
         return thal_fail(THAL_INVALID_ARG,
-                         "'%s' %s; give --python the environment that has PyTorch or TensorFlow",
+                         "'%s' %s; give --python the environment that has the model's framework",
                          name, python->problem);
     *out_path = python->path;
     return THAL_OK;

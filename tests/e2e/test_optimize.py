@@ -1,7 +1,5 @@
 """`thalassa optimize`, with the real frameworks."""
 
-import json
-import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,10 +7,10 @@ import numpy as np
 import pytest
 
 from harness import infer, run_thalassa
-from harness.paths import THALASSA, environment_of
-from harness.process import Process
+from harness.optimize import add_first_release_model, dims_of, optimize, python, refusal, written_by
+from thalassa.optimize.rows import batch_sizes
 from thalassa.optimize.samples import Tolerance
-from thalassa.optimize.search import Candidate, Goal, Timing, batch_sizes, has_levelled_off
+from thalassa.optimize.search import Candidate, Goal, Timing, has_levelled_off
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -52,6 +50,7 @@ def build():
 """
 SMALL = """
 import torch
+from thalassa import torchscript
 
 class Drifts(torch.nn.Module):
     def forward(self, x):
@@ -73,7 +72,7 @@ if __name__ == "__main__":
     rows = {0: torch.export.Dim("rows")}
     example = (torch.ones(2, 3), torch.ones(2, dtype=torch.int64))
     torch.export.save(torch.export.export(Pair(), example, dynamic_shapes=[rows, rows]), "pair.pt2")
-    torch.jit.script(Centres()).save("centres.pt")
+    torchscript.save(torchscript.script(Centres()), "centres.pt")
 """
 KERAS = """
 import keras, numpy as np
@@ -82,6 +81,12 @@ model = keras.Sequential([keras.Input([3], name="x"), keras.layers.Dense(2, "tan
 model.save("net.keras")
 model.export("net")
 np.save("expected.npy", model(np.ones((2, 3), np.float32)))
+
+words, tags = (keras.Input([None], dtype="int32", name=name) for name in ("words", "tags"))
+embedded = keras.layers.Embedding(30, 4, mask_zero=True)(words) + keras.layers.Embedding(5, 4)(tags)
+tagger = keras.Model([words, tags], keras.layers.Dense(2)(embedded))
+tagger.save("tagger.keras")
+np.save("tagged.npy", tagger([np.int32([[29, 7, 0]]), np.int32([[1, 4, 0]])]))
 """
 
 
@@ -93,12 +98,6 @@ def with_openvino(tmp_path_factory):
     return {"PYTHONPATH": str(folder)}
 
 
-def written_by(group, script, folder):
-    (folder / "make.py").write_text(script)
-    subprocess.run([environment_of(group) / "bin/python", "make.py"], cwd=folder, check=True)
-    return folder
-
-
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     return written_by("full", SMALL, tmp_path_factory.mktemp("small"))
@@ -107,24 +106,6 @@ def small(tmp_path_factory):
 @pytest.fixture(scope="module")
 def keras_files(tmp_path_factory):
     return written_by("tensorflow", KERAS, tmp_path_factory.mktemp("keras"))
-
-
-def python(group):
-    return f"--python={environment_of(group)}"
-
-
-def optimize(group, model, repository, *flags, env=None):
-    """The log, and each format's status or else the reason for it."""
-    quick = ["--measurement-interval=20", "--max-batch-size=2", "--name=m"]
-    arguments = [THALASSA, "optimize", model, "-o", repository, python(group), *quick, *flags]
-    process = Process(list(map(str, arguments)), env)
-    status, log = process.wait(300), process.log
-    assert status == 0, log
-    report = json.loads((repository.path / "m/optimize.json").read_text())
-    verified = [each for each in report["candidates"] if each["status"] == "verified"]
-    fastest = max(verified, key=lambda each: max(t["throughput"] for t in each["timings"]))
-    assert report["chosen"] == fastest["format"]
-    return log, {each["format"]: each["reason"] or each["status"] for each in report["candidates"]}
 
 
 @pytest.mark.parametrize(
@@ -221,13 +202,11 @@ def test_an_exported_program_needs_no_samples(small, serve, repository):
 
 @pytest.mark.full
 def test_a_value_that_a_trace_made_constant_is_found(small, repository):
-    flags = ["--input=1x3", "--formats=onnx", "--max-batch-size=0", "--json", python("full")]
-    process = Process(
-        [THALASSA, "optimize", f"{small}/make.py:Peeks", f"--output={repository}", *flags]
-    )
-    assert process.wait(300) == 1
-    assert '"status": "rejected"' in process.log
-    assert list(repository.path.iterdir()) == []
+    np.save(small / "peek.npy", np.float32([[1, 2, 3]]))
+    flags = [f"--input={small}/peek.npy", "--formats=onnx", "--max-batch-size=0", "--json"]
+    log = refusal("full", f"{small}/make.py:Peeks", repository, *flags)
+    assert '"status": "rejected"' in log
+    assert "OUTPUT__0 is off by" in log
 
 
 @pytest.mark.full
@@ -249,3 +228,34 @@ def test_a_tensorflow_model(keras_files, serve, repository, with_openvino, file)
     server = serve(repository, python("tensorflow"), env=with_openvino)
     answer = infer(server.client("http"), "m", {"x": np.ones((2, 3), np.float32)})["output_0"]
     np.testing.assert_allclose(answer, np.load(keras_files / "expected.npy"), atol=1e-4)
+
+
+@pytest.mark.full
+def test_a_keras_model_keeps_its_variable_lengths(keras_files, serve, repository):
+    flags = ["--input=1x6", "--input=1x6", "--formats=savedmodel"]
+    optimize("tensorflow", keras_files / "tagger.keras", repository, *flags)
+    assert dims_of(repository) == {"words": [-1], "tags": [-1], "output_0": [-1, 2]}
+    inputs = {"words": np.int32([[29, 7, 0]]), "tags": np.int32([[1, 4, 0]])}
+    answer = infer(serve(repository, python("tensorflow")).client("http"), "m", inputs)["output_0"]
+    np.testing.assert_allclose(answer, np.load(keras_files / "tagged.npy"), atol=1e-5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["pytorch", "tensorflow"])
+def test_a_framework_s_model_that_the_first_release_wrote_still_serves(
+    request, serve, repository, backend
+):
+    x = np.ones((2, 3), np.float32)
+    if backend == "pytorch":
+        small = request.getfixturevalue("small")
+        add_first_release_model(repository, "m", "torch-export", small / "pair.pt2")
+        add_first_release_model(repository, "script", "torchscript", small / "centres.pt")
+        client = serve(repository, python("full")).client("http")
+        outputs = infer(client, "m", {"INPUT__0": x, "INPUT__1": np.array([[1], [2]])})
+        assert outputs["OUTPUT__1"].tolist() == [[4], [5]]
+        assert infer(client, "script", {"INPUT__0": x[:1]})["OUTPUT__0"].tolist() == [[0, 0, 0]]
+    else:
+        files = request.getfixturevalue("keras_files")
+        add_first_release_model(repository, "m", "savedmodel", files / "net")
+        answer = infer(serve(repository, python("tensorflow")).client("http"), "m", {"x": x})
+        np.testing.assert_allclose(answer["output_0"], np.load(files / "expected.npy"), atol=1e-5)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,8 +32,7 @@ FORMATS = {
 }
 
 
-def _tensor_config(kind: str, name: str, example: Array, batched: bool) -> str:
-    dims = list(example.shape[batched:])
+def _tensor_config(kind: str, name: str, example: Array, dims: list[int]) -> str:
     shape = f"dims: {dims}" if dims else "dims: [1] reshape { shape: [] }"
     datatype = DATATYPES[example.dtype.name]
     quoted = json.dumps(name, ensure_ascii=False)
@@ -42,9 +42,12 @@ def _tensor_config(kind: str, name: str, example: Array, batched: bool) -> str:
 def config_text(format_name: str, interface: Interface, max_batch_size: int) -> str:
     form = FORMATS[format_name]
     text = f'backend: "{form.backend}"\nmax_batch_size: {max_batch_size}\n'
-    for kind, tensors in [("input", interface.inputs), ("output", interface.outputs)]:
+    for kind, tensors, dims in [
+        ("input", interface.inputs, interface.input_dims),
+        ("output", interface.outputs, interface.output_dims),
+    ]:
         for name, example in tensors.items():
-            text += _tensor_config(kind, name, example, max_batch_size > 0)
+            text += _tensor_config(kind, name, example, dims[name][max_batch_size > 0 :])
     return text + ("dynamic_batching {}\n" if max_batch_size > 1 else "") + form.settings
 
 
@@ -71,7 +74,8 @@ class Converter:
         path = self.workspace / format_name / "1" / FORMATS[format_name].file
         if format_name in self.written:
             return path
-        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(path.parent, ignore_errors=True)  # What an earlier attempt left.
+        path.parent.mkdir(parents=True)
         if format_name == "openvino":
             self._save_openvino(path)
         elif format_name == "tensorrt":
@@ -101,8 +105,11 @@ class Converter:
         profile = builder.create_optimization_profile()
         rows = self.interface.max_batch_size
         for name, example in self.interface.inputs.items():
-            least, most = ((n, *example.shape[1:]) if rows else example.shape for n in (1, rows))
-            profile.set_shape(name, least, most, most)
+            sizes = list(zip(*(case.inputs[name].shape for case in self.interface.cases)))
+            least, usual, most = list(map(min, sizes)), list(example.shape), list(map(max, sizes))
+            if rows:
+                usual[0] = most[0] = rows
+            profile.set_shape(name, least, usual, most)
         config = builder.create_builder_config()
         config.add_optimization_profile(profile)
         engine = builder.build_serialized_network(network, config)

@@ -91,7 +91,8 @@ class KerasSource(_TensorFlowSource):
 
     def _call(self, inputs: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(self.structure, Mapping):
-            inputs = self.tf.nest.pack_sequence_as(self.structure, list(inputs.values()))
+            ordered = [inputs[name] for name in self.specs]
+            inputs = self.tf.nest.pack_sequence_as(self.structure, ordered)
         results = self.model(inputs, training=False)
         if isinstance(results, Mapping):
             return dict(results)

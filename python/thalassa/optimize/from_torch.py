@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .samples import batch_of
-from .source import Declared, Interface, Problem, Tensors, require
+from .. import torchscript
+from .samples import answer, batch_of
+from .source import Declared, Interface, Problem, Rejected, Tensors, require
+from .tracing import find_losses, flatten
+from .variations import resize
 
-
-def _flatten(result: Any) -> list[Any]:
-    if isinstance(result, Mapping):
-        result = list(result.values())
-    if isinstance(result, (list, tuple)):
-        return [leaf for part in result for leaf in _flatten(part)]
-    return [] if result is None else [result]
+LONGEST_TRIED = 8192  # Attention over many more tokens could exhaust the memory.
 
 
 def _flat_module(torch: Any, model: Any) -> Any:
@@ -27,13 +25,18 @@ def _flat_module(torch: Any, model: Any) -> Any:
             self.training = False
 
         def forward(self, *inputs: Any) -> tuple[Any, ...]:
-            return tuple(_flatten(self.model(*inputs)))
+            return tuple(flatten(self.model(*inputs)))
 
         def train(self, mode: bool = True) -> Any:
             """Exporters call this, and an exported program's module refuses it."""
             return self
 
     return Flat()
+
+
+def _open_axes(dims: list[int], interface: Interface) -> list[int]:
+    """The variable axes, with the batch's."""
+    return [n for n, size in enumerate(dims) if size < 0 or (interface.max_batch_size and not n)]
 
 
 class TorchSource:
@@ -51,7 +54,7 @@ class TorchSource:
         torch = require("torch")
         try:
             is_program = path.suffix == ".pt2"
-            return cls(torch.export.load(path) if is_program else torch.jit.load(path, "cpu"))
+            return cls(torch.export.load(path) if is_program else torchscript.load(path, "cpu"))
         except Exception as error:
             raise Problem(
                 f"{path} is neither TorchScript nor an exported program; for weights alone, give "
@@ -79,47 +82,101 @@ class TorchSource:
         return {f"OUTPUT__{n}": tensor.detach().numpy() for n, tensor in enumerate(results)}
 
     def save(self, format_name: str, path: Path, interface: Interface) -> None:
+        example = batch_of(interface.inputs, 2 if interface.max_batch_size else 0)
         # Exporters take a size of 1 for a constant.
-        arguments = self._arguments(
-            batch_of(interface.inputs, 2 if interface.max_batch_size else 0)
-        )
-        with self.torch.no_grad():
-            if format_name == "torchscript":
-                self._script(arguments).save(str(path))
-            elif format_name == "torch-export":
-                self.torch.export.save(self.program or self._export(arguments, interface), path)
-            else:
-                self._save_onnx(path, arguments, interface)
+        ones = [(name, n) for name, n in interface.variable_axes if example[name].shape[n] == 1]
+        arguments = self._arguments(resize(example, dict.fromkeys(ones, 2)))
 
-    def _script(self, arguments: tuple[Any, ...]) -> Any:
-        """A script keeps its branches, unless it needs a trace to flatten its result."""
-        if self.is_scripted:
-            result = self.model(*arguments)
-            parts = result if isinstance(result, (list, tuple)) else [result]
-            if all(self.torch.is_tensor(part) for part in parts):
-                return self.model
-        return self.torch.jit.trace(self.flat, arguments, check_trace=False)
+        def write(module: Any) -> None:
+            if format_name == "onnx":
+                self._save_onnx(module, path, arguments, interface)
+            else:
+                torchscript.save(self._traced(module, arguments), str(path))
+
+        if format_name == "onnx":
+            require("onnx")
+        with self.torch.no_grad():
+            if format_name == "torch-export":
+                self.torch.export.save(self.program or self._export(arguments, interface), path)
+            elif self.is_scripted:
+                write(self._flat_script(self.model, arguments))
+            else:
+                self._write_script_or_trace(write, arguments, interface)
+
+    def _write_script_or_trace(
+        self, write: Callable[[Any], None], arguments: tuple[Any, ...], interface: Interface
+    ) -> None:
+        """Any model can be traced, but only a script keeps the branches and loops of its Python."""
+        losses = find_losses(self.torch, self.flat, arguments)
+        if losses.values or (losses.sizes and interface.variable_axes):
+            with suppress(Exception):
+                return write(self._flat_script(torchscript.script(self.model), arguments))
+        if losses.values and not interface.has_real_samples:
+            raise Rejected(
+                "the model reads its inputs' values in Python, which a trace makes constant; give "
+                "--input .npy files of real values that take each of its branches"
+            )
+        for size, limit in losses.limits:
+            self._check_limit(size, limit, arguments, interface)
+        return write(self.flat)
+
+    def _check_limit(
+        self, size: int, limit: int, arguments: tuple[Any, ...], interface: Interface
+    ) -> None:
+        """A branch past the sizes that get verified is safe only if it refuses the input."""
+        example = {name: each.numpy() for name, each in zip(interface.inputs, arguments)}
+        axes = [(name, n) for name, n in interface.variable_axes if example[name].shape[n] == size]
+        verified = [case.inputs[name].shape[n] for case in interface.cases for name, n in axes]
+        if not axes or limit < max(verified):
+            return
+        sizes = {axis: limit + 1 for axis in axes if axis[1] == axes[0][1]}
+        row = batch_of(example, min(interface.max_batch_size, 1))
+        if limit > LONGEST_TRIED or answer(self, resize(row, sizes)):
+            raise Rejected(f"the model branches at a size of {limit}, and a trace keeps one branch")
+
+    def _traced(self, module: Any, arguments: tuple[Any, ...]) -> Any:
+        if isinstance(module, self.torch.jit.ScriptModule):
+            return module
+        return torchscript.trace(module, arguments, check_trace=False)
+
+    def _flat_script(self, script: Any, arguments: tuple[Any, ...]) -> Any:
+        """A script keeps its branches even inside the trace that flattens its result."""
+        result = script(*arguments)
+        parts = result if isinstance(result, (list, tuple)) else [result]
+        if all(self.torch.is_tensor(part) for part in parts):
+            return script
+        return self._traced(_flat_module(self.torch, script), arguments)
 
     def _export(self, arguments: tuple[Any, ...], interface: Interface) -> Any:
         if self.is_scripted:
             raise Problem("torch.export does not take TorchScript")
-        rows = {0: self.torch.export.Dim.AUTO} if interface.max_batch_size else None
-        shapes = (tuple(rows for _ in arguments),)
-        return self.torch.export.export(self.flat, arguments, dynamic_shapes=shapes)
+        shapes = tuple(
+            dict.fromkeys(_open_axes(dims, interface), self.torch.export.Dim.AUTO)
+            for dims in interface.input_dims.values()
+        )
+        return self.torch.export.export(self.flat, arguments, dynamic_shapes=(shapes,))
 
-    def _save_onnx(self, path: Path, arguments: tuple[Any, ...], interface: Interface) -> None:
-        require("onnx")
+    def _save_onnx(
+        self, module: Any, path: Path, arguments: tuple[Any, ...], interface: Interface
+    ) -> None:
         export = self.torch.onnx.export
-        names = [*interface.inputs, *interface.outputs] if interface.max_batch_size else []
+        # ONNX Runtime relies on sizes of one name being equal, so only the batch's is shared.
+        axes = {
+            name: {
+                axis: "batch" if interface.max_batch_size and not axis else f"{name}_{axis}"
+                for axis in _open_axes(dims, interface)
+            }
+            for name, dims in {**interface.input_dims, **interface.output_dims}.items()
+        }
         # The newer exporter takes no TorchScript, and needs another package.
         options = {"dynamo": False} if "dynamo" in inspect.signature(export).parameters else {}
         export(
-            self._script(arguments) if self.is_scripted else self.flat,
+            module,
             arguments,
             str(path),
             input_names=list(interface.inputs),
             output_names=list(interface.outputs),
-            dynamic_axes={name: {0: "batch"} for name in names},
+            dynamic_axes=axes,
             opset_version=17,
             **options,
         )

@@ -6,11 +6,12 @@ import importlib.util
 import sys
 from pathlib import Path
 
+from .from_onnx import OnnxSource
 from .from_tensorflow import KerasSource, SavedModelSource
 from .from_torch import TorchSource
 from .source import Problem, Source
 
-KINDS = "a .pt or .pt2 file, FILE.py:FUNCTION, a SavedModel's folder, or a .keras or .h5 file"
+KINDS = "a .pt, .pt2, .onnx, .keras or .h5 file, FILE.py:FUNCTION, or a SavedModel's folder"
 
 
 def split(text: str) -> tuple[Path, str | None]:
@@ -45,6 +46,8 @@ def load(text: str) -> Source:
         return _call(path, function)
     if path.suffix in {".pt", ".pth", ".pt2"}:
         return TorchSource.load(path)
+    if path.suffix == ".onnx":
+        return OnnxSource(path)
     if path.suffix in {".keras", ".h5"}:
         return KerasSource.load(path)
     if (path / "saved_model.pb").exists():

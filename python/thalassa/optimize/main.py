@@ -17,15 +17,17 @@ from pathlib import Path
 from typing import Any
 
 from . import loading
+from .examination import examine
 from .formats import FORMATS, Converter, config_text
-from .samples import Tolerance, examine, make_samples
+from .samples import Tolerance, make_samples
 from .search import Candidate, Goal, Search
-from .source import Problem, Unavailable
+from .source import Interface, Problem, Unavailable
 
 REPORT = "optimize.json"
 EXAMPLES = """examples:
   thalassa optimize resnet.pt --input 1x3x224x224 -o models
   thalassa optimize net.py:build --input ids.npy --input mask.npy -o models --python venv
+  thalassa optimize encoder.onnx --input ids=1x128 -o models
   thalassa optimize digits.keras -o models --objective latency
 """
 
@@ -64,6 +66,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         metavar="[NAME=]SAMPLE",
         help="FILE.npy, or a shape such as 1x3x224x224 or 1x128:INT64; once for each input",
     )
+    add("--fixed-sizes", action="store_true", help="serve only the samples' sizes past the batch")
     add("--formats", metavar="A,B", help=f"try only these of {', '.join(FORMATS)}")
     number("--atol", 1e-4, "the absolute tolerance")
     number("--rtol", 1e-3, "the relative tolerance")
@@ -129,7 +132,7 @@ def _table(candidates: list[Candidate], winner: Candidate | None) -> str:
 
 def _search(
     binary: str, options: argparse.Namespace, workspace: Path
-) -> tuple[Converter, list[Candidate]]:
+) -> tuple[Interface, list[Candidate]]:
     try:
         source = loading.load(options.model)
     except Unavailable as error:
@@ -139,23 +142,37 @@ def _search(
         raise Problem(f"--formats for this model takes {', '.join(source.formats)}")
     tolerance = Tolerance(options.atol, options.rtol)
     samples = make_samples(source, options.input)
-    interface, unbatched = examine(source, samples, options.max_batch_size, tolerance)
-    if unbatched:
-        print(f"The model will not batch: {unbatched}")
-    converter = Converter(source, interface, workspace)
-    search = Search(binary, converter, tolerance, options.measurement_interval / 1000)
-    candidates = []
-    for name in dict.fromkeys(names):
-        print(f"Trying {name}")
-        candidates.append(search.judge(name))
-    return converter, candidates
+
+    def attempt(fix_sizes: bool) -> tuple[Interface, list[Candidate]]:
+        interface = examine(source, samples, options.max_batch_size, tolerance, fix_sizes)
+        converter = Converter(source, interface, workspace)
+        search = Search(binary, converter, tolerance, options.measurement_interval / 1000)
+        candidates = []
+        for name in dict.fromkeys(names):
+            print(f"Trying {name}")
+            candidates.append(search.judge(name))
+        return interface, candidates
+
+    interface, candidates = attempt(options.fixed_sizes)
+    # A model that declares no shapes may take other sizes by chance, and never be sent any.
+    is_declared = any(each.shape for each in samples.declared.values())
+    if _may_pass_with_fixed_sizes(interface, candidates) and not is_declared:
+        print(_table(candidates, None))
+        print("No format passed with variable sizes, so only the samples' sizes will be served")
+        return attempt(True)
+    return interface, candidates
+
+
+def _may_pass_with_fixed_sizes(interface: Interface, candidates: list[Candidate]) -> bool:
+    statuses = {each.status for each in candidates} - {"skipped"}
+    return bool(interface.variable_axes and statuses and "verified" not in statuses)
 
 
 def _optimize(binary: str, options: argparse.Namespace, workspace: Path) -> None:
     destination = _destination(options)
     # Frameworks and models print too, and standard output is for the result.
     with redirect_stdout(sys.stderr):
-        converter, candidates = _search(binary, options, workspace)
+        interface, candidates = _search(binary, options, workspace)
     goal = Goal(options.objective, options.latency_budget)
     winner = goal.winner(candidates)
     facts: dict[str, Any] = {
@@ -166,12 +183,13 @@ def _optimize(binary: str, options: argparse.Namespace, workspace: Path) -> None
     print(report if options.json else _table(candidates, winner), flush=True)
     if not winner:
         is_slow = any(each.status == "verified" for each in candidates)
-        raise Problem(
-            f"no format {'meets --latency-budget' if is_slow else 'passed'}, so nothing was written"
-        )
+        cause = "meets --latency-budget" if is_slow else "passed"
+        may_pass = _may_pass_with_fixed_sizes(interface, candidates)
+        advice = "; if the samples' sizes are all you need, try --fixed-sizes" if may_pass else ""
+        raise Problem(f"no format {cause}, so nothing was written{advice}")
     folder = workspace / winner.format
     largest = goal.allowed(winner)[-1].batch_size
-    (folder / "config.pbtxt").write_text(config_text(winner.format, converter.interface, largest))
+    (folder / "config.pbtxt").write_text(config_text(winner.format, interface, largest))
     (folder / REPORT).write_text(report + "\n")
     _install(folder, destination)
     command = shlex.join(["thalassa", "serve", str(options.output), "--python", sys.executable])

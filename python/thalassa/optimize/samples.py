@@ -1,4 +1,4 @@
-"""Sample inputs, from `--input` or from what the model declares, and what they reveal of it."""
+"""Sample inputs, from `--input` or from what the model declares, and how answers compare."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .source import Array, Declared, Interface, Problem, Source, Tensors
+from .source import Array, Declared, Problem, Source, Tensors
 
 DATATYPES = {
     "bool": "BOOL",
@@ -20,6 +20,16 @@ DATATYPES = {
     **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
 }
 DTYPES = {datatype: dtype for dtype, datatype in DATATYPES.items()}
+# Every integer type holds this, and a model that takes it for a count or a size stays small.
+HIGHEST_INVENTED = 127
+
+
+@dataclass(frozen=True)
+class Samples:
+    tensors: Tensors
+    declared: dict[str, Declared]
+    invented: list[str]  # The inputs for which no file was given.
+    integers: Tensors  # For each input that is not a float, the sorted values to vary it with.
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Tolerance:
 
 
 def _invent(shape: Sequence[int], dtype: str, random: np.random.Generator) -> Array:
-    """Zeros are the only integers that every model takes."""
+    """Integers are filled in later, when it is known which the model takes."""
     is_float = dtype.startswith("float")
     return np.asarray(random.random(shape) if is_float else np.zeros(shape), dtype)
 
@@ -79,24 +89,77 @@ def _assign(given: Sequence[str], names: list[str]) -> dict[str, str]:
     return texts
 
 
-def make_samples(source: Source, given: Sequence[str]) -> Tensors:
+def answer(source: Source, inputs: Tensors) -> Tensors | None:
+    """None if the model refuses the inputs, or answers with NaN or an infinity."""
+    try:
+        outputs = source.run(inputs)
+        return outputs if all(np.isfinite(array).all() for array in outputs.values()) else None
+    except Exception:
+        return None
+
+
+def _range_taken(source: Source, tensors: Tensors, name: str, start: int) -> Array:
+    """The values around `start` that the model takes, such as the ids of its vocabulary."""
+
+    def takes(value: int) -> bool:
+        array = tensors[name].copy()
+        array.flat[::2] = value
+        return answer(source, {**tensors, name: array}) is not None
+
+    dtype = tensors[name].dtype
+    highest, limit = start, 1 if dtype.kind == "b" else HIGHEST_INVENTED
+    while highest < limit:
+        middle = (highest + limit + 1) // 2
+        highest, limit = (middle, limit) if takes(middle) else (highest, middle - 1)
+    return np.arange(0 if takes(0) else start, highest + 1).astype(dtype)
+
+
+def _invent_integers(
+    source: Source, tensors: Tensors, names: list[str], random: np.random.Generator
+) -> Tensors:
+    """Fills those of `tensors` with values that the model takes. Returns the range of each."""
+    for start in (1, 0):
+        tensors.update({name: np.full_like(tensors[name], start) for name in names})
+        if answer(source, tensors):
+            break
+    ranges = {name: _range_taken(source, tensors, name, start) for name in names}
+    for name, values in ranges.items():
+        drawn = np.asarray(random.choice(values, tensors[name].shape))
+        if answer(source, {**tensors, name: drawn}):
+            tensors[name] = drawn
+    return ranges
+
+
+def _values_in(array: Array) -> Array:
+    """With 0 and 1 if the sample is constant, as a mask without padding is."""
+    values = np.unique(array)
+    return values if len(values) > 1 else np.union1d(values, np.array([0, 1], array.dtype))
+
+
+def make_samples(source: Source, given: Sequence[str]) -> Samples:
     inputs = source.declare(len(given))
     if not inputs:
         raise Problem("give an --input for each argument, such as --input 1x3x224x224")
     texts = _assign(given, list(inputs))
     random = np.random.default_rng(0)
-    samples = {}
+    tensors = {}
     for name, declared in inputs.items():
         if declared.dtype not in DATATYPES:
             raise Problem(f"input {name} is {declared.dtype}; only numbers can be compared")
         if name in texts:
-            samples[name] = _read(texts[name], declared, random)
+            tensors[name] = _read(texts[name], declared, random)
         elif declared.shape is None or -1 in declared.shape[1:]:
             raise Problem(f"the shape of {name} is not fixed; give --input {name}=SHAPE")
         else:
             shape = [4 if size < 0 else size for size in declared.shape]
-            samples[name] = _invent(shape, declared.dtype, random)
-    return samples
+            tensors[name] = _invent(shape, declared.dtype, random)
+        if tensors[name].dtype.name not in DATATYPES:
+            raise Problem(f"input {name} is {tensors[name].dtype}; only numbers can be compared")
+    invented = [name for name in inputs if not texts.get(name, "").endswith(".npy")]
+    integers = {name: _values_in(each) for name, each in tensors.items() if each.dtype.kind != "f"}
+    if unknown := [name for name in invented if name in integers]:
+        integers.update(_invent_integers(source, tensors, unknown, random))
+    return Samples(tensors, inputs, invented, integers)
 
 
 def batch_of(samples: Tensors, rows: int) -> Tensors:
@@ -104,48 +167,3 @@ def batch_of(samples: Tensors, rows: int) -> Tensors:
     if not rows:
         return samples
     return {name: array[np.arange(rows) % len(array)] for name, array in samples.items()}
-
-
-def varied(samples: Tensors) -> Tensors:
-    """Other values that the model should take too. Integers stay, as they may be ids or masks."""
-    return {
-        name: np.asarray(array / 2, array.dtype) if array.dtype.kind == "f" else array
-        for name, array in samples.items()
-    }
-
-
-def _why_no_batching(source: Source, samples: Tensors, tolerance: Tolerance) -> str | None:
-    if len({array.shape[:1] for array in samples.values()} - {(), (0,)}) != 1:
-        return "its inputs share no first dimension"
-    try:
-        first, others = batch_of(samples, 1), varied(batch_of(samples, 3))
-        one = source.run(first)
-        three = source.run(
-            {name: np.concatenate([first[name], others[name][1:]]) for name in first}
-        )
-    except Exception:
-        return "it refuses another number of rows"
-    if any(one[name].shape[:1] != (1,) or three[name].shape[:1] != (3,) for name in one):
-        return "an output has no row for each input row"
-    if tolerance.compare({name: array[:1] for name, array in three.items()}, one)[1]:
-        return "a row's answer depends on the other rows"
-    return None
-
-
-def examine(
-    source: Source, samples: Tensors, max_batch_size: int, tolerance: Tolerance
-) -> tuple[Interface, str | None]:
-    """Also says why the model cannot batch, if it was asked to."""
-    try:
-        outputs = source.run(samples)
-    except Exception as error:
-        raise Problem(f"the model fails on the samples; check --input: {error}") from error
-    for name, array in {**samples, **outputs}.items():
-        if array.dtype.name not in DATATYPES:
-            raise Problem(f"{name} is {array.dtype}; only numbers can be compared")
-    if fault := tolerance.compare(source.run(samples), outputs)[1]:
-        raise Problem(
-            f"the model does not repeat its own answers, so none can be verified: {fault}"
-        )
-    reason = _why_no_batching(source, samples, tolerance) if max_batch_size else None
-    return Interface(samples, outputs, 0 if reason else max_batch_size), reason

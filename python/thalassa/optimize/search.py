@@ -1,20 +1,22 @@
-"""Judges each format: converts it, then verifies and times it at growing batch sizes."""
+"""Judges each format: converts it, verifies it as served, and times it at growing batch sizes."""
 
 from __future__ import annotations
 
 import statistics
 import time
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from .formats import Converter, config_text
-from .samples import Tolerance, batch_of, varied
+from .rows import batch_sizes, why_rows_mix
+from .samples import Tolerance, batch_of
 from .server import Client, serving
-from .source import Problem, Tensors, Unavailable
+from .source import Case, Problem, Rejected, Tensors, Unavailable
 
 WARM_UP_CALLS = 2
 FEWEST_CALLS = 5
 WORTHWHILE_GAIN = 1.05
+STATUSES: dict[type, str] = {Unavailable: "skipped", Rejected: "rejected"}
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,6 @@ class Goal:
         return max(able, key=lambda each: max(map(self.score, self.allowed(each))), default=None)
 
 
-def batch_sizes(largest: int) -> list[int]:
-    return [*(1 << n for n in range(max(largest - 1, 0).bit_length())), largest]
-
-
 def has_levelled_off(timings: list[Timing]) -> bool:
     """Whether the last two batch sizes both brought too little."""
     rates = [timing.throughput for timing in timings]
@@ -69,9 +67,6 @@ class Search:
         self.interface = converter.interface
         self.tolerance = tolerance
         self.measure_s = measure_s
-        self.expected = cache(
-            lambda rows: converter.source.run(batch_of(self.interface.inputs, rows))
-        )
 
     def judge(self, format_name: str) -> Candidate:
         candidate = Candidate(format_name)
@@ -83,50 +78,38 @@ class Search:
                 self._profile(client, candidate)
         except Exception as error:
             # A converter may raise anything, and the other formats still get their turn.
-            candidate.status = "skipped" if isinstance(error, Unavailable) else "failed"
+            candidate.status = STATUSES.get(type(error), "failed")
             words = str(error) if isinstance(error, Problem) else f"{type(error).__name__}: {error}"
             candidate.reason = words.strip().partition("\n")[0]
         return candidate
 
     def _profile(self, client: Client, candidate: Candidate) -> None:
-        if not self._verify_every_sample(client, candidate):
-            return
-        # A trace may have recorded the samples' values as constants.
-        unseen = varied(batch_of(self.interface.inputs, min(self.interface.max_batch_size, 1)))
-        if not self._verify(client, candidate, unseen, self.converter.source.run(unseen)):
-            return
+        served = [self._verify(client, candidate, case) for case in self.interface.cases]
         for rows in batch_sizes(self.interface.max_batch_size):
-            inputs = batch_of(self.interface.inputs, rows)
-            if not self._verify(client, candidate, inputs, self.expected(rows)):
-                return
-            latency_s = self._time(client, inputs)
+            latency_s = self._time(client, batch_of(self.interface.inputs, rows))
             candidate.timings.append(Timing(rows, latency_s * 1000, max(rows, 1) / latency_s))
             if has_levelled_off(candidate.timings):
-                return
+                break
+        # The config that is written allows no larger batch than was timed.
+        run = partial(client.infer, like=self.interface.outputs)
+        if reason := why_rows_mix(run, served, candidate.timings[-1].batch_size):
+            raise Rejected(f"{reason}; --max-batch-size=0 serves each request alone")
 
-    def _verify_every_sample(self, client: Client, candidate: Candidate) -> bool:
-        step, inputs, outputs = (
-            self.interface.max_batch_size,
-            self.interface.inputs,
-            self.interface.outputs,
-        )
-        for start in range(0, len(next(iter(inputs.values()))), step) if step else []:
-            given, wanted = (
-                {name: array[start : start + step] for name, array in tensors.items()}
-                for tensors in (inputs, outputs)
-            )
-            if not self._verify(client, candidate, given, wanted):
-                return False
-        return True
-
-    def _verify(
-        self, client: Client, candidate: Candidate, inputs: Tensors, wanted: Tensors
-    ) -> bool:
-        error, candidate.reason = self.tolerance.compare(client.infer(inputs, wanted), wanted)
-        candidate.largest_error = max(error, candidate.largest_error or 0)
-        if candidate.reason:
-            candidate.status = "rejected"
-        return not candidate.reason
+    def _verify(self, client: Client, candidate: Candidate, case: Case) -> Case:
+        """Returns the case with the server's answer."""
+        try:
+            outputs = client.infer(case.inputs, case.outputs)
+        except Problem as error:
+            if case.may_refuse:
+                return case
+            raise Problem(f"with {case.label}: {error}") from error
+        tolerance = replace(self.tolerance, absolute=self.tolerance.absolute * case.slack)
+        difference, fault = tolerance.compare(outputs, case.outputs)
+        if fault or case.slack == 1:
+            candidate.largest_error = max(difference, candidate.largest_error or 0)
+        if fault:
+            raise Rejected(f"{fault}, with {case.label}")
+        return replace(case, outputs=outputs)
 
     def _time(self, client: Client, inputs: Tensors) -> float:
         """The median seconds of a call."""

@@ -22,6 +22,11 @@ PATIENCE_S = 600
 JSON_SIZE = "Inference-Header-Content-Length"
 
 
+def _cause(message: str) -> str:
+    """A traceback ends with it."""
+    return message.strip().split("\n")[-1 if "Traceback" in message else 0].strip()
+
+
 class Client:
     def __init__(self, port: int, model: str, batched: bool) -> None:
         self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
@@ -52,7 +57,7 @@ class Client:
         response = self.connection.getresponse()
         reply = response.read()
         if response.status != 200:
-            raise Problem(json.loads(reply)["error"])
+            raise Problem(_cause(json.loads(reply)["error"]))
         return reply, int(response.getheader(JSON_SIZE, len(reply)))
 
     def infer(self, inputs: Tensors, like: Tensors) -> Tensors:
@@ -76,9 +81,10 @@ def _wait_for_port(process: subprocess.Popen[bytes], log: Path) -> int:
         if found := re.search(rb"Started HTTPService at \S+:(\d+)\s", log.read_bytes()):
             return int(found[1])
         time.sleep(0.02)
-    lines = log.read_text(errors="replace").strip().splitlines() or ["it said nothing"]
-    errors = [line.partition("] ")[2] for line in lines if re.match(r"E\d{4} ", line)]
-    raise Problem(f"the server does not load it: {errors[0] if errors else lines[-1]}")
+    text = log.read_text(errors="replace").strip() or "it said nothing"
+    error = re.search(r"^E\d{4} .*?\] (.+?)(?=^[IWE]\d{4} |\Z)", text, re.MULTILINE | re.DOTALL)
+    cause = _cause(error[1]) if error else text.splitlines()[-1]
+    raise Problem(f"the server does not load it: {cause}")
 
 
 @contextmanager
