@@ -171,11 +171,14 @@ static void choose_openvino(choice *self, const char *path)
         add(self, weights, NULL);
 }
 
-/* TensorFlow reads the graph and the variables whole, but an operation can read an asset later. */
+/* TensorFlow reads the graph and the variables whole, but an operation can read an asset later, and
+ * a sequence that gets a session of its own restores the variables again. */
 static void choose_tensorflow(choice *self, const char *path)
 {
     const char *folder = thal_path_is_directory(path) ? path : folder_of(self, path);
     add(self, join(self, folder, "assets"), NULL);
+    if (thal_pb_has(self->model->config->message, "sequence_batching"))
+        add(self, join(self, folder, "variables"), NULL);
 }
 
 static void choose_nothing(choice *self, const char *path)
