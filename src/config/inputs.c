@@ -46,7 +46,7 @@ static thal_status fail_shape(const thal_config *config, const thal_config_tenso
 static thal_status check_input(const thal_config *config, const thal_config_tensor *declared,
                                const thal_tensor *input)
 {
-    if (input->datatype != declared->datatype)
+    if (input->datatype != declared->datatype && !declared->any_datatype)
         return thal_fail(THAL_INVALID_ARG,
                          "inference input '%s' data-type is '%s', but model '%s' expects '%s'",
                          input->name, thal_datatype_name(input->datatype), config->name,
@@ -88,8 +88,15 @@ static size_t sort_inputs(const thal_config *config, thal_request_body *body,
     return placed;
 }
 
-static thal_status check_names(const thal_config *config, thal_request_body *body)
+static thal_status check_input_names(const thal_config *config, thal_request_body *body)
 {
+    if (config->matrix && thal_tensors_find(body->inputs, body->input_count, config->matrix->name))
+        return body->input_count == 1
+                   ? THAL_OK
+                   : thal_fail(THAL_INVALID_ARG,
+                               "input '%s' holds all the columns of model '%s'; send either it "
+                               "alone, or each column by name",
+                               config->matrix->name, config->name);
     const thal_config_tensor *missing = NULL;
     size_t known = sort_inputs(config, body, &missing);
     if (known < body->input_count) {
@@ -105,7 +112,12 @@ static thal_status check_names(const thal_config *config, thal_request_body *bod
                          config->input_count, body->input_count, config->name, missing->name,
                          thal_datatype_name(missing->datatype),
                          thal_config_shape_text(config, missing).text);
+    return THAL_OK;
+}
 
+static thal_status check_names(const thal_config *config, thal_request_body *body)
+{
+    THAL_TRY(check_input_names(config, body));
     for (size_t i = 0; i < body->output_count; i++) {
         const char *name = body->outputs[i].name;
         if (!thal_config_output(config, name))
@@ -150,6 +162,8 @@ thal_status thal_config_fail_rows(const thal_config *config, const thal_tensor *
 thal_status thal_config_admit(const thal_config *config, thal_request *request)
 {
     thal_request_body *body = &request->body;
+    if (request->refusal_unless_table && !config->is_table)
+        return thal_fail(THAL_INVALID_ARG, "%s", request->refusal_unless_table);
     thal_named *sent = NULL;
     body->input_order = NULL;
     if (sees_order(config, request)) {
@@ -163,11 +177,14 @@ thal_status thal_config_admit(const thal_config *config, thal_request *request)
     if (sent)
         THAL_TRY(set_input_order(request, sent));
     bool batched = config->max_batch_size > 0;
+    bool shares_rows = batched && (!config->takes_any_rows || config->is_table);
+    bool has_all = body->input_count == config->input_count && body->input_count > 1;
     for (size_t i = 0; i < body->input_count; i++) {
         thal_tensor *input = &body->inputs[i];
-        const thal_config_tensor *declared = thal_config_input(config, input->name);
+        const thal_config_tensor *declared =
+            has_all ? &config->inputs[i] : thal_config_input(config, input->name);
         THAL_TRY(check_input(config, declared, input));
-        if (batched && !config->takes_any_rows && input->shape[0] != body->inputs[0].shape[0])
+        if (shares_rows && input->shape[0] != body->inputs[0].shape[0])
             return thal_config_fail_rows(config, input, &body->inputs[0]);
         if (declared->has_reshape)
             THAL_TRY(thal_tensor_reshape(&request->arena, input, declared->dims, declared->rank,
@@ -196,21 +213,34 @@ static thal_status wrap_as_element(thal_tensor *input)
     return data ? THAL_OK : thal_fail_memory();
 }
 
+/* A table's row of numbers is FP32, unless its size shows it to be of the declared datatype. */
+static thal_datatype raw_datatype(const thal_config_tensor *declared, size_t size)
+{
+    if (!declared->any_datatype || declared->datatype == THAL_TYPE_BYTES)
+        return declared->datatype;
+    size_t width = (size_t)declared->dims[declared->rank - 1];
+    return size / thal_datatype_size(declared->datatype) == width ? declared->datatype
+                                                                  : THAL_TYPE_FP32;
+}
+
 thal_status thal_config_describe_raw(const thal_config *config, thal_request *request)
 {
-    if (config->input_count != 1)
+    /* The one column of a scikit-learn model may be text, which is sent raw too. */
+    bool takes_matrix =
+        config->matrix && (config->input_count > 1 || strcmp(config->backend, "fil") == 0);
+    if (config->input_count != 1 && !takes_matrix)
         return thal_fail(THAL_INVALID_ARG,
                          "a raw request needs a model with one input, but model '%s' has %zu; "
                          "describe the inputs in a JSON header",
                          config->name, config->input_count);
-    const thal_config_tensor *declared = &config->inputs[0];
+    const thal_config_tensor *declared = takes_matrix ? config->matrix : &config->inputs[0];
     uint32_t lead = config->max_batch_size ? 1 : 0;
     thal_tensor *input = &request->body.inputs[0];
     int64_t *shape = THAL_ARENA_NEW(&request->arena, int64_t, lead + declared->rank);
     input->name = thal_arena_string(&request->arena, declared->name);
     if (!shape || !input->name)
         return thal_fail_memory();
-    input->datatype = declared->datatype;
+    input->datatype = raw_datatype(declared, input->size);
     input->rank = lead + declared->rank;
     input->shape = shape;
 

@@ -36,6 +36,12 @@ THAL_MUST_USE thal_status thal_decode_input(thal_decoder *decoder, size_t index)
 /* The same in the second pass, where it reads "data" if the first one did not. */
 THAL_MUST_USE thal_status thal_decode_postponed_input(thal_decoder *decoder, size_t index);
 
+/* thal_tensor_read_json_cells, which leaves any refusal in the request for its model to decide. */
+THAL_MUST_USE thal_status thal_decode_elements(thal_request *request, thal_tensor *input,
+                                               thal_json_cursor *cursor, const thal_json *value,
+                                               size_t expected_count, thal_budget *budget,
+                                               size_t *out_count);
+
 /* Checks the "name" of item `index` of `list`. It is zeroed if none came. */
 THAL_MUST_USE thal_status thal_decode_check_name(const thal_json *name, const char *list,
                                                  size_t index);

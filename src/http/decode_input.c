@@ -130,14 +130,30 @@ static thal_status add_tensor(thal_request *request, input_fields *fields)
     return set_shape(&request->arena, fields, fields->tensor);
 }
 
+thal_status thal_decode_elements(thal_request *request, thal_tensor *input,
+                                 thal_json_cursor *cursor, const thal_json *value,
+                                 size_t expected_count, thal_budget *budget, size_t *out_count)
+{
+    thal_status refusal = THAL_OK;
+    thal_status status = thal_tensor_read_json_cells(input, cursor, value, expected_count, budget,
+                                                     out_count, &refusal);
+    if (refusal && !status && !request->refusal_unless_table) {
+        request->refusal_unless_table =
+            thal_arena_string(&request->arena, thal_status_message(refusal));
+        status = request->refusal_unless_table ? THAL_OK : thal_fail_memory();
+    }
+    thal_status_free(refusal);
+    return status;
+}
+
 static thal_status read_data(const thal_decoder *decoder, const thal_json *data,
                              thal_tensor *tensor)
 {
     size_t expected = 0;
     size_t count;
     thal_shape_count(tensor->shape, tensor->rank, &expected);
-    THAL_TRY(
-        thal_tensor_read_json(tensor, decoder->cursor, data, expected, decoder->budget, &count));
+    THAL_TRY(thal_decode_elements(decoder->request, tensor, decoder->cursor, data, expected,
+                                  decoder->budget, &count));
     if (count != expected)
         return thal_fail(THAL_INVALID_ARG,
                          "input '%s' has %zu element%s in \"data\", but shape %s needs %zu; make "

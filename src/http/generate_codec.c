@@ -55,7 +55,7 @@ static thal_status add_input(const reader *r, const thal_config_tensor *declared
     size_t count;
     THAL_TRY(thal_request_add_input(r->request, member->key, member->key_size, &input));
     input->datatype = declared->datatype;
-    THAL_TRY(thal_tensor_read_json(input, r->cursor, member, 0, r->budget, &count));
+    THAL_TRY(thal_decode_elements(r->request, input, r->cursor, member, 0, r->budget, &count));
     return set_shape(r, declared, count, input);
 }
 
@@ -98,7 +98,9 @@ static thal_status add_member(const reader *r, const thal_json *member)
         if (thal_json_has_key(member, r->config->inputs[i].name))
             return add_input(r, &r->config->inputs[i], member);
     }
-    return add_parameter(r, member);
+    const thal_config_tensor *matrix = r->config->matrix;
+    return matrix && thal_json_has_key(member, matrix->name) ? add_input(r, matrix, member)
+                                                             : add_parameter(r, member);
 }
 
 static thal_status add_nested(const reader *r, const thal_json *parameters)

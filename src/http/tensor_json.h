@@ -16,6 +16,14 @@ THAL_MUST_USE thal_status thal_tensor_read_json(thal_tensor *input, thal_json_cu
                                                 const thal_json *value, size_t expected_count,
                                                 thal_budget *budget, size_t *out_count);
 
+/* The same, but it also reads what the cells of a table may be: null as a missing value, true and
+ * false as numbers, and an integer written as a float. With the first of those, *refusal, if it is
+ * still THAL_OK, becomes the failure of thal_tensor_read_json. The caller frees it. */
+THAL_MUST_USE thal_status thal_tensor_read_json_cells(thal_tensor *input, thal_json_cursor *cursor,
+                                                      const thal_json *value, size_t expected_count,
+                                                      thal_budget *budget, size_t *out_count,
+                                                      thal_status *refusal);
+
 /* Adds an output's elements with commas between them, and no brackets. Fails for BYTES that are
  * not UTF-8; a lack of memory shows in text->failed. */
 THAL_MUST_USE thal_status thal_tensor_write_json(const thal_tensor *output, thal_text *text);

@@ -7,6 +7,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 
 enum {
     RUN_LENGTH = 256
@@ -19,6 +20,7 @@ typedef struct reader {
     size_t element_size;
     size_t capacity;
     size_t count;
+    thal_status *refusal; /* NULL unless a table's cells are read. */
 } reader;
 
 typedef struct integer_range {
@@ -166,6 +168,48 @@ static thal_status add_value(reader *r, const thal_json *value)
     return refuse_integer(r, value);
 }
 
+/* The plain value that a table's cell stands for. False if it is plain already, or is no cell. */
+static bool interpret_cell(thal_datatype datatype, const thal_json *cell, thal_json *out_value)
+{
+    bool is_null = cell->kind == THAL_JSON_NULL;
+    bool is_real = cell->kind == THAL_JSON_DOUBLE;
+    *out_value = (thal_json){.kind = THAL_JSON_INT};
+    if (datatype == THAL_TYPE_BYTES) {
+        *out_value = (thal_json){.kind = THAL_JSON_STRING,
+                                 .size = strlen(THAL_MISSING_BYTES),
+                                 .as.string = THAL_MISSING_BYTES};
+        return is_null;
+    }
+    if (cell->kind == THAL_JSON_BOOL) {
+        out_value->as.integer = cell->as.boolean;
+        return datatype != THAL_TYPE_BOOL;
+    }
+    if (thal_datatype_is_real(datatype)) {
+        *out_value = (thal_json){.kind = THAL_JSON_DOUBLE, .as.real = NAN};
+        return is_null;
+    }
+    if (datatype != THAL_TYPE_INT64)
+        return false;
+    if (is_null || (is_real && isnan(cell->as.real))) {
+        out_value->as.integer = THAL_MISSING_INT64;
+        return true;
+    }
+    if (!is_real || fabs(cell->as.real) >= 0x1p53 || cell->as.real != trunc(cell->as.real))
+        return false;
+    out_value->as.integer = (int64_t)cell->as.real;
+    return true;
+}
+
+static thal_status add_cell(reader *r, const thal_json *cell)
+{
+    thal_json value;
+    if (!r->refusal || !interpret_cell(r->input->datatype, cell, &value))
+        return add_value(r, cell);
+    if (!*r->refusal)
+        *r->refusal = add_value(r, cell);
+    return add_value(r, &value);
+}
+
 static thal_status add_run(reader *r)
 {
     thal_datatype datatype = r->input->datatype;
@@ -199,7 +243,7 @@ static thal_status add_array(reader *r)
         if (!thal_json_next(r->cursor, &value))
             depth--;
         else if (value.kind != THAL_JSON_ARRAY)
-            THAL_TRY(add_value(r, &value));
+            THAL_TRY(add_cell(r, &value));
         else
             depth++;
     }
@@ -210,17 +254,27 @@ thal_status thal_tensor_read_json(thal_tensor *input, thal_json_cursor *cursor,
                                   const thal_json *value, size_t expected_count,
                                   thal_budget *budget, size_t *out_count)
 {
+    return thal_tensor_read_json_cells(input, cursor, value, expected_count, budget, out_count,
+                                       NULL);
+}
+
+thal_status thal_tensor_read_json_cells(thal_tensor *input, thal_json_cursor *cursor,
+                                        const thal_json *value, size_t expected_count,
+                                        thal_budget *budget, size_t *out_count,
+                                        thal_status *refusal)
+{
     reader r = {
         .input = input,
         .cursor = cursor,
         .budget = budget,
         .element_size = thal_datatype_size(input->datatype),
+        .refusal = refusal,
     };
     /* An element takes a digit and a comma at least, whatever the shape claims. */
     size_t likely_count = THAL_MIN(expected_count, thal_json_remaining(cursor) / 2);
     if (likely_count && r.element_size)
         THAL_TRY(set_capacity(&r, likely_count * r.element_size));
-    THAL_TRY(value->kind == THAL_JSON_ARRAY ? add_array(&r) : add_value(&r, value));
+    THAL_TRY(value->kind == THAL_JSON_ARRAY ? add_array(&r) : add_cell(&r, value));
     *out_count = r.count;
     return r.capacity > input->size ? set_capacity(&r, input->size) : THAL_OK;
 }

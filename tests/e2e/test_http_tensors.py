@@ -343,6 +343,7 @@ BAD_REQUESTS = [
     (request(data=[1, 2, 3]), "'INPUT0' has 3 elements in \"data\", but shape [1,2] needs 2"),
     (request(data=nest([1, 2], 125)), "nested too deeply, past 128 levels"),
     (request(data=[1, "2"]), 'element 1 is the string "2", but FP32 takes numbers; write numbers'),
+    (request(data=[[1], [True]]), "element 1 is true, but FP32 takes numbers"),
     (request(data=[[1], [None]]), "element 1 is null, but FP32 takes numbers; write NaN"),
     (request(datatype="INT32", data=[1, 2.0]), "element 1 is 2.0, but INT32 takes integers"),
     (request(datatype="BOOL"), "element 0 is 1, but BOOL takes true or false"),

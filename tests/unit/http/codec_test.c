@@ -229,6 +229,31 @@ static void every_half_survives_json(void **state)
     assert_halves_survive_json(THAL_TYPE_BF16, thal_bf16_to_float);
 }
 
+static void a_tables_cells_are_read_and_leave_a_refusal_for_other_models(void **state)
+{
+    (void)state;
+    exchange e;
+    assert_null(decode(&e, 1000,
+                       "{'inputs':[{'name':'a','shape':[3],'datatype':'FP64','data':[2,null,true]},"
+                       "{'name':'b','shape':[2],'datatype':'BYTES','data':[null,'']},"
+                       "{'data':[null,7.0],'name':'c','shape':[2],'datatype':'INT64'}]}",
+                       ""));
+    const thal_tensor *inputs = e.request->body.inputs;
+    const double *reals = inputs[0].data;
+    assert_true(reals[0] == 2 && isnan(reals[1]) && reals[2] == 1);
+    assert_int_equal(inputs[1].size, 9);
+    assert_memory_equal(inputs[1].data, "\1\0\0\0\xff\0\0\0\0", 9);
+    assert_memory_equal(inputs[2].data, ((int64_t[]){INT64_MIN, 7}), 16);
+    assert_non_null(strstr(e.request->refusal_unless_table, "input 'a': element 1 is null"));
+    finish(&e);
+
+    assert_fails(decode(&e, 1000,
+                        "{'inputs':[{'name':'a','shape':[1],'datatype':'INT32','data':[null]}]}",
+                        ""),
+                 THAL_INVALID_ARG, "element 0 is null");
+    finish(&e);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -239,6 +264,7 @@ int main(void)
         cmocka_unit_test(every_truncation_is_refused_as_broken_json),
         cmocka_unit_test(parameters_reach_the_request),
         cmocka_unit_test(unaligned_and_binary_outputs),
+        cmocka_unit_test(a_tables_cells_are_read_and_leave_a_refusal_for_other_models),
         cmocka_unit_test(every_half_survives_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
