@@ -14,6 +14,9 @@
     X(int, XGBoosterSetParam, (void *, const char *, const char *))                                \
     X(int, XGBoosterLoadModelFromBuffer, (void *, const void *, uint64_t))                         \
     X(int, XGBoosterGetNumFeature, (void *, uint64_t *))                                           \
+    X(int, XGBoosterGetAttr, (void *, const char *, const char **, int *))                         \
+    X(int, XGBoosterGetStrFeatureInfo, (void *, const char *, uint64_t *, const char ***))         \
+    X(int, XGBoosterSaveModelToBuffer, (void *, const char *, uint64_t *, const char **))          \
     X(int, XGBoosterSaveJsonConfig, (void *, uint64_t *, const char **))                           \
     X(int, XGBoosterPredictFromDense, (void *, const char *, const char *, void *,                 \
                                        const uint64_t **, uint64_t *, const float **))             \
@@ -46,6 +49,7 @@ typedef struct lightgbm_api {
 
 enum {
     LIGHTGBM_FLOAT32 = 0,
+    LIGHTGBM_FLOAT64 = 1,
     LIGHTGBM_PREDICT_NORMAL = 0,
     LIGHTGBM_PREDICT_CONTRIB = 3,
 };

@@ -9,12 +9,14 @@ static void unload(void *model_state)
     fil_forest *self = model_state;
     if (self->booster)
         self->engine->unload(self);
+    fil_splits_deinit(&self->splits);
+    thal_arena_deinit(&self->arena);
     free(self);
 }
 
 static thal_status open_forest(fil_forest *self)
 {
-    FIL_TRY(fil_check_model_type(self));
+    FIL_TRY(fil_read_mode(self));
     FIL_TRY(fil_load_file(self));
     return fil_configure(self);
 }
@@ -55,6 +57,9 @@ static void turn_into_answers(const fil_forest *self, float *values, size_t rows
     if (self->answer == FIL_ANSWER_CLASS) {
         for (size_t row = 0; row < rows; row++)
             values[row] = class_of(self, values + row * self->score_count);
+    } else if (self->answer == FIL_ANSWER_LABELS) {
+        for (size_t i = 0; i < rows * self->score_count; i++)
+            values[i] = values[i] > self->threshold ? 1 : 0;
     } else if (self->answer == FIL_ANSWER_BOTH_PROBABILITIES) {
         for (size_t row = rows; row--;) {
             float probability = values[row];
@@ -64,16 +69,16 @@ static void turn_into_answers(const fil_forest *self, float *values, size_t rows
     }
 }
 
-static thal_status give_output(const fil_forest *self, thal_batch *batch, const thal_tensor *input,
+static thal_status give_output(const fil_forest *self, thal_batch *batch, fil_rows input,
                                fil_quantity quantity)
 {
     const thal_tensor_spec *spec = &self->signature.outputs[quantity == FIL_SCORES ? 0 : 1];
-    size_t rows = (size_t)input->shape[0];
+    size_t rows = input.count;
     size_t predicted = fil_values_per_row(self, quantity);
     size_t width = quantity == FIL_SCORES ? (size_t)spec->shape[1] : predicted;
     int64_t shape[3];
     memcpy(shape, spec->shape, (size_t)spec->rank * sizeof *shape);
-    shape[0] = input->shape[0];
+    shape[0] = (int64_t)rows;
 
     /* Rows are below 2^31 and values a row below 2^28, so neither size overflows. */
     void *values;
@@ -87,7 +92,7 @@ static thal_status give_output(const fil_forest *self, thal_batch *batch, const 
     if (!output.buffer)
         return fil_fail_memory(self);
     output.data = values;
-    thal_status status = fil_predict(self, quantity, input->data, rows, values);
+    thal_status status = fil_predict(self, quantity, input, values);
     if (!status && quantity == FIL_SCORES)
         turn_into_answers(self, values, rows);
     if (!status)
@@ -99,17 +104,15 @@ static thal_status give_output(const fil_forest *self, thal_batch *batch, const 
 static thal_status run(void *instance_state, thal_batch *batch, const thal_run *tensors)
 {
     const fil_forest *self = instance_state;
-    const thal_tensor *input = tensors->inputs;
-    if (tensors->input_count != 1 || input->rank != 2 || input->shape[0] > INT32_MAX ||
-        input->shape[1] != self->input_shape[1])
-        return self->host->fail(THAL_INVALID_ARG,
-                                "send input__0 as fewer than 2^31 rows of %zu features",
-                                self->feature_count);
-    for (size_t i = 0; i < tensors->output_count; i++) {
+    fil_rows rows;
+    void *copy;
+    thal_status status = fil_read_rows(self, tensors, &rows, &copy);
+    for (size_t i = 0; i < tensors->output_count && !status; i++) {
         bool is_shap = strcmp(tensors->output_names[i], "treeshap_output") == 0;
-        FIL_TRY(give_output(self, batch, input, is_shap ? FIL_CONTRIBUTIONS : FIL_SCORES));
+        status = give_output(self, batch, rows, is_shap ? FIL_CONTRIBUTIONS : FIL_SCORES);
     }
-    return THAL_OK;
+    free(copy);
+    return status;
 }
 
 const thal_backend *thal_backend_entry(void)

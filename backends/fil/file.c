@@ -13,7 +13,6 @@
 
 enum {
     HEAD_SIZE = 256,
-    MOST_VALUES_PER_ROW = 1 << 28,
 };
 
 #define LARGEST_FILE ((off_t)16 << 30)
@@ -32,6 +31,19 @@ static thal_status fail_file(const fil_forest *self, const char *problem)
 thal_status fil_fail_truncated(const fil_forest *self)
 {
     return fail_file(self, "is truncated: it ends before the model does; copy or save it again");
+}
+
+thal_status fil_parse_json(const fil_forest *self, thal_arena *arena, const char *text, size_t size,
+                           const thal_json **out_root)
+{
+    thal_status broken = thal_json_parse(arena, text, size, out_root);
+    if (!broken)
+        return THAL_OK;
+    thal_status status = self->host->fail(
+        THAL_INVALID_ARG, "'%s' has a damaged description of its columns (%s); save it again",
+        self->host->model_info(self->model)->path, thal_status_message(broken));
+    thal_status_free(broken);
+    return status;
 }
 
 void fil_ignore_log(const char *message)
@@ -78,12 +90,7 @@ static thal_status load_bytes(fil_forest *self, char *bytes, size_t size)
     int before = fil_swap_openmp_threads(self, 1);
     thal_status status = self->engine->load(self, bytes, size);
     fil_swap_openmp_threads(self, before);
-    FIL_TRY(status);
-    if (!self->feature_count || !self->score_count ||
-        self->feature_count >= MOST_VALUES_PER_ROW / self->score_count)
-        return fail_file(self, "declares an impossible number of features or classes; train the "
-                               "model and save it again");
-    return THAL_OK;
+    return status;
 }
 
 static thal_status load_descriptor(fil_forest *self, int fd)

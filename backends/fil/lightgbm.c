@@ -24,7 +24,6 @@ static void hide_tree_sizes(char *text)
 
 static thal_status load(fil_forest *self, char *bytes, size_t size)
 {
-    (void)size;
     lightgbm_api *api = &self->lightgbm;
     LIGHTGBM_FUNCTIONS(FIL_BIND)
     if (!strstr(bytes, "\nend of trees"))
@@ -39,7 +38,8 @@ static thal_status load(fil_forest *self, char *bytes, size_t size)
     FIL_TRY(check(self, api->LGBM_BoosterGetNumClasses(self->booster, &classes)));
     self->feature_count = (size_t)features;
     self->score_count = (size_t)classes;
-    return THAL_OK;
+    FIL_TRY(fil_create_columns(self));
+    return self->follows_triton ? THAL_OK : fil_read_lightgbm_columns(self, bytes, size);
 }
 
 static void unload(fil_forest *self)
@@ -47,18 +47,19 @@ static void unload(fil_forest *self)
     self->lightgbm.LGBM_BoosterFree(self->booster);
 }
 
-static thal_status predict(const fil_forest *self, fil_quantity quantity, const float *rows,
-                           size_t row_count, float *out_values)
+static thal_status predict(const fil_forest *self, fil_quantity quantity, fil_rows rows,
+                           float *out_values)
 {
-    size_t count = row_count * fil_values_per_row(self, quantity);
+    size_t count = rows.count * fil_values_per_row(self, quantity);
     double *values = calloc(count, sizeof *values);
     if (!values)
         return fil_fail_memory(self);
     int kind = quantity == FIL_SCORES ? LIGHTGBM_PREDICT_NORMAL : LIGHTGBM_PREDICT_CONTRIB;
+    int type = rows.value_size == sizeof(double) ? LIGHTGBM_FLOAT64 : LIGHTGBM_FLOAT32;
     int64_t given;
     thal_status status =
         check(self, self->lightgbm.LGBM_BoosterPredictForMat(
-                        self->booster, rows, LIGHTGBM_FLOAT32, (int32_t)row_count,
+                        self->booster, rows.data, type, (int32_t)rows.count,
                         (int32_t)self->feature_count, /* is_row_major */ 1, kind,
                         /* all iterations */ 0, -1, "num_threads=1", &given, values));
     for (size_t i = 0; i < count; i++)
@@ -67,4 +68,5 @@ static thal_status predict(const fil_forest *self, fil_quantity quantity, const 
     return status;
 }
 
-const fil_engine fil_lightgbm = {"lib_lightgbm.so", load, unload, predict};
+const fil_engine fil_lightgbm = {"lib_lightgbm.so", /* reads_doubles */ true, load, unload,
+                                 predict};

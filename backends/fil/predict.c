@@ -17,8 +17,7 @@ static atomic_size_t busy_helpers;
 
 typedef struct share {
     const fil_forest *forest;
-    const float *rows;
-    size_t row_count;
+    fil_rows rows;
     float *values;
     thal_status status;
     pthread_t thread;
@@ -45,8 +44,7 @@ static void *predict_share(void *context)
     share *part = context;
     const fil_forest *self = part->forest;
     int before = fil_swap_openmp_threads(self, 1);
-    part->status =
-        self->engine->predict(self, part->quantity, part->rows, part->row_count, part->values);
+    part->status = self->engine->predict(self, part->quantity, part->rows, part->values);
     fil_swap_openmp_threads(self, before);
     return NULL;
 }
@@ -67,19 +65,18 @@ static size_t reserve_helpers(const fil_forest *self, fil_quantity quantity, siz
     return count;
 }
 
-thal_status fil_predict(const fil_forest *self, fil_quantity quantity, const float *rows,
-                        size_t row_count, float *out_values)
+thal_status fil_predict(const fil_forest *self, fil_quantity quantity, fil_rows rows,
+                        float *out_values)
 {
-    if (!row_count)
+    if (!rows.count)
         return THAL_OK;
     share parts[MOST_SHARES];
-    size_t helpers = reserve_helpers(self, quantity, row_count);
+    size_t helpers = reserve_helpers(self, quantity, rows.count);
     for (size_t i = 0; i <= helpers; i++) {
-        size_t first = row_count * i / (helpers + 1);
-        parts[i] = (share){.forest = self,
-                           .quantity = quantity,
-                           .rows = rows + first * self->feature_count,
-                           .row_count = row_count * (i + 1) / (helpers + 1) - first};
+        size_t first = rows.count * i / (helpers + 1);
+        parts[i] = (share){.forest = self, .quantity = quantity, .rows = rows};
+        parts[i].rows.data += first * self->feature_count * rows.value_size;
+        parts[i].rows.count = rows.count * (i + 1) / (helpers + 1) - first;
         parts[i].values = out_values + first * fil_values_per_row(self, quantity);
         if (i)
             parts[i].has_thread = !pthread_create(&parts[i].thread, NULL, predict_share, &parts[i]);

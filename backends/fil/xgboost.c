@@ -7,16 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PREDICTION(type)                                                                           \
-    "{\"type\":" #type ",\"training\":false,\"iteration_begin\":0,\"iteration_end\":0,"            \
-    "\"strict_shape\":true,\"missing\":NaN,\"cache_id\":0}"
-
-static const char predict_values[] = PREDICTION(0);
-static const char predict_margins[] = PREDICTION(1);
-static const char predict_contributions[] = PREDICTION(2);
+/* XGBoost's kinds of prediction, which index `requests`. */
+enum {
+    VALUES,
+    MARGINS,
+    CONTRIBUTIONS,
+};
 
 /* The first line says what is wrong; a stack trace follows it. */
-static thal_status check(const fil_forest *self, int result)
+thal_status fil_check_xgboost(const fil_forest *self, int result)
 {
     if (result == 0)
         return THAL_OK;
@@ -70,13 +69,68 @@ static thal_status read_counts(fil_forest *self)
     uint64_t features;
     uint64_t size;
     const char *settings;
-    FIL_TRY(check(self, self->xgboost.XGBoosterGetNumFeature(self->booster, &features)));
-    FIL_TRY(check(self, self->xgboost.XGBoosterSaveJsonConfig(self->booster, &size, &settings)));
+    FIL_TRY(
+        fil_check_xgboost(self, self->xgboost.XGBoosterGetNumFeature(self->booster, &features)));
+    FIL_TRY(fil_check_xgboost(
+        self, self->xgboost.XGBoosterSaveJsonConfig(self->booster, &size, &settings)));
     size_t classes = count_in(settings, "\"num_class\":\"");
     self->feature_count = features;
     self->score_count = classes > 1 ? classes : count_in(settings, "\"num_target\":\"");
+    self->has_targets = classes == 1 && self->score_count > 1;
     self->predicts_class = strstr(settings, "\"multi:softmax\"") != NULL;
     self->is_linear = strstr(settings, "\"gblinear\"") != NULL;
+    return THAL_OK;
+}
+
+/* NULL if the file has no such attribute. It lasts until the next call. */
+static const char *attribute(const fil_forest *self, const char *key)
+{
+    const char *value = NULL;
+    int found = 0;
+    return self->xgboost.XGBoosterGetAttr(self->booster, key, &value, &found) == 0 && found ? value
+                                                                                            : NULL;
+}
+
+/* An XGBClassifier or XGBRegressor predicts with the trees up to its best iteration, where a
+ * Booster uses all. Before XGBoost 2 it also saved its `missing`. */
+static thal_status follow_estimator(fil_forest *self, unsigned long *out_iterations)
+{
+    const char *estimator = attribute(self, "scikit_learn");
+    if (!estimator)
+        return THAL_OK;
+    const thal_json *settings;
+    FIL_TRY(fil_parse_json(self, &self->arena, estimator, strlen(estimator), &settings));
+    const thal_json *missing = thal_json_member(settings, "missing");
+    double value;
+    if (missing && thal_json_to_double(missing, &value))
+        self->missing = (float)value;
+    const char *best = attribute(self, "best_iteration");
+    if (best && !self->is_linear)
+        *out_iterations = strtoul(best, NULL, 10) + 1;
+    return THAL_OK;
+}
+
+static thal_status write_requests(fil_forest *self)
+{
+    unsigned long iterations = 0; /* All. */
+    self->missing = NAN;
+    if (!self->follows_triton)
+        FIL_TRY(follow_estimator(self, &iterations));
+    FIL_TRY(fil_read_number(self, "missing", &self->missing));
+    char missing[32];
+    if (isfinite(self->missing))
+        snprintf(missing, sizeof missing, "%.9e", (double)self->missing);
+    else
+        snprintf(missing, sizeof missing, "%s", self->missing == INFINITY ? "Infinity" : "NaN");
+    for (int kind = VALUES; kind <= CONTRIBUTIONS; kind++) {
+        self->requests[kind] = thal_arena_printf(
+            &self->arena,
+            "{\"type\":%d,\"training\":false,\"iteration_begin\":0,\"iteration_end\":%lu,"
+            "\"strict_shape\":true,\"missing\":%s,\"cache_id\":0}",
+            kind, iterations, missing);
+        if (!self->requests[kind])
+            return fil_fail_memory(self);
+    }
     return THAL_OK;
 }
 
@@ -87,10 +141,13 @@ static thal_status load(fil_forest *self, char *bytes, size_t size)
     if (bytes[0] == '{' && !is_whole(bytes, size))
         return fil_fail_truncated(self);
     api->XGBRegisterLogCallback(fil_ignore_log);
-    FIL_TRY(check(self, api->XGBoosterCreate(NULL, 0, &self->booster)));
+    FIL_TRY(fil_check_xgboost(self, api->XGBoosterCreate(NULL, 0, &self->booster)));
     FIL_TRY(read_booster(self, bytes, size));
-    FIL_TRY(check(self, api->XGBoosterSetParam(self->booster, "nthread", "1")));
-    return read_counts(self);
+    FIL_TRY(fil_check_xgboost(self, api->XGBoosterSetParam(self->booster, "nthread", "1")));
+    FIL_TRY(read_counts(self));
+    FIL_TRY(write_requests(self));
+    FIL_TRY(fil_create_columns(self));
+    return self->follows_triton ? THAL_OK : fil_read_xgboost_columns(self);
 }
 
 static void unload(fil_forest *self)
@@ -117,31 +174,32 @@ static thal_status copy_out(const fil_forest *self, prediction result, size_t co
     return THAL_OK;
 }
 
-static thal_status predict_in_place(const fil_forest *self, const char *kind, const float *rows,
-                                    size_t row_count, size_t count, float *values)
+static thal_status predict_in_place(const fil_forest *self, const char *kind, fil_rows rows,
+                                    size_t count, float *values)
 {
     char array[160];
     snprintf(array, sizeof array,
              "{\"data\":[%" PRIuPTR ",true],\"shape\":[%zu,%zu],\"typestr\":\"<f4\",\"version\":3}",
-             (uintptr_t)rows, row_count, self->feature_count);
+             (uintptr_t)rows.data, rows.count, self->feature_count);
     prediction result;
-    FIL_TRY(check(self, self->xgboost.XGBoosterPredictFromDense(self->booster, array, kind, NULL,
-                                                                &result.shape, &result.rank,
-                                                                &result.values)));
+    FIL_TRY(fil_check_xgboost(
+        self, self->xgboost.XGBoosterPredictFromDense(
+                  self->booster, array, kind, NULL, &result.shape, &result.rank, &result.values)));
     return copy_out(self, result, count, values);
 }
 
-static thal_status predict_from_copy(const fil_forest *self, const char *kind, const float *rows,
-                                     size_t row_count, size_t count, float *values)
+static thal_status predict_from_copy(const fil_forest *self, const char *kind, fil_rows rows,
+                                     size_t count, float *values)
 {
     const xgboost_api *api = &self->xgboost;
     void *matrix;
-    FIL_TRY(check(self, api->XGDMatrixCreateFromMat_omp(rows, row_count, self->feature_count, NAN,
-                                                        &matrix, 1)));
+    FIL_TRY(fil_check_xgboost(self, api->XGDMatrixCreateFromMat_omp((const float *)rows.data,
+                                                                    rows.count, self->feature_count,
+                                                                    self->missing, &matrix, 1)));
     prediction result;
-    thal_status status =
-        check(self, api->XGBoosterPredictFromDMatrix(self->booster, matrix, kind, &result.shape,
-                                                     &result.rank, &result.values));
+    thal_status status = fil_check_xgboost(
+        self, api->XGBoosterPredictFromDMatrix(self->booster, matrix, kind, &result.shape,
+                                               &result.rank, &result.values));
     if (!status)
         status = copy_out(self, result, count, values);
     api->XGDMatrixFree(matrix);
@@ -162,18 +220,18 @@ static void softmax(float *values, size_t count)
         values[i] /= sum;
 }
 
-static thal_status predict(const fil_forest *self, fil_quantity quantity, const float *rows,
-                           size_t row_count, float *out_values)
+static thal_status predict(const fil_forest *self, fil_quantity quantity, fil_rows rows,
+                           float *out_values)
 {
-    size_t count = row_count * fil_values_per_row(self, quantity);
+    size_t count = rows.count * fil_values_per_row(self, quantity);
     if (quantity == FIL_CONTRIBUTIONS)
-        return predict_from_copy(self, predict_contributions, rows, row_count, count, out_values);
-    const char *kind = self->predicts_class ? predict_margins : predict_values;
-    FIL_TRY(self->is_linear ? predict_from_copy(self, kind, rows, row_count, count, out_values)
-                            : predict_in_place(self, kind, rows, row_count, count, out_values));
-    for (size_t row = 0; row < row_count && self->predicts_class; row++)
+        return predict_from_copy(self, self->requests[CONTRIBUTIONS], rows, count, out_values);
+    const char *kind = self->requests[self->predicts_class ? MARGINS : VALUES];
+    FIL_TRY(self->is_linear ? predict_from_copy(self, kind, rows, count, out_values)
+                            : predict_in_place(self, kind, rows, count, out_values));
+    for (size_t row = 0; row < rows.count && self->predicts_class; row++)
         softmax(out_values + row * self->score_count, self->score_count);
     return THAL_OK;
 }
 
-const fil_engine fil_xgboost = {"libxgboost.so", load, unload, predict};
+const fil_engine fil_xgboost = {"libxgboost.so", /* reads_doubles */ false, load, unload, predict};
