@@ -40,7 +40,9 @@ def build_lightgbm(role: str, datatype: str, path: Path) -> Model:
     lightgbm.train(settings, lightgbm.Dataset(FEATURES, CLASSES), 3).save_model(path)
     booster = lightgbm.Booster(model_file=path)
     return Model(
-        [INPUT], [SCORES], lambda x: {"output__0": np.float32(booster.predict(x["input__0"]))}
+        [INPUT._replace(datatype=datatype)],
+        [SCORES],
+        lambda x: {"output__0": np.float32(booster.predict(x["input__0"]))},
     )
 
 
@@ -58,7 +60,7 @@ def build_sklearn(role: str, datatype: str, path: Path) -> Model:
     )
     if role != "picky":
         return model
-    good, bad = FEATURES[:1], np.float32([[0, np.nan, 0, 0]])
+    good, bad = np.float64(FEATURES[:1]), np.float64([[0, np.nan, 0, 0]])
     return replace(model, good={"input__0": good}, bad={"input__0": bad}, error="contains NaN")
 
 
@@ -68,11 +70,11 @@ LIGHTGBM = Provider(
     "fil",
     "model.txt",
     build_lightgbm,
-    ["FP32"],
+    ["FP64", "FP32"],
     lacks={**FIXED, "picky": "it has an answer for every value"},
 )
 SKLEARN = Provider(
-    "sklearn", "sklearn", "model.joblib", build_sklearn, ["FP32"], full=True, lacks=FIXED
+    "sklearn", "sklearn", "model.joblib", build_sklearn, ["FP64", "FP32"], full=True, lacks=FIXED
 )
 
 
