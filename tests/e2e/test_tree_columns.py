@@ -249,7 +249,7 @@ def test_ensembles_send_either_form(server, models):
 
 def test_the_tools_follow_the_metadata(server, models):
     address = f"--url={server.http_address}"
-    done = run_thalassa("infer", address, "--json", "xgboost", "weight=NaN", "port=Cork", "deck=3")
+    done = run_thalassa("infer", address, "--json", "xgboost", "weight=null", "port=Cork", "deck=3")
     row = FRAME[(FRAME.port == "Cork") & (FRAME.deck == 3)][:1].assign(weight=np.nan)
     (output,) = json.loads(done.log)["outputs"]
     assert output["data"] == pytest.approx([models["xgboost"].predict_proba(row)[0, 1]])

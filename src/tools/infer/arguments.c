@@ -22,6 +22,8 @@ static thal_status read_spec(thal_infer_job *job, thal_pb input, thal_input_spec
                               .datatype = thal_datatype_parse(datatype.data, datatype.size),
                               .rank = (uint32_t)rank,
                               .shape = shape};
+    const char *platform = thal_pb_string(job->metadata, "platform");
+    spec->is_cell = strcmp(platform, "fil") == 0 || strcmp(platform, "sklearn") == 0;
     if (spec->datatype == THAL_TYPE_INVALID || rank > THAL_MAX_RANK)
         return thal_fail(THAL_UNSUPPORTED,
                          "the server describes input '%s' as '%.*s' with %zu dimensions, which "

@@ -80,7 +80,8 @@ static thal_status describe(thal_arena *arena, const thal_input_spec *spec, cons
 }
 
 /* `text` is an array that lacks its closing bracket. */
-static thal_status read_elements(thal_arena *arena, thal_text *text, thal_tensor *input)
+static thal_status read_elements(thal_arena *arena, const thal_input_spec *spec, thal_text *text,
+                                 thal_tensor *input)
 {
     thal_text_add(text, "]");
     thal_budget *budget = THAL_ARENA_NEW(arena, thal_budget, 1);
@@ -93,7 +94,13 @@ static thal_status read_elements(thal_arena *arena, thal_text *text, thal_tensor
     thal_json root;
     size_t count;
     THAL_TRY(thal_json_open(text->data, text->size, &cursor, &root));
-    return thal_json_close(cursor, thal_tensor_read_json(input, cursor, &root, 0, budget, &count));
+    thal_status refusal = THAL_OK;
+    thal_status status =
+        spec->is_cell
+            ? thal_tensor_read_json_cells(input, cursor, &root, 0, budget, &count, &refusal)
+            : thal_tensor_read_json(input, cursor, &root, 0, budget, &count);
+    thal_status_free(refusal);
+    return thal_json_close(cursor, status);
 }
 
 static void write_leaf(const thal_json *value, thal_text *text)
@@ -148,7 +155,7 @@ thal_status thal_input_from_json(thal_arena *arena, const thal_input_spec *spec,
                         "input '%s': the rows differ in length or depth; make them all alike",
                         spec->name);
     if (!status)
-        status = read_elements(arena, &text, out_input);
+        status = read_elements(arena, spec, &text, out_input);
     thal_text_deinit(&text);
     return status;
 }
@@ -194,7 +201,7 @@ thal_status thal_input_from_array(thal_arena *arena, const thal_input_spec *spec
     thal_text_add(&text, "[");
     thal_status status = thal_tensor_write_json(array, &text);
     if (!status)
-        status = read_elements(arena, &text, out_input);
+        status = read_elements(arena, spec, &text, out_input);
     thal_text_deinit(&text);
     return status;
 }

@@ -15,6 +15,7 @@ typedef struct thal_input_spec {
     uint32_t rank;
     const int64_t *shape;
     bool is_forced; /* The user gave the shape, so it holds however the values are nested. */
+    bool is_cell;   /* Of a table, so null is a missing value. */
 } thal_input_spec;
 
 /* From one value, or from arrays of them. */

@@ -109,7 +109,8 @@ static void shapes_follow_the_metadata(void **state)
     };
     for (size_t i = 0; i < THAL_COUNT(cases); i++) {
         thal_arena arena = {0};
-        thal_input_spec spec = {"a", THAL_TYPE_UINT8, cases[i].rank, cases[i].pattern, false};
+        thal_input_spec spec = {"a",  THAL_TYPE_UINT8, cases[i].rank, cases[i].pattern, false,
+                                false};
         thal_tensor input = {0};
         thal_status status = thal_input_from_words(&arena, &spec, cases[i].words, &input);
         if (status) {
