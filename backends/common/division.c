@@ -17,10 +17,10 @@
 
 // NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): a signal handler has no context.
 static atomic_uint shared_traps;
-static _Thread_local struct {
-    volatile bool running;
-    volatile bool trapped;
-} this_thread;
+/* During an attempt, its thread's flag for a trap. A thread-local variable of a plug-in would be
+ * allocated on its first use, which for a shared thread is inside the signal handler. */
+static pthread_key_t own_trap;
+static bool has_key;
 
 static struct {
     /* The runs that have neither ended nor queued. New ones are counted under `phase`. */
@@ -39,25 +39,29 @@ enum {
 
 static void note_trap(void)
 {
-    if (this_thread.running)
-        this_thread.trapped = true;
+    atomic_bool *trapped = pthread_getspecific(own_trap);
+    if (trapped)
+        atomic_store(trapped, true);
     else
         atomic_fetch_add(&shared_traps, 1);
 }
 
-void thal_division_guard(void *function)
+bool thal_division_guard(void *function)
 {
-    thal_os_survive_divisions(function, note_trap);
+    has_key = has_key || pthread_key_create(&own_trap, NULL) == 0;
+    if (has_key)
+        thal_os_survive_divisions(function, note_trap);
+    return has_key;
 }
 
 static unsigned traps_during(void (*attempt)(void *context), void *context)
 {
     unsigned before = atomic_load(&shared_traps);
-    this_thread.trapped = false;
-    this_thread.running = true;
+    atomic_bool trapped = false;
+    pthread_setspecific(own_trap, &trapped); /* Should it fail, a trap counts as shared. */
     attempt(context);
-    this_thread.running = false;
-    return (this_thread.trapped ? OWN_THREAD : 0) |
+    pthread_setspecific(own_trap, NULL);
+    return (atomic_load(&trapped) ? OWN_THREAD : 0) |
            (atomic_load(&shared_traps) != before ? SHARED_THREAD : 0);
 }
 

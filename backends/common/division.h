@@ -5,8 +5,9 @@
 
 #include <stdbool.h>
 
-/* Guards the library that holds `function`. Later calls do nothing. */
-void thal_division_guard(void *function);
+/* Guards the library that holds `function`. False if resources are short. Not thread-safe; once it
+ * has succeeded, later calls do nothing. */
+bool thal_division_guard(void *function);
 
 /* Calls `attempt`, and returns false if a division of its own trapped; its results are then wrong.
  * While other runs trap, this may block and call it again, so each call must first discard the

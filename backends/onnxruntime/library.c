@@ -61,7 +61,8 @@ static thal_status find_api(onnx_session *self)
         return self->host->fail(THAL_UNAVAILABLE,
                                 "the library that was opened is not ONNX Runtime; check "
                                 "--backend-config=onnxruntime,library");
-    thal_division_guard(*(void **)&get_base);
+    if (!thal_division_guard(*(void **)&get_base))
+        return onnx_fail_memory(self);
     const char *minor = strchr(get_base()->GetVersionString(), '.');
     shared.has_shape_query = minor && strtol(minor + 1, NULL, 10) >= SHAPE_QUERY_VERSION;
     self->api = get_base()->GetApi(shared.has_shape_query ? SHAPE_QUERY_VERSION : API_VERSION);

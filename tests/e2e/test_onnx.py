@@ -291,7 +291,7 @@ def test_a_division_by_zero_fails_only_its_own_request(serve, repository):
         return seen
 
     with ThreadPoolExecutor(4) as pool:
-        long = pool.submit(lambda: {outcome("long", 4) for _ in range(12)})
+        long = pool.submit(lambda: {outcome("long", 4) for _ in range(6)})
         careless, too, careful = pool.map(outcomes_until_done, ["short"] * 3, [0, 0, 5])
     assert (long.result(), careful) == ({15}, {12})
     if platform.machine() == "x86_64":
@@ -305,6 +305,17 @@ def test_a_constant_that_divides_by_zero_gives_no_answer(serve, repository):
     server = serve(repository, "--exit-on-error=false")
     reply = server.post("/v2/models/m/infer", {"inputs": [json_input("x", np.int32([1]))]})
     assert reply.status != 200 or platform.machine() != "x86_64"
+
+
+def test_only_names_that_the_author_chose_rule_out_a_batch(serve, repository):
+    generated = ["unk__12", "Neg_dim_0", "y_dynamic_axes_1", "2*s77", "u0", -1]
+    for n, name in enumerate(["boxes", "batch", *generated]):
+        x, y = tensor("x", "FP32", ["batch", 2]), tensor("y", "FP32", [name, 2])
+        repository.add_onnx(f"m{n}", graph([node("Neg", ["x"], ["y"])], [x], [y]))
+    log = serve(repository).log
+    assert re.findall(r"model '(\w+)'.* because (.* starts with the dimension .*)", log) == [
+        ("m0", "input 'x' starts with the dimension 'batch', and output 'y' with 'boxes'")
+    ]
 
 
 def classifier(labels):

@@ -197,7 +197,6 @@ def test_each_sequence_has_its_own_state(server, model):
     assert [append(server, model, 8, id, end=True) for id in (1, 3, 4)] == [978, 9258, 948]
 
 
-@pytest.mark.concurrency
 def test_sequences_that_run_at_once_keep_their_state(server):
     def spell(id):
         steps = [{"start": True}, {}, {"end": True}]

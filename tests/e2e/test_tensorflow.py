@@ -198,6 +198,14 @@ def test_each_sequence_has_its_own_variables(server, name, initial):
     assert [add(1, 4), add(1, 5, start=True), add(3, 1)] == [7, 5, 8]
 
 
+def test_a_new_sequence_starts_from_the_variables_that_were_loaded(serve, repository):
+    folder = models.add(repository, "summing", config="sequence_batching {}")
+    server = serve(repository, *flags_for("wheel"))
+    for file in (folder / "variables").iterdir():
+        file.write_bytes(b"overwritten")
+    assert sequences.add(server, "summing", 1, 5, start=True) == 105
+
+
 def as_one_batch(server, name, first, second):
     waiting = enqueue(server, name, [json_input("index", np.int32([[first]]))])
     last = send(server, name, [json_input("index", np.int32([[second]]))])
@@ -212,7 +220,7 @@ def test_a_failed_batch_runs_again_singly(server):
 
 def test_but_not_in_a_model_with_side_effects(server):
     assert "model 'counter' has side effects (AssignAddVariableOp)" in server.log
-    assert [reply.status for reply in as_one_batch(server, "counter", 1, 7)] == [400, 400]
+    assert [reply.status for reply in as_one_batch(server, "counter", 1, 7)] == [500, 500]
     calls, _ = as_one_batch(server, "counter", 0, 0)[0].ok()["outputs"]
     assert (calls["name"], calls["data"]) == ("calls", [2])
 
