@@ -107,7 +107,11 @@ class Tensor:
         return self._dtype
 
     def _copy(self) -> Tensor:
-        return Tensor._from_wire(self._name, self._dtype, self._array.copy())
+        copy = object.__new__(Tensor)  # Quicker than `_from_wire`, for each output of a batch.
+        copy._name = self._name
+        copy._dtype = self._dtype
+        copy._array = self._array.copy()
+        return copy
 
     def _host_array(self) -> NDArray[Any]:
         return self._array

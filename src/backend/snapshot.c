@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -22,6 +23,7 @@ enum {
     MOST_PLACES = 4,
     MOST_SPARED_BYTES = 1 << 30, /* A disk is left this much, or a twentieth if that is less. */
     NOTABLE_BYTES = 100 << 20,
+    LARGEST_MANIFEST = 1 << 30,
 };
 
 struct thal_snapshot {
@@ -110,13 +112,25 @@ static int write_copy(const copying *self, int from, const struct stat *info, ch
     return close(to) != 0 && !error ? errno : error;
 }
 
+typedef struct stamp {
+    char text[96];
+} stamp;
+
+static stamp stamp_of(const struct stat *info)
+{
+    stamp result;
+    snprintf(result.text, sizeof result.text, "%ju %jd %" PRId64 " %" PRId64,
+             (uintmax_t)info->st_ino, (intmax_t)info->st_size, nanoseconds(info->st_mtim),
+             nanoseconds(info->st_ctim));
+    return result;
+}
+
 static void add_to_manifest(copying *self, const char *path, const struct stat *info)
 {
     char *resolved = realpath(path, NULL);
-    thal_text_printf(&self->manifest, "%s%c%s%c%ju %jd %" PRId64 " %" PRId64 "%c", path, 0,
-                     resolved ? resolved : path, 0, (uintmax_t)info->st_ino,
-                     (intmax_t)info->st_size, nanoseconds(info->st_mtim),
-                     nanoseconds(info->st_ctim), 0);
+    stamp now = stamp_of(info);
+    thal_text_printf(&self->manifest, "%s%c%s%c%s%c", path, 0, resolved ? resolved : path, 0,
+                     now.text, 0);
     free(resolved);
 }
 
@@ -274,6 +288,39 @@ void thal_snapshots_destroy(thal_snapshot *list)
         thal_workspace_release(list->workspace);
         free(list);
     }
+}
+
+static bool lists_a_change(const char *root, const char *name)
+{
+    thal_arena arena = {0};
+    const char *manifest = thal_path_join(&arena, root, name);
+    char *at = NULL;
+    size_t size = 0;
+    if (manifest)
+        thal_status_free(thal_file_read(&arena, manifest, LARGEST_MANIFEST, &at, &size));
+    bool changed = false;
+    const char *path = NULL;
+    for (size_t field = 0, done = 0; done < size && !changed; field++) {
+        const char *text = at + done;
+        done += strlen(text) + 1;
+        struct stat info;
+        if (field % 3 == 0)
+            path = text;
+        else if (field % 3 == 2)
+            changed = stat(path, &info) != 0 || strcmp(stamp_of(&info).text, text) != 0;
+    }
+    thal_arena_deinit(&arena);
+    return changed;
+}
+
+bool thal_snapshots_are_outdated(const thal_snapshot *list)
+{
+    for (; list; list = list->next) {
+        const char *root = thal_workspace_directory(list->workspace);
+        if (lists_a_change(root, ".manifest") || lists_a_change(root, ".imported"))
+            return true;
+    }
+    return false;
 }
 
 thal_status thal_snapshots_name_originals(const thal_snapshot *list, thal_status status)

@@ -1,7 +1,8 @@
 /* Private copies of some files, as they were when a version was loaded. The copy of /a/b is
  * ROOT/a/b, so relative paths between them hold. ROOT/.manifest lists the originals, each as three
  * strings that end in a NUL: its path, that path without links, and "INODE SIZE MTIME CTIME" with
- * the times in nanoseconds. These functions block. */
+ * the times in nanoseconds. In ROOT/.imported a Python worker lists those that it copies itself.
+ * These functions block. */
 #ifndef THAL_SNAPSHOT_H
 #define THAL_SNAPSHOT_H
 
@@ -28,6 +29,9 @@ bool thal_snapshots_are_wanted(void);
 THAL_MUST_USE thal_status thal_snapshots_add(thal_snapshot **list, const thal_snapshot_plan *plan,
                                              const char **out_root);
 void thal_snapshots_destroy(thal_snapshot *list);
+
+/* Whether an original has changed or gone. */
+bool thal_snapshots_are_outdated(const thal_snapshot *list);
 
 /* Takes `status`, and returns it with the path of each copy replaced by the original's. */
 THAL_MUST_USE thal_status thal_snapshots_name_originals(const thal_snapshot *list,

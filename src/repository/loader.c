@@ -50,11 +50,14 @@ static thal_status hash_config(loading *self)
     return failed ? thal_fail_memory() : THAL_OK;
 }
 
+/* A snapshot also knows of modules and libraries outside the model's folder. */
 static thal_version *find_unchanged(const thal_load *serving, int64_t number, uint64_t fingerprint)
 {
     for (size_t i = 0; i < serving->count; i++) {
-        if (serving->numbers[i] == number && serving->versions[i]->fingerprint == fingerprint)
-            return serving->versions[i];
+        thal_version *version = serving->versions[i];
+        if (serving->numbers[i] == number && version->fingerprint == fingerprint &&
+            !(version->model && thal_snapshots_are_outdated(version->model->snapshots)))
+            return version;
     }
     return NULL;
 }

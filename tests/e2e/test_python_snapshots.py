@@ -4,13 +4,15 @@ import json
 import os
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import BUILD, json_input, tensor_config
+from harness import BUILD, DEPS, json_input, tensor_config
+from harness.paths import environment_of
 from harness.python_models import config, source
 from harness.traffic import send
 
@@ -62,12 +64,13 @@ def crash(server):
     assert "exited with status 9" in send(server, "m", INPUTS, code="os._exit(9)").reply().error
 
 
-def test_late_imports_and_reads_get_the_loaded_files(serve, repository):
+@pytest.mark.parametrize("python", [None, "python-oldest"])
+def test_late_imports_and_reads_get_the_loaded_files(serve, repository, python):
     files = {"m/1/late.py": "N = 1", "m/tools/__init__.py": "N = 2", "m/1/words.txt": "old"}
     folder = add(repository, files=files)
     (folder / "alias.txt").symlink_to("words.txt")
     np.save(folder / "table.npy", np.arange(5))
-    server = serve(repository)
+    server = serve(repository, "--python", environment_of(python) if python else DEPS)
     (folder / "late.py").write_text("N = 10")
     shutil.rmtree(folder.parent / "tools")
     (folder / "words.txt").write_text("new")
@@ -194,6 +197,18 @@ def test_a_reload_runs_an_edit_that_keeps_size_and_time(serve, repository, monke
     assert ask(server, "[near.N, far.N]") == [2, 2]
 
 
+def test_a_load_is_skipped_only_if_no_imported_module_has_changed(serve, repository):
+    start = "sys.path.append(str(HERE / '../../.common')); import far"
+    add(repository, start, {".common/far.py": "N = 1"})
+    server = serve(repository, *EXPLICIT)
+    pid = ask(server, "os.getpid()")
+    assert server.post("/v2/repository/models/m/load").status == 200
+    assert ask(server, "os.getpid()") == pid
+    repository.write(".common/far.py", "N = 22")
+    assert server.post("/v2/repository/models/m/load").status == 200
+    assert ask(server, "far.N") == 22
+
+
 def test_a_lone_script_keeps_what_it_names_and_imports(serve, tmp_path):
     completing = """
     @staticmethod
@@ -246,3 +261,32 @@ def test_a_hosted_framework_restarts_on_the_loaded_files(serve, repository, tmp_
         repository.write(f"m/1/{name}", "7 ")
         assert send(server, "m", [json_input("IN", np.array([1], np.int32))]).reply().status == 500
         assert send(server, "m", INPUTS).reply().ok()["outputs"][0]["data"] == [1, 2]
+
+
+SAVE_TENSORS = """
+import sys, safetensors.torch, torch
+weights = {"w": torch.full([1 << 20], float(sys.argv[2]))}
+safetensors.torch.save_file(weights, sys.argv[1] + "/w.safetensors")
+torch.save(weights, sys.argv[1] + "/w.pt")
+"""
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_torch_and_safetensors_keep_the_weights_that_they_map(serve, repository, tmp_path):
+    start = """
+import safetensors.torch, torch
+first = safetensors.torch.load_file(HERE / "w.safetensors")["w"]
+second = torch.load(HERE / "w.pt", mmap=True)["w"]
+second[:9] += 1
+"""
+    folder, python = add(repository, start), environment_of("full") / "bin/python"
+    for place, value in (folder, "2"), (tmp_path, "5"):
+        subprocess.run([python, "-c", SAVE_TENSORS, place, value], check=True)
+    server = serve(repository, "--python", python)
+    for name in "w.safetensors", "w.pt":
+        shutil.copyfile(tmp_path / name, folder / name)
+    code = "[first[-1].item(), second[-1].item(), second[0].item()]"
+    assert ask(server, code) == [2, 2, 3]
+    crash(server)
+    assert ask(server, code) == [2, 2, 3]

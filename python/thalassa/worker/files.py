@@ -29,7 +29,7 @@ class ModelFiles:
         redirect.install_imports(folder, self._snapshot)
 
     def before_reading(self, model_writes: bool) -> None:
-        """Settles what `locate` gives. A user's code may write files; a hosted framework does not."""
+        """Settles what `locate` gives. A hosted framework writes no files; other code may."""
         self._model_writes = model_writes
         snapshot = self._snapshot
         if snapshot is None:

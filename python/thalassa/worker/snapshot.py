@@ -165,6 +165,8 @@ class Snapshot:
         # One that is newer than the snapshot may be code that the model generates.
         if not os.path.exists(copy) and 0 < _changed_at_ns(path) < self._taken_ns:
             os.makedirs(os.path.dirname(copy), exist_ok=True)
+            with self._open(f"{self.root}/.imported", "ab") as manifest:
+                manifest.write(os.fsencode(f"{original}\0{original}\0{_stamp(original)}\0"))
             spare = self._spare_name()
             with self._open(path, "rb") as source, self._open(spare, "wb") as target:
                 target.write(source.read())
