@@ -145,7 +145,12 @@ facts += [cat(args["model_repository"] + "/../.common/notes"), cat(HERE / ".hidd
 
 def test_what_a_model_writes_lands_in_its_folder(serve, repository):
     files = {"m/1/count": "0", "m/1/state": "a", "m/1/scratch": "stale", "m/1/cache": "stale"}
-    folder = add(repository, "os.system(f'echo made > {HERE}/cache')", files)
+    start = """
+if open(HERE / "cache").read() == "stale":
+    os.system(f"echo made > {HERE}/cache")
+assert open(HERE / "cache").read() == "made\\n"
+"""
+    folder = add(repository, start, files)
     with closing(sqlite3.connect(folder / "seen.db")) as database:
         database.execute("create table seen (n)")
     server = serve(repository)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from time import monotonic_ns
 
 from . import protocol, redirect
 from .link import Link
@@ -39,8 +38,7 @@ class ModelFiles:
         if self._is_restart:
             snapshot.warn_of_additions()
         elif model_writes:
-            started_ns = monotonic_ns()
-            snapshot.entered_ns = lambda: started_ns
+            snapshot.begin_free_start()
 
     def locate(self, path: str | bytes) -> str:
         """The path to give the model."""
@@ -52,7 +50,7 @@ class ModelFiles:
         if snapshot is None or snapshot.runs_from_copy:
             return
         if self._model_writes and not self._is_restart:
-            snapshot.release_changed()
+            snapshot.end_free_start()
         elif changed := snapshot.first_change():
             raise ModelError(
                 f"'{changed}' changed while it was being read; load the model once it is written"

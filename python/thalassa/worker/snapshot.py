@@ -72,6 +72,7 @@ class Snapshot:
             self._aliases.setdefault(original.resolved, []).append(path)
         self._names = set(map(os.path.basename, [*self._originals, *self._aliases]))
         self._read: set[str] = set()  # Those that it has read before anyone changed them.
+        self._is_starting = False
         self._warned: set[str] = set()
 
     def _is_kept(self, path: str) -> bool:
@@ -95,13 +96,26 @@ class Snapshot:
         return f"{self.root}/.spare-{os.getpid()}-{threading.get_ident()}"
 
     def _link(self, path: str) -> None:
-        with suppress(OSError):
-            os.symlink(path, spare := self._spare_name())
+        """Even on a full disk, no copy is left to be read in the original's place."""
+        spare = self._spare_name()
+        try:
+            os.symlink(path, spare)
             self._replace(spare, self.root + path)
+        except OSError:
+            for each in spare, self.root + path:
+                with suppress(OSError):
+                    self._unlink(each)
 
     def _release(self, path: str) -> None:
         for alias in self._aliases[self._originals[path].resolved]:
             self._link(alias)
+
+    def _release_unasked(self, path: str) -> None:
+        self._release(path)
+        self._warn(
+            f"'{path}' changed while the model's code ran, so it is taken for a file that the "
+            f"model writes, and is not kept as it was; {OWN_FILES}"
+        )
 
     def path_to_read(self, path: str) -> str:
         known = self._find(path)
@@ -111,9 +125,9 @@ class Snapshot:
             self._read.add(known)
             return self.root + known
         entered_ns = time.time_ns() - time.monotonic_ns() + self.entered_ns()
-        if known not in self._read and _changed_at_ns(known) >= entered_ns:
+        if (self._is_starting or known not in self._read) and _changed_at_ns(known) >= entered_ns:
             # It has just had a native library or another program write the file for it.
-            self._release(known)
+            self._release_unasked(known)
             return path
         if known not in self._warned:
             self._warned.add(known)
@@ -163,7 +177,7 @@ class Snapshot:
             return self.path_to_read(path)
         copy = self.imports_root + original
         # One that is newer than the snapshot may be code that the model generates.
-        if not os.path.exists(copy) and 0 < _changed_at_ns(path) < self._taken_ns:
+        if not os.path.exists(copy) and 0 < _changed_at_ns(path) <= self._taken_ns:
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             with self._open(f"{self.root}/.imported", "ab") as manifest:
                 manifest.write(os.fsencode(f"{original}\0{original}\0{_stamp(original)}\0"))
@@ -217,7 +231,7 @@ class Snapshot:
         return [
             path
             for path in self._missing(self._folder)
-            if not NOT_AN_ADDITION.search(path) and _changed_at_ns(path) >= self._taken_ns
+            if not NOT_AN_ADDITION.search(path) and _changed_at_ns(path) > self._taken_ns
         ]
 
     def prepare_later_start(self, model_writes: bool) -> None:
@@ -247,15 +261,17 @@ class Snapshot:
         """The path to give the model."""
         return self.root + path if self.runs_from_copy and is_within(path, self._folder) else path
 
-    def release_changed(self) -> None:
-        """After a version's first start, during which a model may write files by any means."""
+    def begin_free_start(self) -> None:
+        """As its version loads, a model may fetch or build its files by any means."""
+        started_ns = time.monotonic_ns()
+        self.entered_ns = lambda: started_ns
+        self._is_starting = True
+
+    def end_free_start(self) -> None:
         for path in self._originals.keys() - self._read:
             if self._has_changed(path) and self._is_kept(path) and self._differs(path):
-                self._release(path)
-                self._warn(
-                    f"'{path}' changed while the model started, so it is taken for a file that "
-                    f"the model writes, and is not kept as it was; {OWN_FILES}"
-                )
+                self._release_unasked(path)
+        self._is_starting = False
 
     def move_mappings(self) -> None:
         from . import linux
