@@ -48,10 +48,15 @@ endif()
 include(cmake/Schema.cmake)
 include(cmake/Console.cmake)
 include(cmake/Backend.cmake)
-include(cmake/Os.cmake)
+
+# src/os/os.h, as Linux implements it.
+file(GLOB os_sources CONFIGURE_DEPENDS src/base/linux/*.c)
+add_library(thalassa_os STATIC ${os_sources})
+target_include_directories(thalassa_os PUBLIC src)
+target_link_libraries(thalassa_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli/main\\.c$|base/(linux|posix)/)")
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli/main\\.c$|base/linux/)")
 add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE}
             ${THALASSA_CONSOLE_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)

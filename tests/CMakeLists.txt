@@ -2,9 +2,6 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # Each unit/LAYER/NAME_test.c is a program of its own, called LAYER_NAME_test.
 file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*_test.c)
-if(NOT THALASSA_OS STREQUAL linux)
-  list(REMOVE_ITEM unit_tests base/linux_test.c)
-endif()
 foreach(source ${unit_tests})
   string(REGEX REPLACE "\\.c$" "" name ${source})
   string(REPLACE "/" "_" name ${name})
@@ -47,5 +44,3 @@ foreach(source ${mocks})
 endforeach()
 target_include_directories(mock_onnxruntime-gpu SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(mock_onnxruntime-gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-
-include(PosixTwin.cmake)

@@ -133,7 +133,7 @@ def test_resumes_and_leaves_no_server_behind(work, slow, ending):
 
     process = Process([THALASSA, "analyze", *flags(60)], cwd=work)  # Too many to end by itself.
     process.wait_for_log(r"\[ +1/")
-    started = children(process.popen.pid)  # The POSIX way has a guard in the server's group.
+    started = children(process.popen.pid)
     assert len({os.getpgid(int(stat.parent.name)) for stat in started}) == 1
     process.popen.send_signal(ending)
     assert process.wait() == (130 if ending == signal.SIGINT else -ending)
