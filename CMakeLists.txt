@@ -50,13 +50,13 @@ include(cmake/Console.cmake)
 include(cmake/Backend.cmake)
 
 # src/os/os.h, as Linux implements it.
-file(GLOB os_sources CONFIGURE_DEPENDS src/base/linux/*.c)
+file(GLOB os_sources CONFIGURE_DEPENDS src/os/linux/*.c)
 add_library(thalassa_os STATIC ${os_sources})
 target_include_directories(thalassa_os PUBLIC src)
 target_link_libraries(thalassa_os PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli/main\\.c$|base/linux/)")
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli/main\\.c$|os/linux/)")
 add_library(thalassa_core STATIC ${core_sources} ${THALASSA_SCHEMA_SOURCE}
             ${THALASSA_CONSOLE_SOURCE})
 target_include_directories(thalassa_core PUBLIC include src)
@@ -72,8 +72,8 @@ add_custom_command(TARGET thalassa POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink thalassa $<TARGET_FILE_DIR:thalassa>/tritonserver)
 
 # The parts of src/base that have no state, of which our own backends may link a copy.
-add_library(thalassa_helpers STATIC src/base/arena.c src/base/child.c src/base/program.c
-            src/base/python_search.c src/base/text.c src/base/utf8.c)
+add_library(thalassa_helpers STATIC src/base/arena.c src/os/child.c src/os/program.c
+            src/model/discovery/python_search.c src/base/text.c src/base/utf8.c)
 target_include_directories(thalassa_helpers PUBLIC include src)
 target_link_libraries(thalassa_helpers PUBLIC thalassa_os PRIVATE PkgConfig::LIBS)
 target_link_options(thalassa_helpers INTERFACE LINKER:--as-needed)

@@ -9,5 +9,5 @@ thalassa_data(share/thalassa/examples ${PROJECT_SOURCE_DIR}/examples/models
               ${PROJECT_SOURCE_DIR}/examples/numpy_models
               ${PROJECT_SOURCE_DIR}/examples/iris-request.json)
 
-# How a server in the build tree finds its dependencies: THAL_DEPS_LINK in src/base/installed.h.
+# How a server in the build tree finds its dependencies: THAL_DEPS_LINK in src/os/installed.h.
 file(CREATE_LINK ${LIBS_libuv_PREFIX} ${PROJECT_BINARY_DIR}/thalassa-deps SYMBOLIC)

@@ -9,7 +9,7 @@
  * can join only once meanwhile, so that ends. Runs that see no trap never wait. */
 #include "division.h"
 
-#include "base/os.h"
+#include "os/os.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "base/number.h"
 #include "common/settings.h"
-#include "tensor/datatype.h"
+#include "request/datatype.h"
 
 #include <math.h>
 #include <stdlib.h>

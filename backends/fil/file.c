@@ -1,7 +1,7 @@
 /* Reads a model file, and hands it to the library that its content calls for. */
 #include "forest.h"
 
-#include "base/os.h"
+#include "os/os.h"
 
 #include <dlfcn.h>
 #include <errno.h>

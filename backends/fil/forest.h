@@ -9,8 +9,8 @@
 
 #include "api.h"
 #include "base/arena.h"
-#include "base/json.h"
 #include "base/text.h"
+#include "json/json.h"
 
 #include <thalassa/backend.h>
 

@@ -5,7 +5,7 @@
 #include "forest.h"
 
 #include "base/checked.h"
-#include "tensor/datatype.h"
+#include "request/datatype.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -6,9 +6,9 @@
 #include "archive.h"
 
 #include "archive_cache.h"
-#include "base/os.h"
-#include "base/program.h"
-#include "base/python_search.h"
+#include "model/discovery/python_search.h"
+#include "os/os.h"
+#include "os/program.h"
 
 #include <errno.h>
 #include <stdio.h>

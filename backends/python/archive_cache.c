@@ -4,7 +4,7 @@
  * Entries are made and removed only under the cache's own lock. */
 #include "archive_cache.h"
 
-#include "base/os.h"
+#include "os/os.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,9 +1,9 @@
 #include "interpreter.h"
 
 #include "archive.h"
-#include "base/os.h"
-#include "base/python_search.h"
 #include "interpreter_variables.h"
+#include "model/discovery/python_search.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <glob.h>

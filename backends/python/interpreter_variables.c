@@ -1,6 +1,6 @@
 #include "interpreter_variables.h"
 
-#include "base/python_search.h"
+#include "model/discovery/python_search.h"
 
 #include <stdio.h>
 #include <stdlib.h>

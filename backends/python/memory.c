@@ -3,7 +3,7 @@
 #include "memory.h"
 
 #include "base/io.h"
-#include "base/os.h"
+#include "os/os.h"
 #include "protocol.h"
 
 #include <errno.h>

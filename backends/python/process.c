@@ -1,6 +1,6 @@
 #include "process.h"
 
-#include "base/os.h"
+#include "os/os.h"
 #include "protocol.h"
 
 #include <errno.h>

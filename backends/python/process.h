@@ -6,7 +6,7 @@
 #include "interpreter.h"
 #include "memory.h"
 
-#include "base/child.h"
+#include "os/child.h"
 
 typedef struct python_process {
     thal_child child;

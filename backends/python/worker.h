@@ -12,7 +12,7 @@
 #include "wire.h"
 
 #include "base/list.h"
-#include "base/os.h"
+#include "os/os.h"
 
 /* What a model's instances share. It does not change once they exist. */
 typedef struct python_model {

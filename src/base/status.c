@@ -1,7 +1,7 @@
 #include "base/status.h"
 
-#include "base/os.h"
 #include "base/utf8.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -2,10 +2,10 @@
 #include "tools/analyze/analyze.h"
 
 #include "base/checked.h"
-#include "base/thread.h"
 #include "cli/commands.h"
-#include "cli/flags.h"
-#include "cli/tls_flags.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/tls_flags.h"
+#include "os/thread.h"
 #include "tools/perf/perf.h"
 
 #include <signal.h>

@@ -1,12 +1,12 @@
 /* `thalassa backends`. Each library is opened by a process of its own, this program with --open,
  * so that they load side by side and one that crashes or hangs costs only its row. */
-#include "backend/inventory.h"
 #include "base/checked.h"
-#include "base/os.h"
-#include "base/pool.h"
-#include "base/program.h"
 #include "cli/commands.h"
-#include "cli/settings.h"
+#include "cli/flags/settings.h"
+#include "model/discovery/inventory.h"
+#include "os/os.h"
+#include "os/pool.h"
+#include "os/program.h"
 
 #include <errno.h>
 #include <limits.h>

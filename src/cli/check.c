@@ -1,9 +1,9 @@
 /* `thalassa check`: the flags of `serve` that affect loading, and a report. */
-#include "tools/check.h"
+#include "tools/check/check.h"
 #include "base/checked.h"
 #include "base/io.h"
 #include "cli/commands.h"
-#include "cli/serve_options.h"
+#include "cli/flags/serve_options.h"
 #include "cli/signals.h"
 
 #include <errno.h>

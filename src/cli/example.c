@@ -1,9 +1,9 @@
 #include "cli/example.h"
 
-#include "backend/library.h"
-#include "base/file.h"
 #include "base/log.h"
-#include "base/python_search.h"
+#include "model/discovery/library.h"
+#include "model/discovery/python_search.h"
+#include "os/file.h"
 
 #include <stdio.h>
 

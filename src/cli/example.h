@@ -2,8 +2,8 @@
 #ifndef THAL_EXAMPLE_H
 #define THAL_EXAMPLE_H
 
-#include "backend/runtime.h"
 #include "cli/ports.h"
+#include "model/runtime.h"
 
 /* The example's repository. It is the ONNX one, unless ONNX Runtime is missing and NumPy is not. */
 THAL_MUST_USE thal_status thal_example_find(thal_arena *arena, const thal_backend_setting *settings,

@@ -3,8 +3,8 @@
 
 #include "base/checked.h"
 #include "cli/commands.h"
-#include "cli/flags.h"
-#include "cli/tls_flags.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/tls_flags.h"
 
 #include <signal.h>
 #include <stdio.h>

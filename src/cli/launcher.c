@@ -1,6 +1,6 @@
 #include "cli/launcher.h"
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "base/checked.h"
-#include "base/file.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
+#include "os/file.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* `thalassa optimize` is written in Python. This chooses the interpreter, and becomes it. */
-#include "backend/plugin.h"
-#include "base/file.h"
-#include "base/os.h"
-#include "base/python_search.h"
 #include "cli/commands.h"
+#include "model/discovery/plugin.h"
+#include "model/discovery/python_search.h"
+#include "os/file.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <stdio.h>

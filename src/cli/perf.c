@@ -2,10 +2,10 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/text_file.h"
 #include "cli/commands.h"
-#include "cli/perf_flags.h"
+#include "cli/flags/perf_flags.h"
 #include "cli/signals.h"
+#include "os/text_file.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef THAL_PROTECTION_H
 #define THAL_PROTECTION_H
 
-#include "cli/serve_options.h"
+#include "cli/flags/serve_options.h"
 
 /* Each is NULL unless the flags ask for it. */
 typedef struct thal_protection {

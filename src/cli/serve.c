@@ -1,13 +1,13 @@
 /* The life of a server: check, load, open the ports, wait for a signal, drain. */
 #include "base/clock.h"
-#include "base/os.h"
-#include "base/system.h"
 #include "cli/commands.h"
 #include "cli/example.h"
 #include "cli/launcher.h"
 #include "cli/model_table.h"
 #include "cli/ports.h"
 #include "cli/signals.h"
+#include "os/os.h"
+#include "os/system.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #ifndef THAL_SIGNALS_H
 #define THAL_SIGNALS_H
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <stdatomic.h>
 

@@ -1,8 +1,8 @@
 /* A config's life cycle. */
 #include "config/internal.h"
 
-#include "base/json.h"
 #include "base/log.h"
+#include "json/json.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #define THAL_CONFIG_H
 
 #include "base/arena.h"
-#include "base/gpu.h"
+#include "device/gpu.h"
 #include "proto/message.h"
 #include "thalassa/backend.h"
 

@@ -2,9 +2,9 @@
  * the files in the version folder, their content, or the model's own name, in that order. */
 #include "config/internal.h"
 
-#include "base/file.h"
 #include "base/spelling.h"
 #include "config/file_kind.h"
+#include "os/file.h"
 
 #include <strings.h>
 

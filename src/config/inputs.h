@@ -3,7 +3,7 @@
 #define THAL_CONFIG_INPUTS_H
 
 #include "config/config.h"
-#include "tensor/request.h"
+#include "request/request.h"
 
 /* Checks names, types, shapes and sizes, and sets `rows`. On success the inputs are in the
  * config's order and have the shapes that the model sees. */

@@ -1,7 +1,7 @@
 /* Instance groups: where a model's copies run, and how many there are. */
 #include "config/internal.h"
 
-#include "base/file.h"
+#include "os/file.h"
 
 #include <inttypes.h>
 #include <stdio.h>

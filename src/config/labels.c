@@ -1,10 +1,10 @@
 /* Label files: line N names class N. */
 #include "config/internal.h"
 
-#include "base/file.h"
 #include "base/log.h"
-#include "base/text_file.h"
 #include "base/utf8.h"
+#include "os/file.h"
+#include "os/text_file.h"
 
 enum {
     LARGEST_FILE = 64 << 20

@@ -1,8 +1,8 @@
 /* Errors and warnings that point into a config's file. */
 #include "config/internal.h"
 
-#include "base/file.h"
 #include "base/log.h"
+#include "os/file.h"
 
 static thal_status locate(const thal_config *config, thal_pb message, const char *field,
                           thal_status status)

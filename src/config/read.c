@@ -1,9 +1,9 @@
 /* Finds and reads a model's config file, and fills in what needs no model. */
 #include "config/internal.h"
 
-#include "base/file.h"
 #include "base/log.h"
-#include "base/text_file.h"
+#include "os/file.h"
+#include "os/text_file.h"
 
 #include <strings.h>
 #include <sys/stat.h>

@@ -2,7 +2,7 @@
 #include "config/internal.h"
 
 #include "base/spelling.h"
-#include "tensor/tensor.h"
+#include "request/tensor.h"
 
 enum {
     MOST_NAMES_SHOWN = 20

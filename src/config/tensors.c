@@ -1,7 +1,7 @@
 /* Checks the tensors that a config declares, and builds the arrays that requests are held to. */
 #include "config/internal.h"
 
-#include "tensor/tensor.h"
+#include "request/tensor.h"
 
 static thal_status read_shape(thal_config *config, thal_pb message, const char *field,
                               const char *name, const int64_t **out_shape, uint32_t *out_rank)

@@ -2,7 +2,7 @@
  * known by their first bytes. */
 #include "config/internal.h"
 
-#include "base/file.h"
+#include "os/file.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* The rules that hold whatever the model's tensors turn out to be. */
 #include "config/internal.h"
 
-#include "base/file.h"
+#include "os/file.h"
 
 static thal_status check_sizes(const thal_config *config)
 {

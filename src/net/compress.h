@@ -3,8 +3,8 @@
 #ifndef THAL_COMPRESS_H
 #define THAL_COMPRESS_H
 
-#include "base/buffer.h"
 #include "base/text.h"
+#include "memory/buffer.h"
 
 #include <uv.h>
 

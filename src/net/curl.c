@@ -1,7 +1,7 @@
 #include "net/curl.h"
 
-#include "base/installed.h"
-#include "base/system.h"
+#include "os/installed.h"
+#include "os/system.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -9,9 +9,9 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/os.h"
-#include "base/thread.h"
 #include "net/socket_group.h"
+#include "os/os.h"
+#include "os/thread.h"
 
 #include <errno.h>
 #include <netdb.h>

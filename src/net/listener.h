@@ -4,7 +4,7 @@
 #define THAL_LISTENER_H
 
 #include "net/socket.h"
-#include "net/tls.h"
+#include "net/tls/server.h"
 
 #include <stdatomic.h>
 

@@ -4,7 +4,7 @@
 #include "net/loop.h"
 
 #include "base/checked.h"
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

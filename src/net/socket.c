@@ -8,7 +8,7 @@
 
 #include "base/checked.h"
 #include "net/socket_group.h"
-#include "net/tls_session.h"
+#include "net/tls/session.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -3,7 +3,7 @@
 #ifndef THAL_UPLOAD_H
 #define THAL_UPLOAD_H
 
-#include "base/buffer.h"
+#include "memory/buffer.h"
 
 #include <uv.h>
 

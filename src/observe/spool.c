@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

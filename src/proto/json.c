@@ -1,8 +1,8 @@
 /* Messages as JSON. upb reads it; the writer is ours because Triton's differs from protobuf's. */
 #include "base/checked.h"
-#include "base/json_syntax.h"
 #include "base/number.h"
 #include "proto/reflect.h"
+#include "json/syntax.h"
 
 #include <assert.h>
 #include <math.h>

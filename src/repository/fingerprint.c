@@ -1,7 +1,7 @@
 #include "repository/fingerprint.h"
 
-#include "base/file.h"
 #include "base/hash.h"
+#include "os/file.h"
 
 #include <string.h>
 #include <sys/stat.h>

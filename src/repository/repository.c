@@ -1,10 +1,10 @@
 /* The repository's own start and end. */
 #include "repository/catalog.h"
 
-#include "backend/snapshot.h"
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/os.h"
+#include "model/files/snapshot.h"
+#include "os/os.h"
 
 #include <stdlib.h>
 

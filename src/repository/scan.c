@@ -1,9 +1,9 @@
 #include "repository/scan.h"
 
 #include "base/checked.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/lookalike.h"
+#include "os/file.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef THAL_SCAN_H
 #define THAL_SCAN_H
 
-#include "repository/remote.h"
+#include "repository/storage/remote.h"
 
 /* A folder that holds this file was made by `thalassa analyze`, and is no model. */
 #define THAL_ANALYZE_MARKER ".thalassa-analyze"

@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "repository/version.h"
-#include "schedule/ensemble_check.h"
+#include "schedule/ensemble/check.h"
 
 static size_t count_steps(const thal_config *config)
 {

@@ -2,7 +2,7 @@
 #ifndef THAL_STEPS_H
 #define THAL_STEPS_H
 
-#include "schedule/ensemble_plan.h"
+#include "schedule/ensemble/plan.h"
 
 typedef struct thal_version thal_version;
 

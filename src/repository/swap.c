@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/os.h"
+#include "os/os.h"
 
 #include <inttypes.h>
 

@@ -2,9 +2,9 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "schedule/batcher.h"
-#include "schedule/ensemble.h"
-#include "schedule/sequence.h"
+#include "schedule/batch/batcher.h"
+#include "schedule/ensemble/ensemble.h"
+#include "schedule/sequence/sequence.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
 #ifndef THAL_VERSION_H
 #define THAL_VERSION_H
 
-#include "backend/model.h"
-#include "base/workspace.h"
+#include "model/model.h"
+#include "os/workspace.h"
 #include "repository/steps.h"
 #include "schedule/scheduler.h"
 

@@ -6,7 +6,7 @@
 #ifndef THAL_LIMITER_H
 #define THAL_LIMITER_H
 
-#include "backend/instance.h"
+#include "model/instance.h"
 
 #define THAL_EVERY_DEVICE (-1)
 

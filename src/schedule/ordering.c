@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "tensor/response.h"
+#include "request/response.h"
 
 typedef struct slot {
     thal_link link;

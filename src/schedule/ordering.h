@@ -2,8 +2,8 @@
 #ifndef THAL_ORDERING_H
 #define THAL_ORDERING_H
 
-#include "base/pins.h"
-#include "tensor/request.h"
+#include "os/pins.h"
+#include "request/request.h"
 
 typedef struct thal_ordering {
     pthread_mutex_t lock;

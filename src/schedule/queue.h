@@ -4,7 +4,7 @@
 #ifndef THAL_QUEUE_H
 #define THAL_QUEUE_H
 
-#include "tensor/request.h"
+#include "request/request.h"
 
 typedef struct thal_queue_policy {
     uint64_t priority;   /* The level that it is for. */

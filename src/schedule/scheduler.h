@@ -2,7 +2,7 @@
 #ifndef THAL_SCHEDULER_H
 #define THAL_SCHEDULER_H
 
-#include "tensor/request.h"
+#include "request/request.h"
 
 typedef struct thal_scheduler thal_scheduler;
 struct thal_scheduler {

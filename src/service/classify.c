@@ -1,7 +1,7 @@
 #include "service/classify.h"
 
 #include "base/checked.h"
-#include "tensor/half.h"
+#include "request/half.h"
 
 #include <math.h>
 #include <stdlib.h>

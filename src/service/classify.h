@@ -3,7 +3,7 @@
 #define THAL_CLASSIFY_H
 
 #include "config/config.h"
-#include "tensor/request.h"
+#include "request/request.h"
 
 /* Refuses, before the model runs, a request to classify an output whose type has no scores. */
 THAL_MUST_USE thal_status thal_classify_check(const thal_config *config,

@@ -5,11 +5,11 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "config/inputs.h"
+#include "request/placement.h"
+#include "service/cache/lookup.h"
 #include "service/classify.h"
-#include "service/lookup.h"
 #include "service/outputs.h"
-#include "service/shared_tensors.h"
-#include "tensor/placement.h"
+#include "service/shm/shared_tensors.h"
 
 enum {
     REQUEST_OVERHEAD_BYTES = 1024,

@@ -2,7 +2,7 @@
 #define THAL_OUTPUTS_H
 
 #include "repository/version.h"
-#include "tensor/response.h"
+#include "request/response.h"
 
 /* Turns what a model gave into what its client asked for: drops outputs that are undeclared or
  * unwanted, undoes `reshape` and classifies. A failure becomes the response's error.

@@ -3,14 +3,14 @@
 #ifndef THAL_SERVICE_H
 #define THAL_SERVICE_H
 
-#include "backend/runtime.h"
-#include "base/pool.h"
 #include "config/config.h"
+#include "model/runtime.h"
 #include "observe/access_log.h"
-#include "observe/metrics.h"
-#include "observe/tracer.h"
+#include "observe/metrics/metrics.h"
+#include "observe/trace/tracer.h"
+#include "os/pool.h"
 #include "repository/options.h"
-#include "tensor/response.h"
+#include "request/response.h"
 
 typedef struct thal_service thal_service;
 

@@ -3,9 +3,9 @@
 #define THAL_SERVICE_STATE_H
 
 #include "repository/repository.h"
-#include "schedule/cache.h"
-#include "service/regions.h"
+#include "service/cache/cache.h"
 #include "service/service.h"
+#include "service/shm/regions.h"
 
 typedef enum thal_phase {
     THAL_PHASE_STARTING,

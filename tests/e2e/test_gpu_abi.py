@@ -32,12 +32,12 @@ def check(package, source):
 
 
 def test_the_servers_cuda_calls():
-    header = (ROOT / "src/base/cuda_driver.h").read_text()
+    header = (ROOT / "src/device/cuda_driver.h").read_text()
     constants = re.findall(r"THAL_(\w+) = ", header)
     assert constants
     check(
         "nvidia.cuda_runtime",
-        '#include <cuda.h>\n#include "src/base/cuda_driver.h"\nTHAL_CUDA_CALLS(CHECK)\n'
+        '#include <cuda.h>\n#include "src/device/cuda_driver.h"\nTHAL_CUDA_CALLS(CHECK)\n'
         + "THAL_CUDA_MEMORY_CALLS(CHECK)\n"
         + "".join(f'_Static_assert((int)THAL_{name} == {name}, "");' for name in constants)
         + '_Static_assert(sizeof(CUuuid) == 16, "");',
@@ -50,7 +50,7 @@ def test_a_wrong_declaration_is_caught():
 
 
 def test_the_servers_nvml_calls():
-    source = '#include <stddef.h>\n#include <nvml.h>\n#include "src/observe/nvml_library.h"\n'
+    source = '#include <stddef.h>\n#include <nvml.h>\n#include "src/device/nvml_library.h"\n'
     for ours, theirs, fields in [
         ("thal_nvml_utilization", "nvmlUtilization_t", "gpu memory"),
         ("thal_nvml_memory", "nvmlMemory_t", "total free used"),

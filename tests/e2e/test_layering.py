@@ -11,16 +11,20 @@ from harness import ROOT
 LAYERS = [
     {"cli"},
     {"tools"},
-    {"http", "grpc"},
+    {"api"},
     {"service"},
     {"repository"},
     {"schedule"},
-    {"backend"},
+    {"model"},
     {"config"},
     {"observe"},
     {"net"},
-    {"tensor"},
+    {"request"},
+    {"device"},
     {"proto"},
+    {"json"},
+    {"memory"},
+    {"os"},
     {"base"},
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
@@ -28,7 +32,7 @@ DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in fol
 HELPERS = {
     f"base/{name}.h"
     for name in "arena bytes checked child clock io list os program python_search text utf8".split()
-} | {"base/json.h", "base/number.h", "tensor/datatype.h"}
+} | {"json/json.h", "base/number.h", "request/datatype.h"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
@@ -77,7 +81,7 @@ def test_the_backend_interface_and_backends_see_only_helpers_of_src(top):
         ("base", "thalassa/backend.h", True),
         ("base", "tensor/shape.h", False),
         ("http", "grpc/status.h", False),
-        ("grpc", "http/routes.h", False),
+        ("grpc", "api/http/routes.h", False),
         ("base", "../cli/flags.h", False),
         (None, "base/status.h", False),
     ],

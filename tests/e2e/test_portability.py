@@ -1,4 +1,4 @@
-"""Linux-only calls stay behind src/base/os.h."""
+"""Linux-only calls stay behind src/os/os.h."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def any_of(words):
 
 LINUX_ONLY = re.compile(
     rf"<{any_of(HEADERS)}\.h>|\b{any_of(FUNCTIONS)}(?=\()|\b{any_of(CONSTANTS)}\b"
-    r"""|["']/(?:proc|sys)\b|base/linux/"""
+    r"""|["']/(?:proc|sys)\b|os/linux/"""
 )
 # Strings are matched only so that nothing in one is taken for a comment.
 C_COMMENT = re.compile(r"""('(?:\\.|[^'\\])'|"(?:\\.|[^"\\\n])*")|/\*.*?\*/|//[^\n]*""", re.DOTALL)
@@ -62,13 +62,13 @@ def test_nothing_linux_only_lies_outside_its_folder():
         and path.parent != LINUX
         and path != WORKER_LINUX
     ]
-    assert ROOT / "src/base/os.h" in sources
+    assert ROOT / "src/os/os.h" in sources
     found = [
         f"{path.relative_to(ROOT)}: {word}"
         for path in sources
         for word in linux_only(path.read_text(), path.suffix)
     ]
-    assert found == [], "use src/base/os.h or src/base/bytes.h, or add to them"
+    assert found == [], "use src/os/os.h or src/base/bytes.h, or add to them"
 
 
 @pytest.mark.parametrize(

@@ -9,19 +9,19 @@ add_link_options(-fsanitize=fuzzer -fprofile-instr-generate
 include(${PROJECT_SOURCE_DIR}/cmake/Schema.cmake)
 
 set(patterns
-    base/*.c base/*.cc base/linux/*.c proto/*.c tensor/*.c config/*.c
-    net/compress.c net/http1_parser.c net/openssl.c net/tls_*.c
-    observe/traceparent.c service/service.c
-    repository/s3_address.c repository/s3_listing.c repository/s3_xml.c
-    grpc/contents.c grpc/decode.c grpc/encode.c grpc/framing.c
-    http/decode*.c http/encode.c http/generate_codec.c http/routes.c http/tensor_json_*.c
+    base/*.c base/*.cc os/*.c os/linux/*.c memory/*.c json/*.c json/*.cc device/gpu.c
+    proto/*.c request/*.c config/*.c net/compress.c net/http1/parser.c net/tls/*.c
+    observe/trace/traceparent.c service/service.c repository/storage/s3/address.c
+    repository/storage/s3/listing.c repository/storage/s3/xml.c
+    api/grpc/contents.c api/grpc/decode.c api/grpc/encode.c api/grpc/framing.c api/http/routes.c
+    api/kserve/decode*.c api/kserve/encode.c api/kserve/generate_codec.c api/kserve/tensor_json_*.c
     tools/client/connection.c tools/client/decode.c tools/client/elements.c tools/client/encode.c
     tools/client/http?.c tools/infer/npy.c
     ../backends/python/channel.c ../backends/python/marshal.c ../backends/python/memory.c
     ../backends/python/wire.c ../backends/common/protobuf.c ../backends/tensorflow/*.c)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/src/)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX "/base/(child|cuda_memory|program|python_.*|pool|timer|watch)\\.c$")
+list(FILTER sources EXCLUDE REGEX "/os/(child|program|pool|timer|watch)\\.c$")
 
 add_library(fuzzed STATIC ${sources} ${THALASSA_SCHEMA_SOURCE} fuzz.c round_trip.c)
 target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "proto/message.h"
-#include "tensor/tensor.h"
+#include "request/tensor.h"
 
 /* Takes an input without its first byte. The bytes end where their allocation does. */
 typedef void fuzz_parser(thal_view input);

@@ -1,7 +1,7 @@
 /* gRPC's framing and header values, and the decoder of ModelInferRequest. */
 #include "round_trip.h"
 
-#include "grpc/codec.h"
+#include "api/grpc/codec.h"
 
 /* What upb makes of the message, written out again, is the same request. Protobuf lets a sender
  * repeat, split and reorder fields, and upb settles all that in the standard way. */

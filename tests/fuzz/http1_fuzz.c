@@ -1,12 +1,12 @@
 /* HTTP/1.1 requests, and the small formats inside them. */
 #include "fuzz.h"
 
+#include "api/http/routes.h"
 #include "base/base64.h"
-#include "base/json.h"
-#include "http/routes.h"
 #include "net/compress.h"
-#include "net/http1_parser.h"
-#include "observe/traceparent.h"
+#include "net/http1/parser.h"
+#include "observe/trace/traceparent.h"
+#include "json/json.h"
 
 typedef struct reading {
     thal_http1_parser parser;

@@ -1,9 +1,9 @@
 /* The bodies of `infer` and `generate`, and JSON as such. */
 #include "round_trip.h"
 
-#include "base/json_cursor.h"
-#include "base/json_syntax.h"
-#include "http/codec.h"
+#include "api/kserve/codec.h"
+#include "json/cursor.h"
+#include "json/syntax.h"
 
 #include <stdlib.h>
 

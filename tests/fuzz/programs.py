@@ -53,16 +53,16 @@ ESCAPES = rb"\x00 \xff \377 \u00e9 \U0001F600 \ud83d 0x7f 017 1.5f inf -inf nan"
 
 PROGRAMS = {
     "http1": Program(
-        seeds.http1, r"/(http1_parser|traceparent|base64|compress)\.c", [*HTTP, *NUMBERS]
+        seeds.http1, r"/(http1/parser|traceparent|base64|compress)\.c", [*HTTP, *NUMBERS]
     ),
     "grpc": Program(
         seeds.grpc,
-        r"src/(grpc/(decode|contents|framing)|proto/wire)\.c",
+        r"src/(api/grpc/(decode|contents|framing)|proto/wire)\.c",
         [*DATATYPES.split(), *PARAMETERS.split(), *VARINTS],
     ),
     "json": Program(
         seeds.json_bodies,
-        r"src/(http/(decode\w*|generate_codec|tensor_json_read)|base/json\w*)\.c",
+        r"src/(api/kserve/(decode\w*|generate_codec|tensor_json_read)|json/\w+)\.c",
         [*JSON, *TYPED, *quoted(b"text_input x pairs instances input float32")],
     ),
     "config": Program(
@@ -82,7 +82,7 @@ PROGRAMS = {
     ),
     "replies": Program(
         seeds.replies,
-        r"/(client/(http1|http2|decode|elements)|s3_xml|s3_listing)\.c",
+        r"/(client/(http1|http2|decode|elements)|s3/xml|s3/listing)\.c",
         [*HTTP, *JSON, *VARINTS, *b"&amp; &#x1F600; &#233; <Key> </Key> <Key/> /../".split()],
     ),
 }

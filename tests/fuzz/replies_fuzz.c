@@ -2,7 +2,7 @@
  * connected to; the bytes are handed to the readers. */
 #include "fuzz.h"
 
-#include "repository/s3.h"
+#include "repository/storage/s3/s3.h"
 #include "tools/client/codec.h"
 #include "tools/client/protocols.h"
 

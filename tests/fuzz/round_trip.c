@@ -1,7 +1,7 @@
 #include "round_trip.h"
 
-#include "grpc/codec.h"
-#include "http/codec.h"
+#include "api/grpc/codec.h"
+#include "api/kserve/codec.h"
 #include "tools/client/codec.h"
 
 static thal_request *settle(thal_request *request, thal_status status, thal_text *transcript)

@@ -4,7 +4,7 @@
 #define THAL_ROUND_TRIP_H
 
 #include "fuzz.h"
-#include "tensor/request.h"
+#include "request/request.h"
 
 /* Far more than any input needs, so a decoder that runs into it has believed a declared size. */
 #define FUZZ_BUDGET ((size_t)16 << 20)

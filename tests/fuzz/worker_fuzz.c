@@ -3,7 +3,7 @@
 
 #include "python/channel.h"
 #include "python/wire.h"
-#include "tensor/request.h"
+#include "request/request.h"
 
 #include <sys/socket.h>
 #include <unistd.h>

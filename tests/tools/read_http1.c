@@ -1,6 +1,6 @@
 /* Reads byte streams from standard input, each after its 32-bit length, and prints a line of JSON
  * for each: the HTTP/1.1 parser's events, as pairs of a kind and its bytes in hexadecimal. */
-#include "net/http1_parser.h"
+#include "net/http1/parser.h"
 
 #include <stdio.h>
 

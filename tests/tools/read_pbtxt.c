@@ -1,6 +1,6 @@
 /* read_pbtxt FILE... reads each as a ModelConfig, without validating it, and prints a line of JSON:
  * {"error": MESSAGE}, or {"json": CONFIG, "wire": HEX} made from a copy of what was read. */
-#include "base/file.h"
+#include "os/file.h"
 #include "proto/message.h"
 
 #include <stdio.h>

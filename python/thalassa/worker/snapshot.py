@@ -9,7 +9,7 @@ Three things keep it from seeing a file that someone else has changed since:
   cannot be redirected. Links complete the copy, and Python's writes still go to the originals.
 
 A file that the model itself changes is released: its copy becomes a link, which every instance
-sees. src/backend/snapshot.h describes the layout.
+sees. src/model/files/snapshot.h describes the layout.
 """
 
 from __future__ import annotations

@@ -1,10 +1,10 @@
 #include "tools/analyze/analyze.h"
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/spelling.h"
 #include "config/config.h"
+#include "os/file.h"
 #include "repository/fingerprint.h"
 #include "tools/analyze/checkpoint.h"
 #include "tools/analyze/files.h"

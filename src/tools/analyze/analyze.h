@@ -3,7 +3,7 @@
 #define THAL_ANALYZE_H
 
 #include "base/status.h"
-#include "net/tls_client_options.h"
+#include "net/tls/client_options.h"
 #include "tools/analyze/search.h"
 
 #include <stdatomic.h>

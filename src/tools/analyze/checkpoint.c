@@ -1,10 +1,10 @@
 #include "tools/analyze/checkpoint.h"
 
 #include "base/checked.h"
-#include "base/file.h"
-#include "base/json.h"
 #include "base/number.h"
+#include "os/file.h"
 #include "tools/analyze/files.h"
+#include "json/json.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,9 +1,9 @@
 #include "tools/analyze/files.h"
 
 #include "base/checked.h"
-#include "base/file.h"
 #include "base/io.h"
-#include "base/os.h"
+#include "os/file.h"
+#include "os/os.h"
 #include "repository/scan.h"
 
 #include <dirent.h>

@@ -1,6 +1,6 @@
 #include "tools/analyze/output.h"
 
-#include "base/file.h"
+#include "os/file.h"
 #include "tools/analyze/files.h"
 
 #include <errno.h>

@@ -6,7 +6,7 @@
 
 #include "tools/analyze/server.h"
 #include "tools/analyze/study.h"
-#include "tools/client.h"
+#include "tools/client/client.h"
 
 /* Start with `options` and `program` set, and the rest zeroed. */
 typedef struct thal_rig {

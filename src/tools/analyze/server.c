@@ -3,7 +3,7 @@
 #include "base/arena.h"
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/os.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <fcntl.h>

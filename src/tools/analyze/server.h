@@ -2,7 +2,7 @@
 #ifndef THAL_ANALYZE_SERVER_H
 #define THAL_ANALYZE_SERVER_H
 
-#include "base/child.h"
+#include "os/child.h"
 #include "tools/analyze/analyze.h"
 
 /* A zeroed one is not running. */

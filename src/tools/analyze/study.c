@@ -1,7 +1,7 @@
 #include "tools/analyze/study.h"
 
 #include "base/checked.h"
-#include "base/system.h"
+#include "os/system.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -5,8 +5,8 @@
 #ifndef THAL_CLIENT_CODEC_H
 #define THAL_CLIENT_CODEC_H
 
-#include "base/json.h"
 #include "tools/client/connection.h"
+#include "json/json.h"
 
 /* Where a tensor lies in registered shared memory. */
 typedef struct thal_placement {

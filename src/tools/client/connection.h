@@ -7,7 +7,7 @@
 #ifndef THAL_CONNECTION_H
 #define THAL_CONNECTION_H
 
-#include "base/os.h"
+#include "os/os.h"
 #include "tools/client/endpoint.h"
 
 #define THAL_GRPC_SERVICE "/inference.GRPCInferenceService/"

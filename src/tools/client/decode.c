@@ -1,6 +1,6 @@
+#include "api/grpc/codec.h"
 #include "base/checked.h"
-#include "grpc/codec.h"
-#include "tensor/parameter.h"
+#include "request/parameter.h"
 #include "tools/client/codec.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* A tensor's elements from a tree of JSON. */
-#include "tensor/half.h"
+#include "request/half.h"
 #include "tools/client/codec.h"
 
 static bool add_real(thal_text *bytes, thal_datatype datatype, const thal_json *value)

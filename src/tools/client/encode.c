@@ -1,5 +1,5 @@
+#include "api/kserve/tensor_json.h"
 #include "base/number.h"
-#include "http/tensor_json.h"
 #include "proto/wire.h"
 #include "tools/client/codec.h"
 

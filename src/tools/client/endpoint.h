@@ -2,8 +2,8 @@
 #ifndef THAL_ENDPOINT_H
 #define THAL_ENDPOINT_H
 
-#include "net/tls_client.h"
-#include "tools/client.h"
+#include "net/tls/client.h"
+#include "tools/client/client.h"
 
 #include <netdb.h>
 

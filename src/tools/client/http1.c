@@ -1,9 +1,9 @@
 /* The client's side of HTTP/1.1. The whole reply gathers in `input`. */
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/json.h"
-#include "net/http1_parser.h"
+#include "net/http1/parser.h"
 #include "tools/client/protocols.h"
+#include "json/json.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Decides which input each argument is for, and what kind of thing it is. */
 #include "base/checked.h"
-#include "base/file.h"
-#include "base/text_file.h"
+#include "os/file.h"
+#include "os/text_file.h"
 #include "tools/infer/internal.h"
 #include "tools/infer/npy.h"
 

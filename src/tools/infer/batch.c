@@ -1,7 +1,7 @@
 /* Works out how a model wants its pictures, and makes a batch of them. */
 #include "base/checked.h"
-#include "base/file.h"
 #include "config/config.h"
+#include "os/file.h"
 #include "tools/infer/internal.h"
 
 #include <errno.h>

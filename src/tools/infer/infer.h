@@ -2,7 +2,7 @@
 #ifndef THAL_INFER_TOOL_H
 #define THAL_INFER_TOOL_H
 
-#include "tools/client.h"
+#include "tools/client/client.h"
 #include "tools/infer/picture.h"
 
 typedef struct thal_infer_words {

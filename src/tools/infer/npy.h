@@ -2,7 +2,7 @@
 #ifndef THAL_NPY_H
 #define THAL_NPY_H
 
-#include "tensor/tensor.h"
+#include "request/tensor.h"
 
 /* Fills in the datatype, shape and data of a little-endian, row-major array of numbers or booleans.
  * The shape lives in `arena`; the data is a slice of `bytes`, and has no buffer. */

@@ -2,7 +2,7 @@
 #ifndef THAL_INFER_PICTURE_H
 #define THAL_INFER_PICTURE_H
 
-#include "tensor/tensor.h"
+#include "request/tensor.h"
 
 /* Bounds what a small file can make us allocate. */
 #define THAL_PICTURE_MOST_PIXELS ((uint64_t)1 << 28)

@@ -1,7 +1,7 @@
 /* Both libraries are opened only when a picture needs them, so a server never pays for them. */
 #include "tools/infer/picture.h"
 
-#include "base/installed.h"
+#include "os/installed.h"
 #include "tools/infer/exif.h"
 
 #include <dlfcn.h>

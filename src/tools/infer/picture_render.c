@@ -1,5 +1,5 @@
 #include "base/checked.h"
-#include "tensor/half.h"
+#include "request/half.h"
 #include "tools/infer/picture.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Answers as people read them, as image_client prints them, and as JSON. */
+#include "api/kserve/tensor_json.h"
 #include "base/checked.h"
 #include "base/utf8.h"
-#include "http/tensor_json.h"
 #include "tools/infer/internal.h"
 
 /* A server's words, without what a terminal would act on. */

@@ -2,10 +2,10 @@
  * that ranges are checked and refusals are worded as they are there. */
 #include "tools/infer/values.h"
 
+#include "api/kserve/tensor_json.h"
 #include "base/checked.h"
-#include "base/file.h"
 #include "base/number.h"
-#include "http/tensor_json.h"
+#include "os/file.h"
 
 static thal_status fail_fit(const thal_input_spec *spec, const int64_t *given, uint32_t given_rank,
                             size_t count)

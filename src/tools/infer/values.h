@@ -5,8 +5,8 @@
 #ifndef THAL_INFER_VALUES_H
 #define THAL_INFER_VALUES_H
 
-#include "base/json.h"
-#include "tensor/tensor.h"
+#include "request/tensor.h"
+#include "json/json.h"
 
 /* An input as the model's metadata has it: -1 in the shape is any size. */
 typedef struct thal_input_spec {

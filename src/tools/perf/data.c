@@ -1,8 +1,8 @@
 /* A workload's steps: generated, from a folder of raw files, or from JSON files. */
 #include "base/base64.h"
 #include "base/checked.h"
-#include "base/file.h"
-#include "base/text_file.h"
+#include "os/file.h"
+#include "os/text_file.h"
 #include "tools/perf/workload.h"
 
 #include <stdlib.h>

@@ -6,9 +6,9 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/os.h"
-#include "base/system.h"
-#include "base/thread.h"
+#include "os/os.h"
+#include "os/system.h"
+#include "os/thread.h"
 
 #include <errno.h>
 #include <math.h>

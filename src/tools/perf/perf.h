@@ -3,7 +3,7 @@
 #ifndef THAL_PERF_H
 #define THAL_PERF_H
 
-#include "tools/client.h"
+#include "tools/client/client.h"
 
 /* The most requests in flight. Each has a connection of its own. */
 #define THAL_PERF_MAX_CONCURRENCY 16384

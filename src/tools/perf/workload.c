@@ -3,7 +3,7 @@
 
 #include "base/checked.h"
 #include "config/config.h"
-#include "tensor/parameter.h"
+#include "request/parameter.h"
 
 #include <errno.h>
 #include <stdlib.h>

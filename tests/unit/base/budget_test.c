@@ -1,7 +1,7 @@
-#include "base/budget.h"
+#include "memory/budget.h"
 
-#include "base/thread.h"
 #include "expect.h"
+#include "os/thread.h"
 
 static void the_limit_is_exact(void **state)
 {

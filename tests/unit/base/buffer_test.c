@@ -1,4 +1,4 @@
-#include "base/buffer.h"
+#include "memory/buffer.h"
 
 #include "expect.h"
 

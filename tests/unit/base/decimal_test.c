@@ -1,4 +1,4 @@
-#include "base/decimal.h"
+#include "json/decimal.h"
 
 #include "expect.h"
 

@@ -1,7 +1,7 @@
 #include "base/checked.h"
-#include "base/json_cursor.h"
-#include "base/json_syntax.h"
 #include "base/text.h"
+#include "json/cursor.h"
+#include "json/syntax.h"
 
 #include <math.h>
 #include <setjmp.h>

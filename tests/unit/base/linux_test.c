@@ -1,6 +1,6 @@
-#include "base/linux/cgroup.h"
+#include "os/linux/cgroup.h"
 
-#include "base/system.h"
+#include "os/system.h"
 #include "scratch_tree.h"
 
 #include <sched.h>

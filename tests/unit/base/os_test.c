@@ -1,10 +1,10 @@
-/* What both implementations of base/os.h must do. */
-#include "base/os.h"
+/* What both implementations of os/os.h must do. */
+#include "os/os.h"
 
-#include "base/child.h"
 #include "base/clock.h"
-#include "base/system.h"
 #include "expect.h"
+#include "os/child.h"
+#include "os/system.h"
 
 #include <errno.h>
 #include <fcntl.h>

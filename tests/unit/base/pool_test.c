@@ -1,9 +1,9 @@
-#include "base/pool.h"
+#include "os/pool.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/thread.h"
 #include "expect.h"
+#include "os/thread.h"
 
 #include <stdatomic.h>
 

@@ -1,9 +1,9 @@
 /* Timers and descriptor watches. */
-#include "base/timer.h"
+#include "os/timer.h"
 
 #include "base/clock.h"
-#include "base/thread.h"
-#include "base/watch.h"
+#include "os/thread.h"
+#include "os/watch.h"
 
 #include <cmocka.h>
 #include <sys/socket.h>

@@ -1,7 +1,7 @@
 #include "base/checked.h"
-#include "base/system.h"
-#include "cli/serve_options.h"
+#include "cli/flags/serve_options.h"
 #include "expect.h"
+#include "os/system.h"
 
 #define WORDS(...) (char *[]){__VA_ARGS__}, THAL_COUNT(((char *[]){__VA_ARGS__}))
 #define AS_TRITON(options, ...)                                                                    \

@@ -3,8 +3,8 @@
 #define THAL_CONFIG_FIXTURE_H
 
 #include "base/checked.h"
-#include "base/file.h"
 #include "config/config.h"
+#include "os/file.h"
 
 #include <ftw.h>
 #include <setjmp.h>

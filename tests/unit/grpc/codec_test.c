@@ -1,5 +1,5 @@
 /* The codec is checked against upb, which reads the same bytes by grpc_service.proto. */
-#include "grpc/codec.h"
+#include "api/grpc/codec.h"
 
 #include "base/checked.h"
 

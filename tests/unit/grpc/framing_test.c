@@ -1,4 +1,4 @@
-#include "grpc/framing.h"
+#include "api/grpc/framing.h"
 
 #include "base/checked.h"
 

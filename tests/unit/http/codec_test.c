@@ -1,8 +1,8 @@
 /* What a client cannot see: memory, the budget, alignment. test_http_tensors.py has the rest. */
-#include "http/codec.h"
+#include "api/kserve/codec.h"
 
-#include "http/tensor_json.h"
-#include "tensor/half.h"
+#include "api/kserve/tensor_json.h"
+#include "request/half.h"
 
 #include <math.h>
 #include <setjmp.h>

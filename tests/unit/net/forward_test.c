@@ -1,4 +1,4 @@
-#include "net/forward.h"
+#include "api/forward.h"
 
 #include "base/checked.h"
 

@@ -1,4 +1,4 @@
-#include "net/http1_parser.h"
+#include "net/http1/parser.h"
 
 #include "base/checked.h"
 

@@ -1,9 +1,9 @@
 /* What no route shows from outside: streamed replies, where bodies land and which loop serves. */
-#include "net/http1.h"
+#include "net/http1/server.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <setjmp.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/thread.h"
+#include "os/thread.h"
 
 #include <setjmp.h>
 #include <stdatomic.h>

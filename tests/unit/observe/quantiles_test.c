@@ -1,4 +1,4 @@
-#include "observe/quantiles.h"
+#include "observe/metrics/quantiles.h"
 
 #include "base/clock.h"
 #include "expect.h"

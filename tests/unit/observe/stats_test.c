@@ -1,7 +1,7 @@
-#include "observe/stats.h"
+#include "observe/metrics/stats.h"
 
-#include "base/thread.h"
 #include "expect.h"
+#include "os/thread.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "repository/s3.h"
+#include "repository/storage/s3/s3.h"
 
 #include "base/checked.h"
 #include "expect.h"

@@ -1,4 +1,4 @@
-#include "schedule/ensemble_plan.h"
+#include "schedule/ensemble/plan.h"
 
 #include "config/fixture.h"
 #include "expect.h"

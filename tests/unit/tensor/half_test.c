@@ -1,4 +1,4 @@
-#include "tensor/half.h"
+#include "request/half.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "tensor/response.h"
+#include "request/response.h"
 
 #include <cmocka.h>
 

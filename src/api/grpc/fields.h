@@ -1,0 +1,57 @@
+/* The field numbers of grpc_service.proto that the inference codec reads and writes. */
+#ifndef THAL_API_GRPC_FIELDS_H
+#define THAL_API_GRPC_FIELDS_H
+
+/* ModelInferRequest and ModelInferResponse. */
+enum {
+    THAL_FIELD_MODEL_NAME = 1,
+    THAL_FIELD_MODEL_VERSION = 2,
+    THAL_FIELD_ID = 3,
+    THAL_FIELD_PARAMETERS = 4,
+    THAL_FIELD_REQUEST_INPUTS = 5,
+    THAL_FIELD_REQUEST_OUTPUTS = 6,
+    THAL_FIELD_REQUEST_RAW = 7,
+    THAL_FIELD_RESPONSE_OUTPUTS = 5,
+    THAL_FIELD_RESPONSE_RAW = 6,
+};
+
+/* InferInputTensor, InferOutputTensor and InferRequestedOutputTensor. */
+enum {
+    THAL_FIELD_TENSOR_NAME = 1,
+    THAL_FIELD_TENSOR_DATATYPE = 2,
+    THAL_FIELD_TENSOR_SHAPE = 3,
+    THAL_FIELD_TENSOR_PARAMETERS = 4,
+    THAL_FIELD_TENSOR_CONTENTS = 5,
+    THAL_FIELD_WANTED_PARAMETERS = 2,
+};
+
+/* A map's entry, and InferParameter. */
+enum {
+    THAL_FIELD_KEY = 1,
+    THAL_FIELD_VALUE = 2,
+    THAL_FIELD_BOOL_PARAM = 1,
+    THAL_FIELD_INT64_PARAM = 2,
+    THAL_FIELD_STRING_PARAM = 3,
+    THAL_FIELD_DOUBLE_PARAM = 4,
+    THAL_FIELD_UINT64_PARAM = 5,
+};
+
+/* InferTensorContents. */
+enum {
+    THAL_FIELD_BOOL_CONTENTS = 1,
+    THAL_FIELD_INT_CONTENTS,
+    THAL_FIELD_INT64_CONTENTS,
+    THAL_FIELD_UINT_CONTENTS,
+    THAL_FIELD_UINT64_CONTENTS,
+    THAL_FIELD_FP32_CONTENTS,
+    THAL_FIELD_FP64_CONTENTS,
+    THAL_FIELD_BYTES_CONTENTS,
+};
+
+/* ModelStreamInferResponse. */
+enum {
+    THAL_FIELD_ERROR_MESSAGE = 1,
+    THAL_FIELD_INFER_RESPONSE = 2,
+};
+
+#endif

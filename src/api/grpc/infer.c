@@ -1,0 +1,295 @@
+/* ModelInfer and ModelStreamInfer. A unary call is a stream of one exchange.
+ *
+ * Responses come on any thread and are posted to the call's loop. There, those of a decoupled model
+ * leave at once. Any other answer waits in its exchange until the earlier ones have left. */
+#include "api/grpc/methods.h"
+
+#include "api/grpc/codec.h"
+#include "base/checked.h"
+
+#include <stdlib.h>
+
+enum {
+    QUICK_BYTES_SIZE = 64 << 10, /* BYTES inputs beyond this take too long to check on a loop. */
+};
+
+/* One request and its answers. */
+typedef struct exchange {
+    thal_grpc_call *call;
+    thal_link link; /* In the call's list, in the order of arrival. */
+    thal_request *request;
+    thal_task final_task; /* Carries a completion that has no response. */
+
+    /* These belong to the compute pool until the exchange is `settled`. */
+    thal_grpc_message message;
+    bool wants_empty_final;
+    thal_status refusal; /* Why it never reached a queue. */
+
+    size_t size;
+    bool settled; /* It has been queued or refused. */
+    bool complete;
+    bool decoupled;
+    thal_response *response; /* Waiting for its turn. */
+} exchange;
+
+static bool is_streamed(const thal_grpc_call *call)
+{
+    return call->method->client_streams;
+}
+
+/* Takes the answer's response. */
+static thal_status try_to_send(thal_grpc_call *call, const thal_grpc_answer *answer)
+{
+    thal_grpc_reply *reply = call->over ? NULL : thal_grpc_reply_create(call);
+    if (!reply) {
+        thal_response_destroy(answer->response);
+        return THAL_OK;
+    }
+    reply->response = answer->response;
+    reply->compressible = true;
+    thal_status status =
+        thal_grpc_encode_infer(answer, &reply->text, &reply->pieces, &reply->piece_count);
+    if (status)
+        thal_grpc_reply_destroy(reply);
+    else
+        thal_grpc_reply_send(reply);
+    return status;
+}
+
+static void send_answer(thal_grpc_call *call, thal_grpc_answer answer)
+{
+    answer.streamed = is_streamed(call);
+    thal_status status = try_to_send(call, &answer);
+    if (status && answer.streamed && !call->errors_end_stream) {
+        thal_status cause = status;
+        answer.response = NULL;
+        answer.error = thal_status_message(cause);
+        status = try_to_send(call, &answer);
+        thal_status_free(cause);
+    }
+    if (status || !answer.streamed)
+        thal_grpc_call_finish(call, status);
+}
+
+/* Takes the response, which is NULL for a decoupled model's bare completion. */
+static void send_response(exchange *self, thal_response *response, bool final)
+{
+    thal_grpc_call *call = self->call;
+    const thal_request_body *body = &self->request->body;
+    thal_status error = response ? response->body.error : THAL_OK;
+    if (error && (!is_streamed(call) || call->errors_end_stream)) {
+        thal_grpc_call_finish(call, thal_status_clone(error));
+        thal_response_destroy(response);
+        return;
+    }
+    send_answer(call, (thal_grpc_answer){.from_model = true,
+                                         .final = final,
+                                         .error = error ? thal_status_message(error) : NULL,
+                                         .id = body->id,
+                                         .model_name = body->model_name,
+                                         .model_version = body->model_version,
+                                         .response = response});
+}
+
+static void send_refusal(exchange *self, thal_status refusal)
+{
+    const char *id = self->request->body.id;
+    if (!is_streamed(self->call)) {
+        thal_grpc_call_finish(self->call, refusal);
+        return;
+    }
+    /* tritonclient shows only the message, which must therefore say whose it is. */
+    if (*id)
+        refusal = thal_status_prefix(refusal, "request '%.200s'", id);
+    send_answer(self->call, (thal_grpc_answer){.error = thal_status_message(refusal), .id = id});
+    thal_status_free(refusal);
+}
+
+static void retire(exchange *self)
+{
+    thal_grpc_call *call = self->call;
+    size_t size = self->size;
+    thal_list_remove(&self->link);
+    if (self->refusal)
+        send_refusal(self, self->refusal);
+    else if (self->response)
+        send_response(self, self->response, true);
+    else if (!self->decoupled)
+        send_refusal(self, thal_fail_memory());
+    thal_request_release(self->request);
+    free(self);
+    if (call->half_closed && thal_list_is_empty(&call->exchanges))
+        thal_grpc_call_finish(call, THAL_OK);
+    thal_grpc_call_remove_load(call, size);
+}
+
+/* The first exchange that has ended, unless an earlier one must answer before it. */
+static exchange *next_to_retire(thal_grpc_call *call)
+{
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): retiring unlinks an exchange before freeing it.
+    THAL_LIST_EACH (link, &call->exchanges) {
+        exchange *each = THAL_CONTAINER(link, exchange, link);
+        if (each->settled && each->complete)
+            return each;
+        if (!each->decoupled)
+            break;
+    }
+    return NULL;
+}
+
+/* Retiring may let more messages in, which may be refused and come back here. */
+static void advance(thal_grpc_call *call)
+{
+    if (call->retiring)
+        return;
+    thal_grpc_call_retain(call);
+    call->retiring = true;
+    for (exchange *each; (each = next_to_retire(call));)
+        retire(each);
+    call->retiring = false;
+    thal_grpc_call_release(call);
+}
+
+static void conclude(exchange *self)
+{
+    if (!self->settled || !self->complete)
+        return;
+    if (self->decoupled)
+        retire(self);
+    else
+        advance(self->call);
+}
+
+static void receive(exchange *self, thal_response *response, bool final)
+{
+    self->decoupled = self->request->decoupled;
+    if (!self->decoupled)
+        self->response = response;
+    else if (response || self->wants_empty_final)
+        send_response(self, response, final);
+    self->complete = final;
+    conclude(self);
+}
+
+static void receive_response(thal_task *task)
+{
+    thal_response *response = THAL_CONTAINER(task, thal_response, task);
+    receive(response->request->context, response, response->final);
+}
+
+static void receive_completion(thal_task *task)
+{
+    receive(THAL_CONTAINER(task, exchange, final_task), NULL, true);
+}
+
+static void on_response(void *context, thal_response *response, bool final)
+{
+    (void) final;
+    exchange *self = context;
+    thal_task *task = response ? &response->task : &self->final_task;
+    task->run = response ? receive_response : receive_completion;
+    thal_loop_post(self->call->loop, task);
+}
+
+static thal_status read_request(exchange *self)
+{
+    const thal_grpc_call *call = self->call;
+    THAL_TRY(thal_grpc_decode_infer(&self->message, call->server->budget, self->request,
+                                    &self->wants_empty_final));
+    if (thal_tracer_is_on(call->server->tracer))
+        thal_trace_set_origin(self->request, THAL_TRACE_GRPC, call->traceparent, call->tracestate);
+    for (size_t i = 0; i < call->forwarded_count; i++) {
+        const thal_pair *pair = &call->forwarded[i];
+        THAL_TRY(thal_forward_header(call->server->forward, pair->key, strlen(pair->key),
+                                     pair->value, strlen(pair->value), self->request));
+    }
+    return THAL_OK;
+}
+
+static void decode(exchange *self)
+{
+    self->refusal = read_request(self);
+    thal_buffer_release(self->message.buffer);
+    self->message.buffer = NULL;
+}
+
+/* On any thread. */
+static void submit(thal_grpc_call *call, void *context)
+{
+    exchange *self = context;
+    if (self->message.buffer)
+        decode(self);
+    if (!self->refusal)
+        self->refusal = thal_service_infer(call->server->service, self->request,
+                                           is_streamed(call) ? THAL_INFER_STREAMING : 0);
+}
+
+static void settle(thal_grpc_call *call, void *context)
+{
+    exchange *self = context;
+    if (call->access)
+        thal_grpc_call_note_request(call, &self->request->body);
+    self->settled = true;
+    if (self->refusal)
+        self->complete = true;
+    else
+        self->decoupled = self->request->decoupled;
+    conclude(self);
+}
+
+static bool is_slow_to_check(const thal_request_body *body)
+{
+    return thal_tensors_check_cost(body->inputs, body->input_count) > QUICK_BYTES_SIZE;
+}
+
+static void on_message(thal_grpc_call *call, thal_grpc_message message)
+{
+    exchange *self = malloc(sizeof *self);
+    thal_request *request = self ? thal_request_create() : NULL;
+    if (!request) {
+        free(self);
+        thal_buffer_release(message.buffer);
+        thal_grpc_call_finish(call, thal_fail_memory());
+        return;
+    }
+    *self = (exchange){
+        .call = call, .request = request, .message = message, .size = message.bytes.size};
+    request->on_response = on_response;
+    request->context = self;
+    request->limits = call->server->options.limits;
+    thal_list_insert(&call->exchanges, &self->link);
+    thal_grpc_call_add_load(call, self->size);
+
+    bool slow = thal_grpc_is_slow_to_decode(message.bytes);
+    if (!slow)
+        decode(self);
+    if (slow || is_slow_to_check(&request->body) ||
+        thal_service_is_slow_to_copy(call->server->service, request)) {
+        thal_grpc_call_offload(call, submit, settle, self);
+    } else {
+        submit(call, self);
+        settle(call, self);
+    }
+}
+
+static void on_end(thal_grpc_call *call)
+{
+    if (thal_list_is_empty(&call->exchanges))
+        thal_grpc_call_finish(call, THAL_OK);
+}
+
+static void on_over(thal_grpc_call *call)
+{
+    THAL_LIST_EACH (link, &call->exchanges)
+        thal_request_cancel(THAL_CONTAINER(link, exchange, link)->request);
+}
+
+const thal_grpc_method thal_grpc_infer = {.on_message = on_message, .on_over = on_over};
+
+const thal_grpc_method thal_grpc_stream_infer = {
+    .client_streams = true,
+    .server_streams = true,
+    .on_message = on_message,
+    .on_end = on_end,
+    .on_over = on_over,
+};

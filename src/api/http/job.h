@@ -1,0 +1,104 @@
+/* One HTTP request on its way through this folder. Each connection reuses one job.
+ *
+ * A job belongs to one thread at a time: its loop's, the compute pool's or the service's. Only
+ * its loop may answer it, and may meanwhile cancel `request`. */
+#ifndef THAL_API_HTTP_JOB_H
+#define THAL_API_HTTP_JOB_H
+
+#include "api/forward.h"
+#include "api/http/server.h"
+#include "api/kserve/codec.h"
+#include "base/checked.h"
+#include "net/compress.h"
+#include "net/http1/server.h"
+
+struct thal_http_server {
+    thal_http_options options;
+    thal_service *service;
+    const thal_tracer *tracer;
+    thal_forward *forward;
+    thal_pool *metrics_pool; /* The metrics port's own, so that it never waits behind bodies. */
+    thal_http1_server *http1;
+};
+
+typedef struct thal_http_route thal_http_route;
+
+/* The headers that mean something here. `data` is NULL for one that was not sent. */
+typedef struct thal_http_headers {
+    thal_span origin;
+    thal_span preflight_method;
+    thal_span preflight_headers;
+    thal_span content_encoding;
+    thal_span accept_encoding;
+    thal_span json_size;
+} thal_http_headers;
+
+typedef struct thal_http_job thal_http_job;
+typedef struct thal_http_generation thal_http_generation;
+
+/* How a route turns its body into a request, and who hears the responses. */
+typedef struct thal_http_submission {
+    /* Fills in the job's request, whose model is set, from its body. On any thread. */
+    thal_status (*decode)(thal_http_job *job);
+    thal_response_callback *on_response; /* Its context is the job. */
+    unsigned flags;                      /* For thal_service_infer. */
+} thal_http_submission;
+
+struct thal_http_job {
+    thal_http_server *server;
+    thal_exchange *exchange;
+    thal_http_headers headers;
+    const thal_http_route *route;
+    thal_span name; /* From the path, still percent-encoded. */
+    thal_span version;
+    thal_exchange_body body;
+    thal_task task;
+    thal_status status;
+    thal_text text; /* The body of the reply. */
+    size_t text_charged;
+
+    /* For infer and generate. */
+    thal_http_submission submission;
+    thal_request *request;
+    thal_http_generation *generation; /* In the request's arena. */
+
+    /* For infer. */
+    thal_coding request_coding;
+    thal_coding reply_coding;
+    uint64_t json_size; /* Of the request, if it has the header. */
+    thal_http_reply_form form;
+    thal_response *response;
+    uv_buf_t *pieces;
+    size_t piece_count;
+    size_t reply_json_size; /* 0 unless binary outputs follow. */
+
+    /* For other operations. */
+    thal_call *call;
+    size_t charged; /* For what has been made of a large body. */
+};
+
+static inline thal_http_job *thal_http_job_of(thal_task *task)
+{
+    return THAL_CONTAINER(task, thal_http_job, task);
+}
+
+/* Runs `step` with the job's task, later, on its loop or in the compute pool. */
+void thal_http_job_post(thal_http_job *job, void (*step)(thal_task *task));
+void thal_http_job_offload(thal_http_job *job, void (*step)(thal_task *task));
+
+/* These answer the job, which must not be touched afterwards. The first two take `error`. */
+void thal_http_job_fail(thal_http_job *job, thal_status error);
+/* The same, from any thread. */
+void thal_http_job_fail_later(thal_http_job *job, thal_status error);
+/* Sends `text`, which has no type when it is empty. */
+void thal_http_job_reply(thal_http_job *job, int status, const char *content_type);
+
+/* From now on the budget counts `size` bytes for the job's text. Replying counts the rest. */
+void thal_http_job_charge_text(thal_http_job *job, size_t size);
+
+void thal_http_job_drop_body(thal_http_job *job);
+
+/* Frees all that an answered job holds. */
+void thal_http_job_finish(thal_http_job *job);
+
+#endif

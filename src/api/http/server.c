@@ -1,0 +1,143 @@
+#include "api/http/server.h"
+
+#include "api/http/access.h"
+#include "api/http/cors.h"
+#include "api/kserve/operation.h"
+
+#include <stdlib.h>
+
+enum {
+    LARGEST_SMALL_BODY = 32 << 10
+};
+
+static void pick_headers(thal_span lines, thal_http_headers *headers)
+{
+    for (thal_span name, value; thal_http1_next_header(&lines, &name, &value);) {
+        if (thal_span_is(name, "inference-header-content-length"))
+            headers->json_size = value;
+        else if (thal_span_is(name, "accept-encoding"))
+            headers->accept_encoding = value;
+        else if (thal_span_is(name, "content-encoding"))
+            headers->content_encoding = value;
+        else if (thal_span_is(name, "origin"))
+            headers->origin = value;
+        else if (thal_span_is(name, "access-control-request-method"))
+            headers->preflight_method = value;
+        else if (thal_span_is(name, "access-control-request-headers"))
+            headers->preflight_headers = value;
+    }
+}
+
+static void on_head(void *state, thal_exchange *exchange, thal_body_plan *out_plan)
+{
+    thal_http_job *job = state;
+    *job = (thal_http_job){.server = thal_exchange_context(exchange), .exchange = exchange};
+    pick_headers(thal_exchange_head(exchange)->headers, &job->headers);
+    if (!thal_http_admit_origin(job) || !thal_http_route_job(job) || !thal_http_admit_client(job))
+        return;
+
+    if ((job->route->read && !job->route->takes_files) || job->route->methods == THAL_HTTP_GET)
+        *out_plan = (thal_body_plan){.limit = LARGEST_SMALL_BODY,
+                                     .limit_advice = "this route takes a small one at most"};
+    else
+        *out_plan = (thal_body_plan){.limit = job->server->options.max_input_size,
+                                     .limit_advice = "raise --http-max-input-size"};
+    thal_status status = job->route->plan ? job->route->plan(job, out_plan) : THAL_OK;
+    if (status)
+        thal_http_job_fail(job, status);
+}
+
+static void on_request(void *state, thal_exchange_body body)
+{
+    thal_http_job *job = state;
+    job->body = body;
+    if (job->route->start)
+        job->route->start(job);
+    else
+        thal_http_start_operation(job);
+}
+
+static void on_cancel(void *state)
+{
+    thal_http_job *job = state;
+    if (job->request)
+        thal_request_cancel(job->request);
+}
+
+static void on_finished(void *state)
+{
+    thal_http_job_finish(state);
+}
+
+static void log_access(void *context, const thal_http1_answer *answer)
+{
+    const thal_http_server *server = context;
+    const thal_http1_head *head = answer->head;
+    const thal_http_job *job = answer->state;
+    thal_access access = {.protocol = "http",
+                          .client = answer->client,
+                          .status = answer->status,
+                          .start_ns = answer->start_ns};
+    if (head) {
+        access.method = (thal_view){head->method.data, head->method.size};
+        access.path = (thal_view){head->path.data, head->path.size};
+    }
+    if (job && job->request) {
+        access.model = job->request->body.model_name;
+        access.request_id = job->request->body.id;
+    }
+    thal_access_log_add(thal_service_access_log(server->service), &access);
+}
+
+static thal_status start(thal_http_server *server, thal_loops *loops)
+{
+    static const thal_http1_handlers handlers = {sizeof(thal_http_job), on_head, on_request,
+                                                 on_cancel, on_finished};
+    const thal_http_options *options = &server->options;
+    THAL_TRY(thal_status_prefix(thal_forward_create(options->forward_pattern, &server->forward),
+                                "--http-header-forward-pattern"));
+    if (options->metrics_only)
+        THAL_TRY(thal_pool_create("metrics", 1, &server->metrics_pool));
+    thal_address address = options->address;
+    address.port_flag = options->metrics_only ? "--metrics-port" : "--http-port";
+    thal_http1_options http1 = {.handlers = &handlers,
+                                .context = server,
+                                .budget = thal_service_budget(server->service),
+                                .max_head_size = options->max_header_size,
+                                .idle_timeout_ms = options->idle_timeout_ms};
+    server->tracer = thal_service_tracer(server->service);
+    if (thal_service_access_log(server->service) && !options->metrics_only)
+        http1.on_answer = log_access;
+    return thal_http1_server_create(loops, &address, &http1, &server->http1);
+}
+
+thal_status thal_http_server_create(thal_service *service, thal_loops *loops,
+                                    const thal_http_options *options, thal_http_server **out_server)
+{
+    *out_server = NULL;
+    thal_http_server *server = malloc(sizeof *server);
+    if (!server)
+        return thal_fail_memory();
+    *server = (thal_http_server){.options = *options, .service = service};
+    thal_status status = start(server, loops);
+    if (status)
+        thal_http_server_destroy(server);
+    else
+        *out_server = server;
+    return status;
+}
+
+thal_listener *thal_http_server_listener(thal_http_server *server)
+{
+    return thal_http1_server_listener(server->http1);
+}
+
+void thal_http_server_destroy(thal_http_server *server)
+{
+    if (!server)
+        return;
+    thal_http1_server_destroy(server->http1);
+    thal_pool_destroy(server->metrics_pool);
+    thal_forward_destroy(server->forward);
+    free(server);
+}

@@ -1,0 +1,59 @@
+#include "api/kserve/control.h"
+
+#include "base/base64.h"
+
+static thal_status find_parameters(const thal_json *body, const thal_json **out_parameters)
+{
+    const thal_json *found = thal_json_member(body, "parameters");
+    *out_parameters = found && found->kind == THAL_JSON_OBJECT ? found : NULL;
+    if (!found || found->kind == THAL_JSON_NULL || *out_parameters)
+        return THAL_OK;
+    return thal_fail(THAL_INVALID_ARG, "'parameters' must be an object, not %s",
+                     thal_json_describe(found).text);
+}
+
+static thal_status read_load_parameter(const thal_json *given, thal_pb request)
+{
+    if (strlen(given->key) != given->key_size)
+        return thal_fail(THAL_INVALID_ARG, "the parameter '%s' has a NUL in its name", given->key);
+    bool is_file = strncmp(given->key, "file:", strlen("file:")) == 0;
+    if (given->kind != THAL_JSON_STRING)
+        return thal_fail(THAL_INVALID_ARG,
+                         "parameter '%s' is %s, but must be a string that holds %s", given->key,
+                         thal_json_describe(given).text,
+                         is_file ? "the file in base64" : "the config as JSON");
+    thal_pb parameter = thal_pb_put(request, "parameters", given->key);
+    if (!is_file) {
+        thal_pb_set_string(parameter, "string_param", given->as.string);
+        return THAL_OK;
+    }
+    char *bytes = (char *)given->as.string; /* The tree is this request's own. */
+    size_t size;
+    if (!thal_base64_decode(bytes, given->size, bytes, &size))
+        return thal_fail(THAL_INVALID_ARG, "parameter '%s' is not valid base64", given->key);
+    thal_pb_set_bytes(parameter, "bytes_param", bytes, size);
+    return THAL_OK;
+}
+
+thal_status thal_http_read_load(const thal_json *body, thal_pb request)
+{
+    const thal_json *parameters;
+    THAL_TRY(find_parameters(body, &parameters));
+    for (size_t i = 0; parameters && i < parameters->size; i++)
+        THAL_TRY(read_load_parameter(&parameters->as.items[i], request));
+    return THAL_OK;
+}
+
+thal_status thal_http_read_unload(const thal_json *body, thal_pb request)
+{
+    static const char key[] = "unload_dependents";
+    const thal_json *parameters;
+    THAL_TRY(find_parameters(body, &parameters));
+    const thal_json *given = thal_json_member(parameters, key);
+    if (given && given->kind != THAL_JSON_BOOL)
+        return thal_fail(THAL_INVALID_ARG, "'%s' must be true or false, not %s", key,
+                         thal_json_describe(given).text);
+    if (given)
+        thal_pb_set_int(thal_pb_put(request, "parameters", key), "bool_param", given->as.boolean);
+    return THAL_OK;
+}

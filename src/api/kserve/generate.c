@@ -1,0 +1,318 @@
+/* Responses are posted to the loop and wait there in order. One at a time becomes text: on the
+ * loop, or in the compute pool if it is big, while those behind it wait.
+ *
+ * A streamed response lives until the socket has taken its event, so a slow reader congests the
+ * request, and that pauses the model. The job is the context of every response, so it is answered
+ * only after the final one, even when the outcome was known sooner.
+ *
+ * As on Triton, the first response fixes the status: 400 if it is an error, whatever its code,
+ * and otherwise 200, even where a plain generate ends with an error for its body. */
+#include "api/kserve/generate.h"
+
+#include "api/http/routes.h"
+#include "api/kserve/submit.h"
+
+/* One response as text. It lives in the response's arena. */
+typedef struct event {
+    thal_response *response;
+    thal_text text;
+    thal_chunk chunk;
+} event;
+
+/* Only the loop changes this, once the request is submitted. */
+struct thal_http_generation {
+    thal_http_job *job;
+    bool streaming;
+    thal_task end;           /* Posted after the final response. */
+    thal_task_queue waiting; /* Of responses. */
+    event *in_pool;
+    bool answered; /* The stream has begun, or the one answer is in the job's text. */
+    bool ended;
+    thal_status error; /* Once set, responses are dropped. */
+    thal_chunk last_words;
+};
+
+static void advance(thal_http_generation *self);
+
+thal_status thal_http_plan_generate(thal_http_job *job, thal_body_plan *plan)
+{
+    thal_span coding = job->headers.content_encoding;
+    if (coding.size && !thal_span_is(coding, "identity"))
+        return thal_fail(THAL_INVALID_ARG,
+                         "Unsupported content-encoding '%.*s': generate takes only 'identity'; "
+                         "send the JSON uncompressed",
+                         THAL_SPAN(coding));
+    plan->padding = THAL_BODY_PADDING;
+    return THAL_OK;
+}
+
+static void give_up(thal_http_generation *self, thal_status error)
+{
+    self->error = error;
+    thal_request_cancel(self->job->request);
+}
+
+static thal_status refuse_count(const thal_http_job *job, const char *count)
+{
+    return thal_fail(THAL_INVALID_ARG,
+                     "generate expects model to produce exactly 1 response, but '%s' gave %s; use "
+                     "generate_stream, which takes any number",
+                     job->request->body.model_name, count);
+}
+
+static void begin_stream(thal_http_generation *self, int status)
+{
+    thal_exchange *exchange = self->job->exchange;
+    if (self->answered)
+        return;
+    self->answered = true;
+    thal_exchange_add_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
+    thal_exchange_add_header(exchange, "Cache-Control", "no-cache, no-transform");
+    thal_exchange_add_header(exchange, "X-Accel-Buffering", "no");
+    thal_exchange_begin_stream(exchange, status);
+}
+
+static void destroy_event(event *item)
+{
+    thal_text_deinit(&item->text);
+    thal_response_destroy(item->response);
+}
+
+static void on_event_sent(thal_chunk *chunk)
+{
+    destroy_event(THAL_CONTAINER(chunk, event, chunk));
+}
+
+static void send_event(thal_http_generation *self, event *item)
+{
+    begin_stream(self, item->response->body.error ? 400 : 200);
+    item->chunk = (thal_chunk){.bytes = {item->text.data, item->text.size}, .done = on_event_sent};
+    thal_exchange_write_chunk(self->job->exchange, &item->chunk);
+}
+
+/* Keeping the response itself could congest the request, whose end would then never come. */
+static void keep_answer(thal_http_generation *self, event *item)
+{
+    thal_http_job *job = self->job;
+    self->answered = true;
+    job->text = item->text;
+    thal_http_job_charge_text(job, job->text.size);
+    thal_response_destroy(item->response);
+}
+
+/* Why a plain generate cannot go on after this response, or THAL_OK. */
+static thal_status judge_plain(const thal_http_generation *self, const thal_response *response)
+{
+    if (response->body.error)
+        return thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(response->body.error));
+    return self->answered ? refuse_count(self->job, "more") : THAL_OK;
+}
+
+static void deliver(thal_http_generation *self, event *item)
+{
+    thal_status error = self->streaming ? THAL_OK : judge_plain(self, item->response);
+    if (error || item->text.failed) {
+        destroy_event(item);
+        give_up(self, error ? error : thal_fail_memory());
+    } else if (self->streaming) {
+        send_event(self, item);
+    } else {
+        keep_answer(self, item);
+    }
+}
+
+static void encode(event *item, bool streaming)
+{
+    thal_text_add(&item->text, streaming ? "data: " : "");
+    thal_http_encode_generate(item->response, &item->text);
+    thal_text_add(&item->text, streaming ? "\n\n" : "");
+}
+
+static void return_from_pool(thal_task *task)
+{
+    thal_http_generation *self = thal_http_job_of(task)->generation;
+    event *item = self->in_pool;
+    self->in_pool = NULL;
+    deliver(self, item);
+    /* A stream's event counts as a chunk from here on. */
+    thal_http_job_charge_text(self->job, self->job->text.size);
+    advance(self);
+}
+
+static size_t encoding_work(const thal_response *response)
+{
+    return thal_http_json_output_size(response, (thal_http_reply_form){0});
+}
+
+/* The budget may have filled while the answer waited here. A decoupled model is paused instead. */
+static void encode_in_pool(thal_task *task)
+{
+    thal_http_job *job = thal_http_job_of(task);
+    event *item = job->generation->in_pool;
+    if (!job->request->decoupled)
+        thal_response_shed(item->response, thal_service_budget(job->server->service),
+                           encoding_work(item->response));
+    encode(item, job->generation->streaming);
+    thal_http_job_charge_text(job, item->text.size);
+    thal_http_job_post(job, return_from_pool);
+}
+
+static void take(thal_http_generation *self, thal_response *response)
+{
+    event *item = THAL_ARENA_NEW(&response->arena, event, 1);
+    if (!self->error && !self->streaming)
+        self->error = judge_plain(self, response);
+    if (self->error || !item) {
+        give_up(self, self->error ? self->error : thal_fail_memory());
+        thal_response_destroy(response);
+        return;
+    }
+    item->response = response;
+    if (encoding_work(response) > THAL_HTTP_LARGEST_ON_LOOP) {
+        self->in_pool = item;
+        thal_http_job_offload(self->job, encode_in_pool);
+        return;
+    }
+    encode(item, self->streaming);
+    deliver(self, item);
+}
+
+static void finish_plain(thal_http_generation *self)
+{
+    thal_http_job *job = self->job;
+    if (self->error && self->answered)
+        thal_exchange_fail(job->exchange, 200, self->error);
+    else if (self->error)
+        thal_http_job_fail(job, self->error);
+    else if (!self->answered)
+        thal_exchange_fail(job->exchange, 200, refuse_count(job, "none"));
+    else
+        thal_http_job_reply(job, 200, "application/json");
+}
+
+static void keep_chunk(thal_chunk *chunk)
+{
+    (void)chunk;
+}
+
+/* The model's errors have been events. Only a lack of memory makes a stream give up. */
+static void finish_stream(thal_http_generation *self)
+{
+    static const char words[] =
+        "data: {\"error\":\"the server ran out of memory and ended the stream; retry later\"}\n\n";
+    thal_exchange *exchange = self->job->exchange;
+    begin_stream(self, self->error ? 503 : 200);
+    if (self->error) {
+        thal_status_free(self->error);
+        self->last_words = (thal_chunk){.bytes = {words, sizeof words - 1}, .done = keep_chunk};
+        thal_exchange_write_chunk(exchange, &self->last_words);
+    }
+    thal_exchange_end_stream(exchange);
+}
+
+static void advance(thal_http_generation *self)
+{
+    for (thal_task *task; !self->in_pool && (task = thal_task_pop(&self->waiting));)
+        take(self, THAL_CONTAINER(task, thal_response, task));
+    if (!self->ended || self->in_pool)
+        return;
+    if (self->streaming)
+        finish_stream(self);
+    else
+        finish_plain(self);
+}
+
+static void on_arrival(thal_task *task)
+{
+    thal_http_job *job = THAL_CONTAINER(task, thal_response, task)->request->context;
+    thal_task_push(&job->generation->waiting, task);
+    advance(job->generation);
+}
+
+static void on_end(thal_task *task)
+{
+    thal_http_generation *self = THAL_CONTAINER(task, thal_http_generation, end);
+    const thal_request *request = self->job->request;
+    self->ended = true;
+    /* Any other model always answers, unless memory is too short for that. */
+    if (!request->decoupled && !self->answered && !self->in_pool && !self->error)
+        self->error = thal_fail_memory();
+    advance(self);
+}
+
+static void on_response(void *context, thal_response *response, bool final)
+{
+    thal_http_job *job = context;
+    thal_loop *loop = thal_exchange_loop(job->exchange);
+    if (response) {
+        response->task.run = on_arrival;
+        thal_loop_post(loop, &response->task);
+    }
+    if (final)
+        thal_loop_post(loop, &job->generation->end);
+}
+
+static thal_status decode_for_model(void *context, const thal_config *config)
+{
+    thal_http_job *job = context;
+    thal_http_body body = {job->body.buffer, job->body.bytes, job->body.size, job->body.size};
+    return thal_http_decode_generate(&body, config, thal_service_budget(job->server->service),
+                                     job->request);
+}
+
+static thal_status decode(thal_http_job *job, bool streaming)
+{
+    thal_request *request = job->request;
+    job->generation = THAL_ARENA_NEW(&request->arena, thal_http_generation, 1);
+    if (!job->generation)
+        return thal_fail_memory();
+    *job->generation =
+        (thal_http_generation){.job = job, .streaming = streaming, .end.run = on_end};
+    return thal_service_read_config(job->server->service, request->body.model_name,
+                                    request->body.model_version, decode_for_model, job);
+}
+
+static thal_status decode_plain(thal_http_job *job)
+{
+    return decode(job, false);
+}
+
+static thal_status decode_streaming(thal_http_job *job)
+{
+    return decode(job, true);
+}
+
+static void submit(thal_task *task)
+{
+    thal_http_job *job = thal_http_job_of(task);
+    thal_http_submit(job, job->body.size);
+}
+
+static void return_to_loop(thal_task *task)
+{
+    thal_http_job_post(thal_http_job_of(task), submit);
+}
+
+/* The body can only be read against the model's config. */
+static void start(thal_http_job *job, thal_status (*decoder)(thal_http_job *job))
+{
+    job->submission = (thal_http_submission){decoder, on_response, THAL_INFER_STREAMING};
+    job->task.run = return_to_loop;
+    thal_arena arena = {0};
+    const char *name = NULL;
+    thal_status_free(thal_http_decode_segment(job->name, &arena, &name));
+    bool waits = name && thal_service_await_model(job->server->service, name, &job->task);
+    thal_arena_deinit(&arena);
+    if (!waits)
+        thal_http_submit(job, job->body.size);
+}
+
+void thal_http_start_generate(thal_http_job *job)
+{
+    start(job, decode_plain);
+}
+
+void thal_http_start_generate_stream(thal_http_job *job)
+{
+    start(job, decode_streaming);
+}

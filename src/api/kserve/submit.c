@@ -1,0 +1,105 @@
+#include "api/kserve/submit.h"
+
+#include "api/http/routes.h"
+
+static thal_status forward_headers(thal_http_job *job)
+{
+    const thal_forward *forward = job->server->forward;
+    thal_span headers = thal_exchange_head(job->exchange)->headers;
+    for (thal_span name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
+        if (thal_gate_is_secret(job->server->options.gate, (thal_view){name.data, name.size}))
+            continue;
+        THAL_TRY(thal_forward_header(forward, name.data, name.size, value.data, value.size,
+                                     job->request));
+    }
+    return THAL_OK;
+}
+
+static void set_trace_origin(thal_http_job *job)
+{
+    thal_view parent = {"", 0};
+    thal_view state = {"", 0};
+    thal_span headers = thal_exchange_head(job->exchange)->headers;
+    for (thal_span name, value; thal_http1_next_header(&headers, &name, &value);) {
+        if (thal_span_is(name, "traceparent"))
+            parent = (thal_view){value.data, value.size};
+        else if (thal_span_is(name, "tracestate"))
+            state = (thal_view){value.data, value.size};
+    }
+    thal_trace_set_origin(job->request, THAL_TRACE_HTTP, parent, state);
+}
+
+static thal_status decode(thal_http_job *job)
+{
+    thal_request *request = job->request;
+    THAL_TRY(thal_http_decode_segment(job->name, &request->arena, &request->body.model_name));
+    THAL_TRY(thal_service_parse_version(job->version.data, job->version.size,
+                                        &request->body.model_version));
+    THAL_TRY(job->submission.decode(job));
+    thal_http_job_drop_body(job);
+    if (thal_tracer_is_on(job->server->tracer))
+        set_trace_origin(job);
+    return forward_headers(job);
+}
+
+static void submit(thal_http_job *job)
+{
+    job->request->on_response = job->submission.on_response;
+    job->request->context = job;
+    thal_status status =
+        thal_service_infer(job->server->service, job->request, job->submission.flags);
+    if (status)
+        thal_http_job_fail_later(job, status);
+}
+
+static void submit_in_pool(thal_task *task)
+{
+    /* The loop may finish the job before the service has returned. */
+    thal_request *request = thal_http_job_of(task)->request;
+    thal_request_retain(request);
+    submit(thal_http_job_of(task));
+    thal_request_release(request);
+}
+
+static void decode_in_pool(thal_task *task)
+{
+    thal_http_job *job = thal_http_job_of(task);
+    thal_status status = thal_request_is_cancelled(job->request)
+                             ? thal_fail(THAL_CANCELLED, "the client closed its connection")
+                             : decode(job);
+    if (status)
+        thal_http_job_fail_later(job, status);
+    else
+        submit_in_pool(task);
+}
+
+/* The service walks BYTES tensors to check them, and copies a raw body that turns out to be one. */
+static size_t checking_work(const thal_http_job *job)
+{
+    const thal_request_body *body = &job->request->body;
+    if (job->submission.flags & THAL_INFER_RAW)
+        return body->inputs[0].size;
+    return thal_tensors_check_cost(body->inputs, body->input_count);
+}
+
+void thal_http_submit(thal_http_job *job, size_t decoding_work)
+{
+    job->request = thal_request_create();
+    if (!job->request) {
+        thal_http_job_fail(job, thal_fail_memory());
+        return;
+    }
+    job->request->limits = job->server->options.limits;
+    if (decoding_work > THAL_HTTP_LARGEST_ON_LOOP) {
+        thal_http_job_offload(job, decode_in_pool);
+        return;
+    }
+    thal_status status = decode(job);
+    if (status)
+        thal_http_job_fail(job, status);
+    else if (checking_work(job) > THAL_HTTP_LARGEST_ON_LOOP ||
+             thal_service_is_slow_to_copy(job->server->service, job->request))
+        thal_http_job_offload(job, submit_in_pool);
+    else
+        submit(job);
+}

@@ -1,0 +1,15 @@
+/* The way from a body to the service, which infer and generate share. */
+#ifndef THAL_API_KSERVE_SUBMIT_H
+#define THAL_API_KSERVE_SUBMIT_H
+
+#include "api/http/job.h"
+
+/* Work on more bytes than this would hold up a loop's other connections. */
+#define THAL_HTTP_LARGEST_ON_LOOP ((size_t)32 << 10)
+
+/* On the loop. Creates the job's request, decodes it, forwards headers and submits it, as
+ * job->submission says: in the compute pool if `decoding_work` bytes are too many for a loop.
+ * Either the job is answered with an error, or `on_response` runs, with the job's task free. */
+void thal_http_submit(thal_http_job *job, size_t decoding_work);
+
+#endif

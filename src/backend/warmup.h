@@ -1,9 +1,0 @@
-#ifndef THAL_WARMUP_H
-#define THAL_WARMUP_H
-
-#include "backend/instance.h"
-
-/* Runs the config's model_warmup samples on an instance that has no feeder yet. Blocks. */
-THAL_MUST_USE thal_status thal_instance_warm_up(thal_instance *instance);
-
-#endif

@@ -1,0 +1,221 @@
+#include "model/instance.h"
+
+#include "base/checked.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "model/gather.h"
+#include "model/scatter.h"
+
+/* Up to this many input bytes, a backend that never blocks is called on the current thread. */
+enum {
+    INLINE_BYTES = 64 << 10
+};
+
+thal_status thal_instance_init(thal_instance *instance, thal_model *model,
+                               const thal_instance_info *info)
+{
+    *instance = (thal_instance){
+        .model = model,
+        .info = *info,
+        .state = model->state,
+        .reason_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    return thal_batch_init(&instance->batch);
+}
+
+void thal_instance_deinit(thal_instance *instance)
+{
+    thal_batch_deinit(&instance->batch);
+    thal_status_free(instance->down_reason);
+    pthread_mutex_destroy(&instance->reason_lock);
+}
+
+static bool refill(thal_instance *instance)
+{
+    thal_batch_clear(&instance->batch);
+    thal_feeder *feeder = atomic_load(&instance->feeder);
+    return feeder->on_finish(feeder, instance);
+}
+
+/* NULL for a batch that is not counted. */
+static thal_stats *stats_of(const thal_instance *instance)
+{
+    return instance->batch.is_trial ? NULL : instance->model->stats;
+}
+
+/* A framework's message often quotes the value that it failed on, which may be another client's.
+ * A repeatable model needs none of this, since its requests are run again one by one. */
+static thal_status hide_shared_error(const thal_model *model, size_t count, thal_status error)
+{
+    if (!error || count == 1 || thal_model_is_repeatable(model))
+        return error;
+    thal_log(THAL_LOG_ERROR, "model '%s' failed a batch of %zu requests: %s", model->info.name,
+             count, thal_status_message(error));
+    thal_status_free(error);
+    return thal_fail(THAL_INTERNAL,
+                     "model '%s' failed a batch of %zu requests, and any of them may be the cause; "
+                     "the server's log has the error",
+                     model->info.name, count);
+}
+
+/* Runs `requests` as one batch, leaving the outputs in the instance's. */
+static thal_status run_joined(thal_instance *instance, thal_request *const *requests, size_t count)
+{
+    thal_model *model = instance->model;
+    thal_batch *batch = &instance->batch;
+    thal_timing *timing = &batch->timing;
+    thal_batch_drop_tensors(batch);
+
+    thal_run run;
+    timing->compute_start_ns = thal_now_ns();
+    THAL_TRY(thal_gather(model->config, batch, requests, count, &run));
+    timing->input_end_ns = thal_now_ns();
+    THAL_TRY(hide_shared_error(model, count, model->backend.run(instance->state, batch, &run)));
+    timing->output_start_ns = thal_now_ns();
+    THAL_TRY(thal_scatter_check(model->config, batch, requests, count));
+    timing->compute_end_ns = thal_now_ns();
+
+    /* Before any answer leaves, so that a client which asks for statistics next finds these. */
+    if (stats_of(instance)) {
+        uint32_t rows = 0;
+        for (size_t i = 0; i < count; i++)
+            rows += requests[i]->rows;
+        thal_stats_record_execution(model->stats, rows);
+        thal_stats_record_batch(model->stats, rows, timing);
+    }
+    return THAL_OK;
+}
+
+/* Takes `status`. */
+static void answer(thal_instance *instance, thal_request *const *requests, size_t count,
+                   thal_status status)
+{
+    const thal_timing *timing = &instance->batch.timing;
+    thal_tensors_release(instance->batch.inputs, instance->batch.input_count);
+    for (size_t i = 0; i < count; i++) {
+        thal_request *request = requests[i];
+        request->timing.compute_start_ns = timing->compute_start_ns;
+        if (status) {
+            thal_request_fail(request, thal_status_clone(status));
+            continue;
+        }
+        request->timing.input_end_ns = timing->input_end_ns;
+        request->timing.output_start_ns = timing->output_start_ns;
+        request->timing.compute_end_ns = timing->compute_end_ns;
+        thal_response *response =
+            thal_scatter_next(instance->model->config, &instance->batch, request, count == 1);
+        thal_request_respond(request, response, true);
+    }
+    thal_status_free(status);
+}
+
+/* After their batch has failed. A client may have gone while it, or another's turn, took time. */
+static void run_singly(thal_instance *instance)
+{
+    thal_batch *batch = &instance->batch;
+    for (size_t i = 0; i < batch->count; i++) {
+        thal_request *const *request = &batch->requests[i];
+        answer(instance, request, 1,
+               thal_request_is_cancelled(*request)
+                   ? thal_fail(THAL_CANCELLED, "the request was cancelled before model '%s' ran it",
+                               instance->model->info.name)
+                   : run_joined(instance, request, 1));
+    }
+}
+
+static void run_batches(thal_task *task)
+{
+    thal_instance *instance = THAL_CONTAINER(task, thal_instance, task);
+    thal_model *model = instance->model;
+    thal_batch *batch = &instance->batch;
+    for (bool more = true; more;) {
+        thal_status status = run_joined(instance, batch->requests, batch->count);
+        bool singly = status && batch->count > 1 && thal_model_is_repeatable(model);
+        if (singly) {
+            thal_status_free(status);
+            run_singly(instance);
+        }
+        /* In one turn, so that loops wake once, and to an instance that is free again. */
+        thal_turn_begin();
+        if (!singly)
+            answer(instance, batch->requests, batch->count, status);
+        more = refill(instance);
+        thal_turn_end();
+    }
+    thal_pins_remove(&model->activity);
+}
+
+static void execute_batch(thal_task *task)
+{
+    thal_instance *instance = THAL_CONTAINER(task, thal_instance, task);
+    thal_model *model = instance->model;
+    thal_batch *batch = &instance->batch;
+    uint64_t now_ns = thal_now_ns();
+    batch->timing.compute_start_ns = batch->timing.input_end_ns = now_ns;
+    for (size_t i = 0; i < batch->count; i++) {
+        thal_request *request = batch->requests[i];
+        request->timing.compute_start_ns = now_ns;
+        request->in_series = batch->is_series;
+        if (batch->is_series)
+            thal_stats_record_execution(model->stats, request->rows);
+    }
+    if (stats_of(instance) && !batch->is_series)
+        thal_stats_record_execution(model->stats, batch->rows);
+
+    /* The batch's own pin goes when it is finished, which may be before this call returns. */
+    thal_pins_add(&model->activity);
+    model->backend.execute(instance->state, batch, batch->requests, batch->count);
+    thal_pins_remove(&model->activity);
+}
+
+void thal_batch_finish(thal_batch *batch)
+{
+    thal_instance *instance = THAL_CONTAINER(batch, thal_instance, batch);
+    thal_model *model = instance->model;
+    size_t executions = batch->is_series ? batch->count : 1;
+    thal_timing *timing = &batch->timing;
+    timing->output_start_ns = timing->compute_end_ns =
+        timing->input_end_ns + (thal_now_ns() - timing->input_end_ns) / executions;
+    for (size_t i = 0; i < executions && stats_of(instance); i++)
+        thal_stats_record_batch(model->stats, batch->rows / (uint32_t)executions, timing);
+    if (refill(instance))
+        thal_instance_start(instance);
+    thal_pins_remove(&model->activity);
+}
+
+void thal_instance_start(thal_instance *instance)
+{
+    thal_model *model = instance->model;
+    const thal_backend *backend = &model->backend;
+    thal_pins_add(&model->activity);
+    instance->task.run = backend->run ? run_batches : execute_batch;
+    if (backend->execute && (backend->flags & THAL_BACKEND_NONBLOCKING) &&
+        thal_batch_input_size(&instance->batch) <= INLINE_BYTES)
+        thal_turn_defer(&instance->task);
+    else
+        thal_pool_submit(model->runtime->executors, &instance->task);
+}
+
+void thal_instance_set_health(thal_instance *instance, thal_health health, const char *reason)
+{
+    if (health == THAL_HEALTH_DOWN) {
+        pthread_mutex_lock(&instance->reason_lock);
+        thal_status_free(instance->down_reason);
+        instance->down_reason =
+            thal_fail(THAL_UNAVAILABLE, "model '%s' has no working instance: %s",
+                      instance->model->info.name, reason ? reason : "the backend gave no reason");
+        pthread_mutex_unlock(&instance->reason_lock);
+    }
+    atomic_store(&instance->health, health);
+    thal_feeder *feeder = atomic_load(&instance->feeder);
+    if (feeder && feeder->on_health)
+        feeder->on_health(feeder);
+}
+
+thal_status thal_instance_explain_down(thal_instance *instance)
+{
+    pthread_mutex_lock(&instance->reason_lock);
+    thal_status status = thal_status_clone(instance->down_reason);
+    pthread_mutex_unlock(&instance->reason_lock);
+    return status;
+}

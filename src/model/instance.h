@@ -1,0 +1,53 @@
+/* One executor of a model. It runs one batch at a time, and has no thread of its own: a thread is
+ * borrowed from the runtime's pool for as long as its scheduler keeps it supplied. */
+#ifndef THAL_MODEL_INSTANCE_H
+#define THAL_MODEL_INSTANCE_H
+
+#include "model/batch.h"
+#include "model/model.h"
+
+/* How an instance reports to the one that feeds it. Called on any thread, with no lock held. */
+typedef struct thal_feeder {
+    /* The batch is over and empty. Returns true after filling it again, which starts it. */
+    bool (*on_finish)(struct thal_feeder *feeder, thal_instance *instance);
+    void (*on_health)(struct thal_feeder *feeder); /* Optional. */
+} thal_feeder;
+
+struct thal_instance {
+    thal_model *model;
+    thal_instance_info info;
+    void *state;
+    bool created; /* By the backend, which must then destroy it. */
+    bool passive;
+    _Atomic(thal_health) health;
+    _Atomic(thal_feeder *) feeder;
+    atomic_uint run_ahead; /* See instance_run_ahead in backend.h. */
+
+    /* The feeder's, until it starts the batch. */
+    bool busy;
+    thal_batch batch;
+
+    /* Private. */
+    thal_task task;
+    pthread_mutex_t reason_lock;
+    thal_status down_reason;
+};
+
+/* Does not call the backend. On failure there is nothing to deinit. */
+THAL_MUST_USE thal_status thal_instance_init(thal_instance *instance, thal_model *model,
+                                             const thal_instance_info *info);
+
+/* After the backend has destroyed it. */
+void thal_instance_deinit(thal_instance *instance);
+
+/* Runs the batch, and takes its requests. Never blocks; hold no lock. */
+void thal_instance_start(thal_instance *instance);
+
+/* Why a request cannot be served by this instance, which is down. */
+THAL_MUST_USE thal_status thal_instance_explain_down(thal_instance *instance);
+
+/* For backends; see backend.h. */
+void thal_batch_finish(thal_batch *batch);
+void thal_instance_set_health(thal_instance *instance, thal_health health, const char *reason);
+
+#endif

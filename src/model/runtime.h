@@ -1,0 +1,46 @@
+/* What all models share: the table that backends are handed, and the threads behind it. */
+#ifndef THAL_MODEL_RUNTIME_H
+#define THAL_MODEL_RUNTIME_H
+
+#include "device/gpu.h"
+#include "observe/metrics/metrics.h"
+#include "os/pool.h"
+#include "os/timer.h"
+#include "os/watch.h"
+
+/* One --backend-config. `backend` is "" when it is for all of them. */
+typedef struct thal_backend_setting {
+    const char *backend;
+    const char *key;
+    const char *value;
+} thal_backend_setting;
+
+typedef struct thal_runtime {
+    /* Set, and owned, by whoever embeds the runtime. */
+    thal_metrics *metrics;
+    const char *backend_directory; /* May be NULL. */
+    const thal_backend_setting *settings;
+    size_t setting_count;
+    bool auto_complete;
+    bool waits_for_row_checks; /* A load ends only after its model's first trial of rows. */
+    uint32_t default_max_queue_size;
+    thal_gpus gpus;
+    struct thal_limiter *limiter; /* NULL unless rates are limited. */
+
+    /* Set by thal_runtime_init, except the entries of `host` that call upward. */
+    thal_host host;
+    thal_pool *executors;
+    thal_pool *row_checks; /* Small, so that loading many models does not crowd out clients. */
+    thal_timers *timers;
+    thal_watches *watches;
+    uint32_t cpu_count;
+} thal_runtime;
+
+/* Deinit it even if this fails, and only after every model is gone. */
+THAL_MUST_USE thal_status thal_runtime_init(thal_runtime *runtime);
+void thal_runtime_deinit(thal_runtime *runtime);
+
+/* The last value given for this backend, else for all backends, else NULL. */
+const char *thal_runtime_setting(const thal_runtime *runtime, const char *backend, const char *key);
+
+#endif

@@ -1,0 +1,95 @@
+#include "os/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+int thal_os_socket(int family)
+{
+    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+int thal_os_accept(int listener)
+{
+    return accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+int thal_os_socket_pair(int out_fds[2])
+{
+    return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, out_fds);
+}
+
+int thal_os_pipe(int out_fds[2])
+{
+    return pipe2(out_fds, O_CLOEXEC);
+}
+
+int thal_os_anonymous_file(const char *name, off_t size)
+{
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || (ftruncate(fd, size) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0))
+        return fd;
+    int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
+}
+
+void thal_os_drop_pages(int fd, uint64_t offset, uint64_t size)
+{
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+}
+
+int thal_os_copy_file(int from, int to)
+{
+    ssize_t count;
+    while ((count = sendfile(to, from, NULL, 1 << 30)) > 0)
+        continue;
+    return (int)count;
+}
+
+bool thal_os_clone_file(int from, int to)
+{
+    return ioctl(to, FICLONE, from) == 0;
+}
+
+void thal_os_sync_files(int fd)
+{
+    syncfs(fd);
+}
+
+int thal_os_waker_init(thal_os_waker *waker)
+{
+    waker->fd = waker->write_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return waker->fd < 0 ? -1 : 0;
+}
+
+void thal_os_waker_deinit(thal_os_waker *waker)
+{
+    if (waker->fd >= 0)
+        close(waker->fd);
+}
+
+void thal_os_waker_wake(const thal_os_waker *waker)
+{
+    eventfd_write(waker->write_fd, 1);
+}
+
+void thal_os_waker_clear(const thal_os_waker *waker)
+{
+    eventfd_t count;
+    eventfd_read(waker->fd, &count);
+}
+
+int thal_os_spawn(pid_t *out_pid, const char *program, const posix_spawn_file_actions_t *actions,
+                  const posix_spawnattr_t *attributes, char *const *arguments,
+                  char *const *environment)
+{
+    return posix_spawnp(out_pid, program, actions, attributes, arguments, environment);
+}

@@ -1,0 +1,162 @@
+/* All that the server needs of an operating system beyond POSIX. os/linux/ implements it with
+ * Linux's own calls and base/posix/ with portable ones; CMake's THALASSA_OS chooses. It depends on
+ * libc alone, so a backend may link a copy.
+ *
+ * A function that returns an int fails as libc's do, with -1 and errno. Every descriptor is closed
+ * on exec. Without Linux that takes a second call, and a program that is started between the two,
+ * other than by the same copy's thal_os_spawn, inherits the descriptor. */
+#ifndef THAL_OS_OS_H
+#define THAL_OS_OS_H
+
+#include <pthread.h>
+#include <spawn.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* descriptors.c */
+
+/* Stream sockets that do not block. */
+int thal_os_socket(int family);
+int thal_os_accept(int listener);
+
+/* These block. */
+int thal_os_socket_pair(int out_fds[2]);
+int thal_os_pipe(int out_fds[2]);
+
+/* A file of `size` zeros that has no path, and is gone with its last descriptor. On Linux it lies
+ * in memory and cannot be shrunk; elsewhere it lies in $TMPDIR. `name` shows in listings. */
+int thal_os_anonymous_file(const char *name, off_t size);
+
+/* Says that a range of such a file is no longer needed. Only Linux takes the pages back. */
+void thal_os_drop_pages(int fd, uint64_t offset, uint64_t size);
+
+/* Copies from the one's position to its end. */
+int thal_os_copy_file(int from, int to);
+
+/* Makes an empty file share the other's blocks until either is written. Only Linux can, and only
+ * within one file system of a kind such as XFS or Btrfs. */
+bool thal_os_clone_file(int from, int to);
+
+/* Writes out all that is pending on the file system that holds `fd`. */
+void thal_os_sync_files(int fd);
+
+/* Lets any thread make `fd` readable, until it is cleared. Neither call blocks. */
+typedef struct thal_os_waker {
+    int fd;
+    int write_fd;
+} thal_os_waker;
+
+/* Deinit it even after a failure. */
+int thal_os_waker_init(thal_os_waker *waker);
+void thal_os_waker_deinit(thal_os_waker *waker);
+void thal_os_waker_wake(const thal_os_waker *waker);
+void thal_os_waker_clear(const thal_os_waker *waker);
+
+/* As posix_spawnp, and so it returns 0 or an errno. */
+int thal_os_spawn(pid_t *out_pid, const char *program, const posix_spawn_file_actions_t *actions,
+                  const posix_spawnattr_t *attributes, char *const *arguments,
+                  char *const *environment);
+
+/* poller.c: waits on many descriptors. One thread waits; any may make the other calls. */
+
+typedef struct thal_os_poller thal_os_poller;
+
+enum {
+    THAL_OS_READABLE = 1,
+    THAL_OS_WRITABLE = 2,
+    THAL_OS_CLOSED = 4, /* Only ever reported. A reader may get THAL_OS_READABLE in its place. */
+    /* The owner reads all that has come at each event, and calls thal_os_poller_await_room when a
+     * write falls short. THAL_OS_WRITABLE is then reported once. */
+    THAL_OS_EDGES = 8,
+};
+
+enum {
+    THAL_OS_MAX_EVENTS = 64
+};
+
+typedef struct thal_os_event {
+    void *data; /* NULL for the alarm. */
+    uint32_t flags;
+} thal_os_event;
+
+/* NULL on failure, with errno set. */
+thal_os_poller *thal_os_poller_create(void);
+/* Accepts NULL. */
+void thal_os_poller_destroy(thal_os_poller *poller);
+
+int thal_os_poller_add(thal_os_poller *poller, int fd, uint32_t flags, void *data);
+void thal_os_poller_change(thal_os_poller *poller, int fd, uint32_t flags, void *data);
+void thal_os_poller_await_room(thal_os_poller *poller, int fd);
+/* Before closing the descriptor. */
+void thal_os_poller_remove(thal_os_poller *poller, int fd);
+
+/* Asks for one event at a time of thal_now_ns, in place of any that was asked for before. */
+void thal_os_poller_alarm(thal_os_poller *poller, uint64_t deadline_ns);
+
+/* Returns how many events came; a signal may end it with none. -1 ms waits for ever. */
+size_t thal_os_poller_wait(thal_os_poller *poller, thal_os_event out_events[THAL_OS_MAX_EVENTS],
+                           int timeout_ms);
+
+/* processes.c */
+
+/* Has the process group killed when the pipe's writing end closes, as it does however this process
+ * ends. A member of the group must hold `read_end` too. *out_guard is 0, or a child that has joined
+ * the group, for the caller to reap. */
+int thal_os_tether(int read_end, pid_t group, pid_t *out_guard);
+
+/* Resident memory, or 0 if that cannot be told: of one process, and of one with its descendants.
+ * On Linux the descendants' libraries count once. */
+uint64_t thal_os_resident_bytes(pid_t pid);
+uint64_t thal_os_family_bytes(pid_t pid);
+
+/* The running binary, with no link in its path. `out_path` holds PATH_MAX bytes. */
+int thal_os_program_path(char *out_path);
+
+/* The file of a handle from dlopen, for as long as it is open, or "" if that cannot be told.
+ * `symbol` is one that it defines, or NULL. */
+const char *thal_os_library_path(void *handle, const char *symbol);
+
+/* machine.c */
+
+/* What this process is held to, by an affinity mask or a container. 0 means no limit. */
+typedef struct thal_os_limits {
+    uint32_t cpu_count;
+    uint64_t memory_bytes;
+} thal_os_limits;
+thal_os_limits thal_os_own_limits(void);
+
+/* If the process has just one core, the calling thread from now on lets whichever wakes it run on,
+ * instead of taking the core at once. Its share stays the same. Only Linux hears this. */
+void thal_os_give_way_on_one_core(void);
+
+/* The whole machine's use of its cores since it started, and of its memory. Only Linux tells. */
+bool thal_os_cpu_ticks(uint64_t *out_busy, uint64_t *out_total);
+bool thal_os_memory_use(uint64_t *out_used_bytes, uint64_t *out_total_bytes);
+
+/* libc.c. The first four are wishes, which only Linux hears. */
+
+/* `name` has at most 15 bytes. */
+void thal_os_name_thread(pthread_t thread, const char *name);
+/* That the calling thread's timed waits end on time, not up to 50 µs late. */
+void thal_os_sharpen_timers(void);
+/* That the allocator give its free pages back. */
+void thal_os_trim_heap(void);
+/* That it keep at most this many heaps, unless the user has chosen. Before any thread starts. */
+void thal_os_limit_heaps(unsigned count);
+/* Initializes a lock at which readers wait behind a writer. No thread may take it twice. */
+void thal_os_rwlock_init(pthread_rwlock_t *lock);
+
+/* False if none can be had without waiting. */
+bool thal_os_random(void *out_bytes, size_t size);
+
+/* The words for an errno, which may lie in `buffer`. */
+const char *thal_os_reason(int error, char *buffer, size_t size);
+
+/* division.c: calls `on_trap` from a signal handler whenever an integer division traps in the
+ * library that holds `function`, and goes on with a quotient of 0. Later calls do nothing. Only x86
+ * traps, and only on Linux is it survived. */
+void thal_os_survive_divisions(void *function, void (*on_trap)(void));
+
+#endif

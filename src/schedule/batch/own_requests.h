@@ -1,0 +1,32 @@
+/* How the batcher's helpers run requests of their own. Each runs alone, outside the queue and its
+ * limits, taking turns with the queue's batches. */
+#ifndef THAL_SCHEDULE_BATCH_OWN_REQUESTS_H
+#define THAL_SCHEDULE_BATCH_OWN_REQUESTS_H
+
+#include "request/response.h"
+
+typedef struct thal_own_runner {
+    /* Takes the request, and may answer it before it returns. Hold no lock. */
+    void (*run)(struct thal_own_runner *runner, thal_request *request);
+} thal_own_runner;
+
+/* For such a request's callback, since a backend may give its one response before the request's
+ * end. Takes `response`. Returns NULL until `final`, and then the answer, unless memory is short.
+ */
+static inline thal_response *thal_own_response(thal_response **held, thal_response *response,
+                                               bool final)
+{
+    if (*held)
+        thal_response_destroy(response);
+    else
+        *held = response;
+    if (!final)
+        return NULL;
+    thal_response *answer = *held;
+    *held = NULL;
+    return answer ? answer
+                  : thal_response_create_error(
+                        thal_fail(THAL_INTERNAL, "the model ended the request without an answer"));
+}
+
+#endif

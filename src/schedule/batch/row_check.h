@@ -1,0 +1,31 @@
+/* Finds out, while a model serves, whether it keeps rows apart, and says so in the log.
+ *
+ * Trials run on the runtime's `row_checks` pool. The first is on rows made up from the config.
+ * Where those cannot be made or show nothing, later ones use copies of clients' rows. Thread-safe.
+ */
+#ifndef THAL_SCHEDULE_BATCH_ROW_CHECK_H
+#define THAL_SCHEDULE_BATCH_ROW_CHECK_H
+
+#include "model/model.h"
+#include "schedule/batch/own_requests.h"
+
+typedef struct thal_row_check thal_row_check;
+
+/* *out_check is NULL for a model that needs no check or can have none. The other functions accept
+ * that. The model and the runner are borrowed. */
+THAL_MUST_USE thal_status thal_row_check_create(const thal_model *model, thal_own_runner *runner,
+                                                thal_row_check **out_check);
+
+/* Once the runner works. Does not wait for the trial, unless the runtime says so. */
+void thal_row_check_start(thal_row_check *check);
+
+/* Shows it a client's request, which it does not keep. Hold no lock. */
+void thal_row_check_observe(thal_row_check *check, const thal_request *request);
+
+/* The largest batch in which the model is shown to keep rows apart, or 0. Any lock may be held. */
+uint32_t thal_row_check_shown_rows(const thal_row_check *check);
+
+/* Waits for a running trial, which ends early if the runner cancels its request. */
+void thal_row_check_destroy(thal_row_check *check);
+
+#endif

@@ -1,0 +1,83 @@
+#include "schedule/batch/rows.h"
+
+#include "request/half.h"
+
+thal_view thal_rows_next(const thal_tensor *tensor, size_t *offset, size_t count)
+{
+    size_t start = *offset;
+    size_t row_elements = 0;
+    thal_shape_count(tensor->shape + 1, tensor->rank - 1, &row_elements);
+    if (tensor->datatype == THAL_TYPE_BYTES) {
+        const char *element;
+        size_t size;
+        for (size_t i = 0; i < count * row_elements; i++)
+            thal_bytes_next(tensor, offset, &element, &size);
+    } else {
+        *offset += count * row_elements * thal_datatype_size(tensor->datatype);
+    }
+    size_t size = *offset - start;
+    return (thal_view){size ? (const char *)tensor->data + start : "", size};
+}
+
+bool thal_rows_are_alike(const thal_tensor *a, const thal_tensor *b)
+{
+    return a->datatype == b->datatype &&
+           thal_shape_equal(a->shape + 1, a->rank - 1, b->shape + 1, b->rank - 1);
+}
+
+bool thal_rows_are_equal(const thal_tensor *a, const thal_tensor *b)
+{
+    return a->size == b->size && (!a->size || memcmp(a->data, b->data, a->size) == 0);
+}
+
+double thal_rows_number(const char *element, thal_datatype datatype)
+{
+    union {
+        uint64_t u64; /* First, so that zeroing it covers the narrower unsigned types. */
+        int64_t i64;
+        int32_t i32;
+        int16_t i16;
+        int8_t i8;
+        uint16_t u16;
+        float f32;
+        double f64;
+    } as = {0};
+    memcpy(&as, element, thal_datatype_size(datatype));
+    switch (datatype) {
+    case THAL_TYPE_INT8:
+        return as.i8;
+    case THAL_TYPE_INT16:
+        return as.i16;
+    case THAL_TYPE_INT32:
+        return as.i32;
+    case THAL_TYPE_INT64:
+        return (double)as.i64;
+    case THAL_TYPE_FP16:
+        return thal_fp16_to_float(as.u16);
+    case THAL_TYPE_BF16:
+        return thal_bf16_to_float(as.u16);
+    case THAL_TYPE_FP32:
+        return as.f32;
+    case THAL_TYPE_FP64:
+        return as.f64;
+    default:
+        return (double)as.u64;
+    }
+}
+
+void thal_request_set_rows(thal_request *request, size_t rows)
+{
+    request->rows = (uint32_t)rows;
+    /* Sharing a tensor copies its shape into the request's own arena. */
+    for (size_t i = 0; i < request->body.input_count; i++)
+        *(int64_t *)request->body.inputs[i].shape = (int64_t)rows;
+}
+
+void thal_request_take_rows(thal_request *part, const thal_request *whole, size_t *offsets)
+{
+    for (size_t i = 0; i < part->body.input_count; i++) {
+        thal_view rows = thal_rows_next(&whole->body.inputs[i], &offsets[i], part->rows);
+        part->body.inputs[i].data = rows.data;
+        part->body.inputs[i].size = rows.size;
+    }
+}

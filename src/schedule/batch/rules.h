@@ -1,0 +1,21 @@
+/* Reads a config's dynamic_batching block. Without one, the rules are the default scheduler's:
+ * one request at a time, oldest first. */
+#ifndef THAL_SCHEDULE_BATCH_RULES_H
+#define THAL_SCHEDULE_BATCH_RULES_H
+
+#include "schedule/policy.h"
+
+typedef struct thal_batching_rules {
+    thal_queue_rules queue;
+    thal_batch_policy batch;
+    bool preserve_ordering;
+    bool is_plain; /* The default scheduler, with no limit on its queue. */
+} thal_batching_rules;
+
+/* The rules point into the arena and the config. */
+THAL_MUST_USE thal_status thal_batching_rules_read(const thal_config *config,
+                                                   uint32_t default_max_queue_size,
+                                                   thal_arena *arena,
+                                                   thal_batching_rules *out_rules);
+
+#endif

@@ -1,0 +1,156 @@
+/* `oldest` batches a lane's steps as the dynamic batcher would. `direct` keeps each sequence in its
+ * own row, and pads the rows below the last busy one. */
+#include "schedule/sequence/state.h"
+
+#include "base/checked.h"
+#include "base/log.h"
+#include "request/response.h"
+#include "schedule/ordering.h"
+
+#include <inttypes.h>
+
+static thal_status read_oldest(thal_pb oldest, thal_arena *arena, thal_sequence_rules *rules)
+{
+    size_t count = thal_pb_count(oldest, "preferred_batch_size");
+    uint32_t *preferred = THAL_ARENA_NEW(arena, uint32_t, count);
+    if (!preferred)
+        return thal_fail_memory();
+    for (size_t i = 0; i < count; i++)
+        preferred[i] = (uint32_t)thal_pb_int_at(oldest, "preferred_batch_size", i);
+    rules->batch.preferred_rows = preferred;
+    rules->batch.preferred_count = count;
+    rules->batch.delay_us = (uint64_t)thal_pb_int(oldest, "max_queue_delay_microseconds");
+    rules->preserve_ordering = thal_pb_int(oldest, "preserve_ordering");
+    if (thal_pb_int(oldest, "max_candidate_sequences") > 0)
+        rules->seat_count = (uint32_t)thal_pb_int(oldest, "max_candidate_sequences");
+    return THAL_OK;
+}
+
+static void read_direct(thal_pb direct, thal_sequence_rules *rules)
+{
+    /* The field is a float, in which 0.3 is a little more than three tenths. */
+    double rows = thal_pb_double(direct, "minimum_slot_utilization") * rules->seat_count * 0.999999;
+    rules->least_rows = (uint32_t)rows + 1;
+    rules->batch.delay_us = (uint64_t)thal_pb_int(direct, "max_queue_delay_microseconds");
+}
+
+thal_status thal_sequence_rules_read(const thal_model *model, thal_arena *arena,
+                                     thal_sequence_rules *out_rules)
+{
+    const thal_config *config = model->config;
+    thal_pb batching = thal_pb_child(config->message, "sequence_batching");
+    bool is_iterative = thal_pb_int(batching, "iterative_sequence");
+    uint32_t rows = THAL_MAX(config->max_batch_size, 1);
+    *out_rules = (thal_sequence_rules){
+        .is_direct = !thal_pb_has(batching, "oldest"),
+        .is_iterative = is_iterative,
+        .goes_on_at_finish = config->decoupled && !is_iterative && !model->sequence.state_count,
+        .seat_count = rows,
+        .max_waiting = model->runtime->default_max_queue_size,
+        .idle_us = (uint64_t)thal_pb_int(batching, "max_sequence_idle_microseconds"),
+        .batch = {.max_rows = rows, .config = config},
+    };
+    if (out_rules->is_direct)
+        read_direct(thal_pb_child(batching, "direct"), out_rules);
+    else
+        THAL_TRY(read_oldest(thal_pb_child(batching, "oldest"), arena, out_rules));
+    const thal_backend *backend = &model->backend;
+    out_rules->backend_keeps_state =
+        backend->run && backend->keeps_state && backend->keeps_state(model->state);
+    /* A model with state of its own may keep it by row, so its rows must stay as they are. */
+    bool is_unchecked = config->batches_unasked && thal_model_is_repeatable(model);
+    if (is_unchecked)
+        thal_log(THAL_LOG_INFO,
+                 "model '%s' version %" PRId64 " runs each request alone, because the rows of a "
+                 "sequence model are not checked; if they stay apart, write its max_batch_size",
+                 config->name, model->info.version);
+    if (out_rules->backend_keeps_state || is_unchecked) {
+        out_rules->is_direct = false;
+        out_rules->batch = (thal_batch_policy){.max_rows = 1, .config = config};
+    }
+    return THAL_OK;
+}
+
+static thal_sequence *sequence_of(const thal_request *step)
+{
+    return ((const thal_sequence_entry *)step->context)->sequence;
+}
+
+thal_decision thal_lane_decide(thal_seats *seats, thal_lane *lane)
+{
+    const thal_sequence_rules *rules = &seats->rules;
+    thal_request *step = thal_queue_first(&lane->ready);
+    for (uint32_t live_count = 0; step && live_count < rules->batch.max_rows;) {
+        thal_request *next = thal_queue_next(&lane->ready, step);
+        if (thal_request_is_cancelled(step))
+            thal_seats_review(seats, sequence_of(step));
+        else
+            live_count++;
+        step = next;
+    }
+    if (rules->is_direct)
+        return thal_policy_decide_rows(&rules->batch, rules->least_rows, &lane->ready,
+                                       seats->now_ns);
+    return thal_policy_decide(&rules->batch, &lane->ready, seats->now_ns);
+}
+
+static void add_step(thal_seats *seats, thal_sequence *sequence, thal_batch *batch)
+{
+    const thal_sequence_entry *entry = sequence->step->context;
+    if (seats->rules.preserve_ordering && !entry->has_run)
+        thal_ordering_enter(entry->request);
+    thal_batch_add(batch, thal_seats_take_step(seats, sequence));
+}
+
+static void discard(void *context, thal_response *response, bool final)
+{
+    (void)context;
+    (void) final;
+    thal_response_destroy(response);
+}
+
+static bool add_padding(const thal_seats *seats, const thal_request *like, thal_batch *batch)
+{
+    thal_request *padding = thal_request_create();
+    thal_status status = padding ? thal_sequence_inputs_pad(&seats->model->sequence, like, padding)
+                                 : thal_fail_memory();
+    if (status || !padding) {
+        thal_status_free(status);
+        thal_request_release(padding);
+        return false;
+    }
+    padding->on_response = discard;
+    thal_batch_add(batch, padding);
+    return true;
+}
+
+/* The oldest step sets the shapes, so one of another shape is passed over only for older ones. */
+static void fill_rows(thal_seats *seats, thal_lane *lane, thal_batch *batch)
+{
+    const thal_request *oldest = thal_queue_first(&lane->ready);
+    const thal_sequence *last = THAL_CONTAINER(lane->seated.previous, thal_sequence, place_link);
+    size_t room = thal_batch_reserve(batch, (size_t)last->row + 1);
+    THAL_LIST_EACH (link, &lane->seated) {
+        thal_sequence *sequence = THAL_CONTAINER(link, thal_sequence, place_link);
+        if (!sequence->step || sequence->row >= room ||
+            (sequence->step != oldest &&
+             !thal_policy_can_join(seats->model->config, oldest, sequence->step)))
+            continue;
+        while (batch->count < sequence->row) {
+            if (!add_padding(seats, oldest, batch))
+                return;
+        }
+        add_step(seats, sequence, batch);
+    }
+}
+
+void thal_lane_fill(thal_seats *seats, thal_lane *lane, size_t count)
+{
+    thal_batch *batch = &lane->instance->batch;
+    if (seats->rules.is_direct) {
+        fill_rows(seats, lane, batch);
+        return;
+    }
+    for (size_t left = thal_batch_reserve(batch, count); left; left--)
+        add_step(seats, sequence_of(thal_queue_first(&lane->ready)), batch);
+}

@@ -1,0 +1,395 @@
+/* Like the dynamic batcher, this has no thread: senders, instances and timers drive it. One lock
+ * guards everything, and requests are answered and instances started only after it is dropped. */
+#include "schedule/sequence/sequence.h"
+
+#include "base/checked.h"
+#include "base/clock.h"
+#include "request/response.h"
+#include "schedule/limiter.h"
+#include "schedule/ordering.h"
+#include "schedule/sequence/state.h"
+
+#include <stdlib.h>
+
+#define RETRY_NS (10 * THAL_NS_PER_MS) /* After memory was short. */
+
+typedef struct sequencer {
+    thal_scheduler scheduler;
+    thal_feeder feeder;
+    thal_arena arena;
+    thal_timer *timer;
+    thal_timer *review_timer;
+    atomic_bool review_due;
+    thal_task kick;
+    thal_pins users; /* Those that may outlast the version's last pin. */
+    thal_ordering ordering;
+    thal_permits *permits;
+
+    pthread_mutex_t lock; /* Guards what follows, and the instances' `busy`. */
+    thal_seats seats;
+    uint64_t timer_ns; /* Never later than the next thing that is due. */
+    bool kick_pending;
+} sequencer;
+
+static void wake_by(sequencer *self, uint64_t deadline_ns)
+{
+    if (deadline_ns < self->timer_ns) {
+        self->timer_ns = deadline_ns;
+        thal_timer_set(self->timer, deadline_ns);
+    }
+}
+
+static bool could_run(const thal_lane *lane)
+{
+    return lane->ready.count && !lane->instance->busy &&
+           atomic_load(&lane->instance->health) == THAL_HEALTH_UP;
+}
+
+static void enter(sequencer *self)
+{
+    pthread_mutex_lock(&self->lock);
+    self->seats.now_ns = thal_now_ns();
+}
+
+/* Drops the lock and answers what was dropped. */
+static void leave(sequencer *self)
+{
+    thal_link dropped;
+    thal_list_init(&dropped);
+    if (!thal_list_is_empty(&self->seats.dropped)) {
+        thal_list_insert(&self->seats.dropped, &dropped);
+        thal_list_remove(&self->seats.dropped);
+    }
+    wake_by(self, thal_seats_next_deadline(&self->seats));
+    pthread_mutex_unlock(&self->lock);
+    THAL_LIST_EACH (link, &dropped) {
+        thal_sequence_entry *entry = THAL_CONTAINER(link, thal_sequence_entry, link);
+        thal_request_fail(entry->request, entry->error);
+    }
+}
+
+/* The same, and has this thread's turn end in a dispatch if one could do anything. */
+static void leave_and_kick(sequencer *self)
+{
+    thal_seats_settle(&self->seats);
+    bool kick = false;
+    for (size_t i = 0; i < self->seats.lane_count && !kick && !self->kick_pending; i++)
+        kick = could_run(&self->seats.lanes[i]);
+    if (kick) {
+        self->kick_pending = true;
+        thal_pins_add(&self->users);
+    }
+    leave(self);
+    if (kick)
+        thal_turn_defer(&self->kick);
+}
+
+/* Gives the lane's instance a batch if one is due. Returns whether it did. */
+static bool fill(sequencer *self, thal_lane *lane)
+{
+    if (!could_run(lane))
+        return false;
+    thal_seats *seats = &self->seats;
+    thal_instance *instance = lane->instance;
+    thal_decision decision = thal_lane_decide(seats, lane);
+    /* Cancelled steps may have left seats free. */
+    wake_by(self, thal_list_is_empty(&seats->dropped) ? decision.wait_ns : seats->now_ns);
+    if (!decision.count || !thal_permits_take(self->permits, instance))
+        return false;
+    thal_lane_fill(seats, lane, decision.count);
+    instance->busy = instance->batch.count > 0;
+    if (!instance->busy) {
+        thal_permits_return(self->permits, instance, false);
+        wake_by(self, seats->now_ns + RETRY_NS);
+    }
+    return instance->busy;
+}
+
+/* Called with the lock, which it drops. */
+static void leave_and_dispatch(sequencer *self)
+{
+    thal_seats_settle(&self->seats);
+    thal_lane *filled = NULL;
+    for (size_t i = 0; i < self->seats.lane_count; i++) {
+        thal_lane *lane = &self->seats.lanes[i];
+        if (fill(self, lane)) {
+            lane->next_to_start = filled;
+            filled = lane;
+        }
+    }
+    leave(self);
+    for (thal_lane *next; filled; filled = next) {
+        next = filled->next_to_start;
+        thal_instance_start(filled->instance);
+    }
+}
+
+static void on_kick(thal_task *task)
+{
+    sequencer *self = THAL_CONTAINER(task, sequencer, kick);
+    enter(self);
+    self->kick_pending = false;
+    leave_and_dispatch(self);
+    thal_pins_remove(&self->users);
+}
+
+static void on_timer(void *context)
+{
+    sequencer *self = context;
+    enter(self);
+    self->timer_ns = THAL_NEVER;
+    leave_and_dispatch(self);
+}
+
+static void on_permit(void *context)
+{
+    enter(context);
+    leave_and_dispatch(context);
+}
+
+/* A request was cancelled, or its reader has caught up. This runs under that request's lock, which
+ * is taken inside ours, so it can only set a timer. */
+static void on_request_news(void *context)
+{
+    sequencer *self = context;
+    if (!atomic_exchange(&self->review_due, true))
+        thal_timer_set(self->review_timer, thal_now_ns() + THAL_NS_PER_MS);
+}
+
+static void on_review_timer(void *context)
+{
+    sequencer *self = context;
+    atomic_store(&self->review_due, false);
+    enter(self);
+    thal_seats_review_all(&self->seats);
+    leave_and_dispatch(self);
+}
+
+static void on_health(thal_feeder *feeder)
+{
+    sequencer *self = THAL_CONTAINER(feeder, sequencer, feeder);
+    enter(self);
+    thal_seats_check_health(&self->seats);
+    leave_and_dispatch(self);
+}
+
+static bool on_finish(thal_feeder *feeder, thal_instance *instance)
+{
+    sequencer *self = THAL_CONTAINER(feeder, sequencer, feeder);
+    thal_seats *seats = &self->seats;
+    thal_lane *lane = seats->lanes;
+    while (lane->instance != instance)
+        lane++;
+    enter(self);
+    instance->busy = false;
+    if (seats->rules.goes_on_at_finish) {
+        THAL_LIST_EACH (link, &lane->running)
+            thal_seats_finish_step(seats, THAL_CONTAINER(link, thal_sequence, activity_link), NULL,
+                                   false);
+    }
+    thal_seats_settle(seats);
+    /* Answers that follow in this turn will bring more steps, which should share the batch. */
+    bool awaits_answers = !thal_list_is_empty(&lane->running);
+    thal_permits_return(self->permits, instance, lane->ready.count > 0);
+    bool filled = !awaits_answers && fill(self, lane);
+    leave_and_kick(self);
+    return filled;
+}
+
+/* A request that runs many times computes from its first step's start to its last one's end. */
+static void copy_timing(thal_timing *timing, const thal_timing *step)
+{
+    if (!timing->compute_start_ns)
+        timing->compute_start_ns = step->compute_start_ns;
+    if (!timing->input_end_ns)
+        timing->input_end_ns = step->input_end_ns;
+    timing->output_start_ns = step->output_start_ns;
+    timing->compute_end_ns = step->compute_end_ns;
+}
+
+/* The step holds a reference to the request, and with it to the entry, until this returns. */
+static void on_step_response(void *context, thal_response *response, bool final)
+{
+    thal_sequence_entry *entry = context;
+    thal_request *request = entry->request;
+    thal_sequence *sequence = entry->sequence;
+    sequencer *self = THAL_CONTAINER(entry->seats, sequencer, seats);
+    copy_timing(&request->timing, &entry->step->timing);
+    if (sequence && response && !response->body.error) {
+        thal_status status =
+            thal_states_update(&self->seats.model->sequence, &response->body, sequence->states);
+        if (status)
+            thal_response_set_error(response, status);
+    }
+    if (!final || !sequence) {
+        thal_request_respond(request, response, final);
+        return;
+    }
+    bool again = self->seats.rules.is_iterative && entry->step->rescheduled &&
+                 !(response && response->body.error);
+    bool was_cancelled = thal_request_is_cancelled(request);
+    /* The answer goes first, so that the next step's cannot overtake it. */
+    if (response || !again)
+        thal_request_respond(request, response, !again);
+    thal_pins_add(&self->users);
+    enter(self);
+    entry->step = NULL;
+    thal_seats_finish_step(&self->seats, sequence, again ? entry : NULL, was_cancelled);
+    leave_and_kick(self);
+    thal_pins_remove(&self->users);
+}
+
+static thal_status submit(thal_scheduler *scheduler, thal_request *request)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    if (request->rows != 1)
+        return thal_fail(THAL_INVALID_ARG,
+                         "inference request to model '%s' must specify batch-size 1 due to "
+                         "requirements of sequence batcher, but it has %u rows; send each row as "
+                         "a request of its own",
+                         self->seats.model->info.name, request->rows);
+    thal_sequence_entry *entry = THAL_ARENA_NEW(&request->arena, thal_sequence_entry, 1);
+    if (!entry)
+        return thal_fail_memory();
+    *entry = (thal_sequence_entry){.request = request, .seats = &self->seats};
+    if (self->seats.rules.preserve_ordering)
+        THAL_TRY(thal_ordering_prepare(&self->ordering, request));
+    enter(self);
+    thal_seats_settle(&self->seats);
+    thal_status status = thal_seats_accept(&self->seats, entry);
+    if (!status)
+        thal_request_watch(request, on_request_news, self);
+    leave_and_kick(self);
+    return status;
+}
+
+static void flush(thal_scheduler *scheduler)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    enter(self);
+    self->seats.rules.batch.delay_us = 0;
+    leave_and_kick(self);
+}
+
+static bool continues(thal_scheduler *scheduler, const thal_request_body *body)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    pthread_mutex_lock(&self->lock);
+    const thal_sequence *sequence = thal_sequence_table_find(&self->seats.table, body);
+    bool is_live = sequence && sequence->is_open;
+    pthread_mutex_unlock(&self->lock);
+    return is_live;
+}
+
+/* Drops the lock, and leaves whatever follows to the timer. */
+static void leave_to_timer(sequencer *self)
+{
+    wake_by(self, self->seats.now_ns);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void end_sequence(thal_scheduler *scheduler, const thal_request_body *body)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    enter(self);
+    thal_seats_end(&self->seats, thal_sequence_table_find(&self->seats.table, body));
+    leave_to_timer(self);
+}
+
+static void hurry_sequences(thal_scheduler *scheduler)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    enter(self);
+    self->seats.is_hurried = true;
+    leave_to_timer(self);
+}
+
+static void end_sequences(thal_scheduler *scheduler)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    thal_pins_add(&self->users);
+    enter(self);
+    self->seats.rules.batch.delay_us = 0;
+    thal_seats_close(&self->seats);
+    leave_and_kick(self);
+    thal_pins_remove(&self->users);
+}
+
+static void destroy(thal_scheduler *scheduler)
+{
+    sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
+    thal_pins_drain(&self->users, THAL_NEVER);
+    thal_timer_destroy(self->review_timer);
+    thal_permits_destroy(self->permits);
+    thal_timer_destroy(self->timer);
+    thal_ordering_deinit(&self->ordering);
+    thal_pins_deinit(&self->users);
+    for (size_t i = 0; i < self->seats.lane_count; i++)
+        thal_queue_deinit(&self->seats.lanes[i].ready);
+    thal_queue_deinit(&self->seats.waiting);
+    thal_sequence_table_deinit(&self->seats.table);
+    pthread_mutex_destroy(&self->lock);
+    thal_arena_deinit(&self->arena);
+    free(self);
+}
+
+static thal_status init(sequencer *self, thal_model *model)
+{
+    static const thal_queue_rules first_come = {0};
+    thal_seats *seats = &self->seats;
+    thal_pins_init(&self->users);
+    thal_ordering_init(&self->ordering);
+    thal_queue_init(&seats->waiting, &first_come);
+    thal_list_init(&seats->backlog);
+    thal_list_init(&seats->idle);
+    thal_list_init(&seats->dropped);
+    seats->lanes = THAL_ARENA_NEW(&self->arena, thal_lane, model->instance_count);
+    if (!seats->lanes || !self->timer || !self->review_timer)
+        return thal_fail_memory();
+    for (size_t i = 0; i < model->instance_count; i++) {
+        if (model->instances[i].passive)
+            continue;
+        thal_lane *lane = &seats->lanes[seats->lane_count++];
+        lane->instance = &model->instances[i];
+        thal_list_init(&lane->seated);
+        thal_list_init(&lane->running);
+        thal_queue_init(&lane->ready, &first_come);
+    }
+    THAL_TRY(thal_sequence_table_init(&seats->table, thal_now_ns() ^ (uintptr_t)self));
+    THAL_TRY(thal_sequence_rules_read(model, &self->arena, &seats->rules));
+    return thal_permits_create(model, on_permit, self, &self->permits);
+}
+
+thal_status thal_sequence_batcher_create(thal_model *model, thal_pins *pins,
+                                         thal_scheduler **out_scheduler)
+{
+    *out_scheduler = NULL;
+    sequencer *self = malloc(sizeof *self);
+    if (!self)
+        return thal_fail_memory();
+    *self = (sequencer){
+        .scheduler = {.submit = submit,
+                      .flush = flush,
+                      .destroy = destroy,
+                      .continues = continues,
+                      .end_sequences = end_sequences,
+                      .end_sequence = end_sequence,
+                      .hurry_sequences = hurry_sequences},
+        .feeder = {on_finish, on_health},
+        .timer = thal_timer_create(model->runtime->timers, on_timer, self),
+        .review_timer = thal_timer_create(model->runtime->timers, on_review_timer, self),
+        .kick.run = on_kick,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .seats = {.model = model, .pins = pins, .on_step_response = on_step_response},
+        .timer_ns = THAL_NEVER,
+    };
+    thal_status status = init(self, model);
+    if (status) {
+        destroy(&self->scheduler);
+        return status;
+    }
+    for (size_t i = 0; i < model->instance_count; i++)
+        atomic_store(&model->instances[i].feeder, &self->feeder);
+    *out_scheduler = &self->scheduler;
+    return THAL_OK;
+}

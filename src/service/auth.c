@@ -1,0 +1,303 @@
+#include "service/auth.h"
+
+#include "base/checked.h"
+#include "base/lookalike.h"
+#include "os/text_file.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LARGEST_KEY_FILE = 1 << 20,
+    LONGEST_KEY = 1024,
+    KEYS_PER_REQUEST = 4, /* One request cannot try a list of guesses. */
+};
+
+typedef struct restriction {
+    const char *header; /* NULL if the API is not restricted. */
+    thal_view value;
+} restriction;
+
+struct thal_gate {
+    thal_arena arena;
+    thal_view *keys;
+    size_t key_count;
+    restriction restrictions[THAL_PROTOCOL_COUNT][THAL_API_COUNT];
+};
+
+static const struct {
+    const char *flag;
+    const char *header_prefix;
+    const char *noun; /* Triton's word, which clients match. */
+} protocols[] = {
+    [THAL_PROTOCOL_HTTP] = {"--http-restricted-api", "", "API"},
+    [THAL_PROTOCOL_GRPC] = {"--grpc-restricted-protocol", "triton-grpc-protocol-", "protocol"},
+};
+
+static const char *const restrictable[THAL_API_COUNT] = {
+    [THAL_API_HEALTH] = "health",
+    [THAL_API_METADATA] = "metadata",
+    [THAL_API_INFERENCE] = "inference",
+    [THAL_API_SHARED_MEMORY] = "shared-memory",
+    [THAL_API_MODEL_CONFIG] = "model-config",
+    [THAL_API_MODEL_REPOSITORY] = "model-repository",
+    [THAL_API_STATISTICS] = "statistics",
+    [THAL_API_TRACE] = "trace",
+    [THAL_API_LOGGING] = "logging",
+};
+
+thal_api thal_api_of_operation(const char *method)
+{
+    static const struct {
+        const char *method;
+        thal_api api;
+    } operations[] = {
+        {"ServerLive", THAL_API_HEALTH},
+        {"ServerReady", THAL_API_HEALTH},
+        {"ModelReady", THAL_API_HEALTH},
+        {"ServerMetadata", THAL_API_METADATA},
+        {"ModelMetadata", THAL_API_METADATA},
+        {"ModelConfig", THAL_API_MODEL_CONFIG},
+        {"ModelStatistics", THAL_API_STATISTICS},
+        {"RepositoryIndex", THAL_API_MODEL_REPOSITORY},
+        {"RepositoryModelLoad", THAL_API_MODEL_REPOSITORY},
+        {"RepositoryModelUnload", THAL_API_MODEL_REPOSITORY},
+        {"SystemSharedMemoryStatus", THAL_API_SHARED_MEMORY},
+        {"SystemSharedMemoryRegister", THAL_API_SHARED_MEMORY},
+        {"SystemSharedMemoryUnregister", THAL_API_SHARED_MEMORY},
+        {"CudaSharedMemoryStatus", THAL_API_SHARED_MEMORY},
+        {"CudaSharedMemoryRegister", THAL_API_SHARED_MEMORY},
+        {"CudaSharedMemoryUnregister", THAL_API_SHARED_MEMORY},
+        {"TraceSetting", THAL_API_TRACE},
+        {"LogSettings", THAL_API_LOGGING},
+    };
+    for (size_t i = 0; i < THAL_COUNT(operations); i++) {
+        if (strcmp(operations[i].method, method) == 0)
+            return operations[i].api;
+    }
+    return THAL_API_NONE;
+}
+
+/* In any case. */
+static bool is_named(thal_view name, const char *text)
+{
+    return name.size == strlen(text) && strncasecmp(name.data, text, name.size) == 0;
+}
+
+static thal_view trimmed(thal_view text)
+{
+    while (text.size && isspace((unsigned char)text.data[0]))
+        text = (thal_view){text.data + 1, text.size - 1};
+    while (text.size && isspace((unsigned char)text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
+
+static bool is_one_word(thal_view text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] <= ' ' || text.data[i] > '~')
+            return false;
+    }
+    return text.size > 0;
+}
+
+static thal_status add_key(thal_gate *gate, thal_view key, const char *path, size_t line)
+{
+    thal_lookalike lookalike = thal_lookalike_find(key.data, key.size);
+    if (lookalike.size)
+        return thal_fail(THAL_INVALID_ARG, "line %zu of '%s' is not a key: %s", line, path,
+                         lookalike.advice);
+    if (key.size > LONGEST_KEY || !is_one_word(key))
+        return thal_fail(THAL_INVALID_ARG,
+                         "line %zu of '%s' is not a key; write one a line, of up to %d printable "
+                         "ASCII characters and no spaces",
+                         line, path, LONGEST_KEY);
+    thal_view *keys = thal_arena_grow(&gate->arena, gate->keys, gate->key_count, sizeof *keys);
+    if (!keys)
+        return thal_fail_memory();
+    gate->keys = keys;
+    keys[gate->key_count++] = key;
+    return THAL_OK;
+}
+
+static thal_status read_keys(thal_gate *gate, const char *path)
+{
+    char *bytes;
+    size_t size;
+    THAL_TRY(thal_text_file_read(&gate->arena, path, LARGEST_KEY_FILE, &bytes, &size));
+    for (size_t start = 0, line = 1; start < size; line++) {
+        const char *newline = memchr(bytes + start, '\n', size - start);
+        size_t end = newline ? (size_t)(newline - bytes) : size;
+        thal_view key = trimmed((thal_view){bytes + start, end - start});
+        if (key.size && key.data[0] != '#')
+            THAL_TRY(add_key(gate, key, path, line));
+        start = end + 1;
+    }
+    if (!gate->key_count)
+        return thal_fail(THAL_INVALID_ARG,
+                         "'%s' holds no key; add one: openssl rand -hex 32 >> '%s'", path, path);
+    return THAL_OK;
+}
+
+static thal_status restrict_api(restriction *each_api, thal_view name, restriction rule)
+{
+    for (size_t api = 0; api < THAL_API_COUNT; api++) {
+        if (!restrictable[api] || !is_named(name, restrictable[api]))
+            continue;
+        if (each_api[api].header)
+            return thal_fail(THAL_INVALID_ARG, "'%s' is restricted twice; name it only once",
+                             restrictable[api]);
+        each_api[api] = rule;
+        return THAL_OK;
+    }
+    return thal_fail(THAL_INVALID_ARG,
+                     "there is no API '%.*s'; choose among health, metadata, inference, "
+                     "shared-memory, model-config, model-repository, statistics, trace and logging",
+                     THAL_VIEW(name));
+}
+
+static thal_status read_rule(thal_gate *gate, thal_protocol protocol, const char *text)
+{
+    const char *colon = text + strcspn(text, ":=");
+    const char *equals = *colon == ':' ? strchr(colon, '=') : NULL;
+    thal_view key = {colon + 1, equals ? (size_t)(equals - colon) - 1 : 0};
+    if (!equals || !equals[1] || !is_one_word(key))
+        return thal_fail(THAL_INVALID_ARG, "write APIS:KEY=VALUE with no part empty, as in "
+                                           "model-repository,trace:admin-key=SECRET");
+    restriction rule = {thal_arena_printf(&gate->arena, "%s%.*s", protocols[protocol].header_prefix,
+                                          THAL_VIEW(key)),
+                        {equals + 1, strlen(equals + 1)}};
+    if (!rule.header)
+        return thal_fail_memory();
+    while (text <= colon) {
+        thal_view name = {text, strcspn(text, ",:")};
+        THAL_TRY(restrict_api(gate->restrictions[protocol], name, rule));
+        text += name.size + 1;
+    }
+    return THAL_OK;
+}
+
+static thal_status init(thal_gate *gate, const thal_gate_options *options)
+{
+    for (thal_protocol protocol = 0; protocol < THAL_PROTOCOL_COUNT; protocol++) {
+        for (size_t i = 0; i < options->restricted[protocol].count; i++) {
+            thal_status status = read_rule(gate, protocol, options->restricted[protocol].rules[i]);
+            THAL_TRY(thal_status_prefix(status, "%s", protocols[protocol].flag));
+        }
+    }
+    if (!options->key_file)
+        return THAL_OK;
+    return thal_status_prefix(read_keys(gate, options->key_file), "--api-key-file");
+}
+
+thal_status thal_gate_create(const thal_gate_options *options, thal_gate **out_gate)
+{
+    *out_gate = NULL;
+    if (!options->key_file && !options->restricted[THAL_PROTOCOL_HTTP].count &&
+        !options->restricted[THAL_PROTOCOL_GRPC].count)
+        return THAL_OK;
+    thal_gate *gate = calloc(1, sizeof *gate);
+    if (!gate)
+        return thal_fail_memory();
+    thal_status status = init(gate, options);
+    if (status)
+        thal_gate_destroy(gate);
+    else
+        *out_gate = gate;
+    return status;
+}
+
+void thal_gate_destroy(thal_gate *gate)
+{
+    if (gate)
+        thal_arena_deinit(&gate->arena);
+    free(gate);
+}
+
+/* Does the same work for each byte of `given`, wherever the two differ and however long `secret`
+ * is. `volatile` keeps the compiler from leaving early. */
+static bool equals_secret(thal_view given, thal_view secret)
+{
+    volatile size_t difference = given.size ^ secret.size;
+    for (size_t i = 0; i < given.size; i++) {
+        size_t within = i & -(size_t)(i < secret.size);
+        difference |= (unsigned char)(given.data[i] ^ secret.data[within]);
+    }
+    return difference == 0;
+}
+
+static void try_key(const thal_gate *gate, thal_view key, thal_credentials *credentials)
+{
+    if (credentials->key_count++ >= KEYS_PER_REQUEST || key.size > LONGEST_KEY)
+        return;
+    for (size_t i = 0; i < gate->key_count; i++)
+        credentials->has_valid_key |= equals_secret(key, gate->keys[i]);
+}
+
+bool thal_gate_is_secret(const thal_gate *gate, thal_view name)
+{
+    if (!gate)
+        return false;
+    for (size_t protocol = 0; protocol < THAL_PROTOCOL_COUNT; protocol++) {
+        for (size_t api = 0; api < THAL_API_COUNT; api++) {
+            const char *header = gate->restrictions[protocol][api].header;
+            if (header && is_named(name, header))
+                return true;
+        }
+    }
+    return gate->key_count && (is_named(name, "authorization") || is_named(name, "x-api-key"));
+}
+
+void thal_gate_read_header(const thal_gate *gate, thal_view name, thal_view value,
+                           thal_credentials *credentials)
+{
+    static const char scheme[] = "Bearer ";
+    const size_t scheme_size = sizeof scheme - 1;
+    if (!gate)
+        return;
+    if (is_named(name, "x-api-key"))
+        try_key(gate, value, credentials);
+    else if (is_named(name, "authorization") && value.size > scheme_size &&
+             strncasecmp(value.data, scheme, scheme_size) == 0)
+        try_key(gate, trimmed((thal_view){value.data + scheme_size, value.size - scheme_size}),
+                credentials);
+    for (size_t api = 0; api < THAL_API_COUNT; api++) {
+        const restriction *rule = &gate->restrictions[credentials->protocol][api];
+        if (rule->header && is_named(name, rule->header) && equals_secret(value, rule->value))
+            credentials->unlocked |= 1U << api;
+    }
+}
+
+thal_status thal_gate_admit(const thal_gate *gate, thal_api api,
+                            const thal_credentials *credentials, thal_refusal *out_refusal)
+{
+    if (api == THAL_API_NONE) {
+        *out_refusal = THAL_REFUSAL_NO_API;
+        return thal_fail(THAL_INTERNAL, "this route belongs to no API of service/auth.h, so nobody "
+                                        "may use it; this is a bug in the server");
+    }
+    if (!gate)
+        return THAL_OK;
+    bool is_keyless = api == THAL_API_HEALTH || api == THAL_API_METRICS || api == THAL_API_CONSOLE;
+    bool needs_key = gate->key_count && !is_keyless;
+    if (needs_key && !credentials->has_valid_key) {
+        *out_refusal = THAL_REFUSAL_UNAUTHENTICATED;
+        return thal_fail(THAL_INVALID_ARG,
+                         "%s; send one of the server's as 'authorization: Bearer KEY' or "
+                         "'x-api-key: KEY'",
+                         credentials->key_count ? "the API key is not valid"
+                                                : "this server needs an API key");
+    }
+    const char *header = gate->restrictions[credentials->protocol][api].header;
+    if (header && !(credentials->unlocked & 1U << api)) {
+        *out_refusal = THAL_REFUSAL_RESTRICTED;
+        return thal_fail(THAL_UNAVAILABLE,
+                         "This %s is restricted, expecting header '%s'; send it with the value "
+                         "that %s gives for %s",
+                         protocols[credentials->protocol].noun, header,
+                         protocols[credentials->protocol].flag, restrictable[api]);
+    }
+    return THAL_OK;
+}

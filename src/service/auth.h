@@ -1,0 +1,78 @@
+/* Decides from a request's headers whether it may use an API, for HTTP and gRPC alike. A gate never
+ * changes, so any thread may ask it. No message of it holds a key. */
+#ifndef THAL_SERVICE_AUTH_H
+#define THAL_SERVICE_AUTH_H
+
+#include "base/status.h"
+#include "proto/message.h"
+
+typedef struct thal_gate thal_gate;
+
+/* Every route and method belongs to one. */
+typedef enum thal_api {
+    THAL_API_NONE, /* Always refused, so that nothing is left open by being forgotten. */
+    THAL_API_HEALTH,
+    THAL_API_METADATA,
+    THAL_API_INFERENCE,
+    THAL_API_SHARED_MEMORY,
+    THAL_API_MODEL_CONFIG,
+    THAL_API_MODEL_REPOSITORY,
+    THAL_API_STATISTICS,
+    THAL_API_TRACE,
+    THAL_API_LOGGING,
+    THAL_API_METRICS, /* Has a port of its own, and is always open. */
+    THAL_API_CONSOLE, /* Always open: its files hold no data, and must load to ask for a key. */
+    THAL_API_COUNT,
+} thal_api;
+
+/* The API of one of the service's operations. */
+thal_api thal_api_of_operation(const char *method);
+
+typedef enum thal_protocol {
+    THAL_PROTOCOL_HTTP,
+    THAL_PROTOCOL_GRPC,
+    THAL_PROTOCOL_COUNT,
+} thal_protocol;
+
+/* Its strings are borrowed, and must outlive the gate. */
+typedef struct thal_gate_options {
+    const char *key_file; /* One API key a line. May be NULL. */
+    struct {
+        const char *const *rules; /* Each is "API,API:HEADER=VALUE". */
+        size_t count;
+    } restricted[THAL_PROTOCOL_COUNT];
+} thal_gate_options;
+
+/* Blocks to read the file. *out_gate is NULL if there is nothing to guard, and the functions below
+ * take that as a gate which asks for nothing. */
+THAL_MUST_USE thal_status thal_gate_create(const thal_gate_options *options, thal_gate **out_gate);
+void thal_gate_destroy(thal_gate *gate);
+
+/* What a request's headers have proved so far. Start with zeroes and `protocol`. */
+typedef struct thal_credentials {
+    thal_protocol protocol;
+
+    /* Private. */
+    unsigned key_count;
+    bool has_valid_key;
+    unsigned unlocked; /* A bit for each restricted API. */
+} thal_credentials;
+
+/* Whether a header of this name carries a secret, and so must be neither logged nor forwarded. */
+bool thal_gate_is_secret(const thal_gate *gate, thal_view name);
+
+void thal_gate_read_header(const thal_gate *gate, thal_view name, thal_view value,
+                           thal_credentials *credentials);
+
+typedef enum thal_refusal {
+    THAL_REFUSAL_UNAUTHENTICATED,
+    THAL_REFUSAL_RESTRICTED,
+    THAL_REFUSAL_NO_API,
+} thal_refusal;
+
+/* After the last header. *out_refusal is set on failure. */
+THAL_MUST_USE thal_status thal_gate_admit(const thal_gate *gate, thal_api api,
+                                          const thal_credentials *credentials,
+                                          thal_refusal *out_refusal);
+
+#endif
