@@ -121,8 +121,8 @@ test-full: chromium deps-browser deps-clients \
 # tests/e2e/harness/paths.py describes the two venvs. uv links their files from its cache.
 NEWEST := $(BUILD)/newest
 NEWEST_WHEEL = "$$(ls $(NEWEST)/*.whl)[onnx,openvino,tensorflow,torch,trees]"
-NEWEST_TESTS := $(addprefix tests/e2e/,conformance test_every_framework.py test_pytorch.py \
-	test_example.py test_example_*.py)
+NEWEST_TESTS := $(addprefix tests/e2e/,conformance backends/test_every_framework.py backends/test_pytorch.py \
+	install/test_example.py install/test_example_*.py)
 
 test-newest: build-tests
 	@rm -rf $(NEWEST)
@@ -133,7 +133,7 @@ test-newest: build-tests
 	@$(TOOLS) uv pip install --quiet --python $(NEWEST)/tools $(NEWEST_WHEEL) -r deps/newest.txt \
 		$(addprefix -r ,$(wildcard examples/*/requirements.txt))
 	@$(WITH_BUILD) THALASSA_NEWEST="$(CURDIR)/$(NEWEST)" PYTHONDONTWRITEBYTECODE= $(PYTEST) \
-		--deselect tests/e2e/test_example.py::test_make_run $(NEWEST_TESTS) $(ARGS)
+		--deselect tests/e2e/install/test_example.py::test_make_run $(NEWEST_TESTS) $(ARGS)
 
 lint: configure-tests
 	@$(TOOLS) clang-format --dry-run --Werror $(C_FILES)

@@ -1,5 +1,5 @@
 /* The part of NVIDIA's cuda.h that the server calls, so that building needs no CUDA toolkit.
- * tests/e2e/test_gpu_abi.py compares it with the real header. */
+ * tests/e2e/backends/test_gpu_abi.py compares it with the real header. */
 #ifndef THAL_DEVICE_CUDA_DRIVER_H
 #define THAL_DEVICE_CUDA_DRIVER_H
 

@@ -1,5 +1,5 @@
 /* The part of NVIDIA's nvml.h that the server calls, so that building needs no CUDA toolkit.
- * tests/e2e/test_gpu_abi.py compares it with the real header. */
+ * tests/e2e/backends/test_gpu_abi.py compares it with the real header. */
 #ifndef THAL_DEVICE_NVML_LIBRARY_H
 #define THAL_DEVICE_NVML_LIBRARY_H
 

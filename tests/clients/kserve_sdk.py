@@ -1,6 +1,6 @@
 """`kserve_sdk.py HTTP_ADDRESS GRPC_ADDRESS` calls the server with KServe's clients.
 
-It prints what came back as JSON, which tests/e2e/test_kserve.py checks.
+It prints what came back as JSON, which tests/e2e/operations/test_kserve.py checks.
 """
 
 import asyncio

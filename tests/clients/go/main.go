@@ -1,5 +1,5 @@
 // Calls the server at the address given with grpc-go, and prints what came back as JSON.
-// tests/e2e/test_grpc_languages.py generates the package `inference` and checks the report.
+// tests/e2e/api/test_grpc_languages.py generates the package `inference` and checks the report.
 package main
 
 import (

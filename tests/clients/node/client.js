@@ -1,5 +1,5 @@
 // `node client.js ADDRESS grpc_service.proto` calls the server with grpc-js, and prints what came
-// back as JSON. tests/e2e/test_grpc_languages.py checks the report.
+// back as JSON. tests/e2e/api/test_grpc_languages.py checks the report.
 import grpc from "@grpc/grpc-js";
 import loader from "@grpc/proto-loader";
 

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from test_python_tutorials import OUTPUTS, REQUEST, TUTORIALS
+from harness.tutorials import OUTPUTS, REQUEST, TUTORIALS
 
 from . import differences
 from .questions import Failure, binary_infer, field, post, strings

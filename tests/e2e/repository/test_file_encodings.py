@@ -1,4 +1,4 @@
-"""Files as editors save them, and the litter around them. test_as_typed.py has the mistakes."""
+"""Files as editors save them, and the litter around them. test_lookalike_characters.py has the mistakes."""
 
 import json
 import os

@@ -13,7 +13,7 @@ from tritonclient.utils import triton_to_np_dtype
 from harness import modelmesh, tensor_config, tensorflow_models
 from harness.paths import environment_of
 from harness.procfs import children
-from test_every_framework import CIFAR, FRAUD_ROW
+from harness.published import CIFAR, FRAUD_ROW
 
 pytestmark = pytest.mark.full
 

@@ -5,11 +5,11 @@ import shlex
 import subprocess
 
 import pytest
+from test_analyze import analyze, rows
 
 from harness import THALASSA
 from harness.paths import environment_of
 from harness.ports import HOST, free_ports
-from test_analyze import analyze, rows
 
 pytestmark = pytest.mark.full
 

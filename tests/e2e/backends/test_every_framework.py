@@ -11,12 +11,10 @@ import pytest
 
 from harness import DEPS, infer, run_thalassa
 from harness.paths import INSTALL, environment_of
+from harness.published import CIFAR, FRAUD_ROW
 
 pytestmark = pytest.mark.full
 
-CIFAR = [-0.55252016, -1.7675304, 0.6265609, 1.4070208, 0.38794953]
-CIFAR += [1.3849527, -0.16314837, 0.85409915, -0.6349715, -0.6840154]
-FRAUD_ROW = [57.87785658389723, 0.3111400080477545, 1.9459399775518593, 1, 1, 0, 0]
 PICTURE = np.random.default_rng(0).random((1, 1, 28, 28), np.float32)
 
 
