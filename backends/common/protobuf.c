@@ -9,24 +9,14 @@ enum {
     FIXED32 = 5,
 };
 
-proto_bytes proto_bytes_of(const char *text)
-{
-    return (proto_bytes){text, strlen(text)};
-}
-
-int proto_bytes_compare(proto_bytes a, proto_bytes b)
+int proto_bytes_compare(thal_view a, thal_view b)
 {
     size_t common = a.size < b.size ? a.size : b.size;
     int order = common ? memcmp(a.data, b.data, common) : 0;
     return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
-bool proto_bytes_are(proto_bytes bytes, const char *text)
-{
-    return proto_bytes_compare(bytes, proto_bytes_of(text)) == 0;
-}
-
-static bool skip(proto_bytes *rest, uint64_t size)
+static bool skip(thal_view *rest, uint64_t size)
 {
     if (size > rest->size)
         return false;
@@ -35,7 +25,7 @@ static bool skip(proto_bytes *rest, uint64_t size)
     return true;
 }
 
-static bool read_varint(proto_bytes *rest, uint64_t *out_value)
+static bool read_varint(thal_view *rest, uint64_t *out_value)
 {
     *out_value = 0;
     for (unsigned shift = 0; shift < 64 && rest->size; shift += 7) {
@@ -48,7 +38,7 @@ static bool read_varint(proto_bytes *rest, uint64_t *out_value)
     return false;
 }
 
-static bool read_field(proto_bytes *rest, proto_field *out)
+static bool read_field(thal_view *rest, proto_field *out)
 {
     uint64_t tag;
     uint64_t size;
@@ -65,23 +55,23 @@ static bool read_field(proto_bytes *rest, proto_field *out)
     case DELIMITED:
         if (!read_varint(rest, &size))
             return false;
-        out->bytes = (proto_bytes){rest->data, size};
+        out->bytes = (thal_view){rest->data, size};
         return skip(rest, size);
     default:
         return false;
     }
 }
 
-bool proto_take(proto_bytes *rest, proto_field *out_field)
+bool proto_take(thal_view *rest, proto_field *out_field)
 {
-    proto_bytes before = *rest;
+    thal_view before = *rest;
     if (!rest->data || !read_field(rest, out_field))
         return false;
-    out_field->encoding = (proto_bytes){before.data, before.size - rest->size};
+    out_field->encoding = (thal_view){before.data, before.size - rest->size};
     return true;
 }
 
-bool proto_is_whole(proto_bytes message)
+bool proto_is_whole(thal_view message)
 {
     for (proto_field each; message.size;) {
         if (!proto_take(&message, &each))
@@ -90,7 +80,7 @@ bool proto_is_whole(proto_bytes message)
     return true;
 }
 
-bool proto_next(proto_bytes *rest, uint32_t number, proto_bytes *out_value)
+bool proto_next(thal_view *rest, uint32_t number, thal_view *out_value)
 {
     for (proto_field each; proto_take(rest, &each);) {
         if (each.number == number && each.bytes.data) {
@@ -101,15 +91,15 @@ bool proto_next(proto_bytes *rest, uint32_t number, proto_bytes *out_value)
     return false;
 }
 
-proto_bytes proto_find(proto_bytes message, uint32_t number)
+thal_view proto_find(thal_view message, uint32_t number)
 {
-    proto_bytes last = {0};
+    thal_view last = {0};
     PROTO_EACH (each, message, number)
         last = each;
     return last;
 }
 
-uint64_t proto_integer(proto_bytes message, uint32_t number)
+uint64_t proto_integer(thal_view message, uint32_t number)
 {
     uint64_t last = 0;
     for (proto_field each; proto_take(&message, &each);) {
@@ -119,7 +109,7 @@ uint64_t proto_integer(proto_bytes message, uint32_t number)
     return last;
 }
 
-size_t proto_count(proto_bytes message, uint32_t number)
+size_t proto_count(thal_view message, uint32_t number)
 {
     size_t count = 0;
     PROTO_EACH (each, message, number)
@@ -127,13 +117,13 @@ size_t proto_count(proto_bytes message, uint32_t number)
     return count;
 }
 
-proto_bytes proto_lookup(proto_bytes message, uint32_t number, const char *key)
+thal_view proto_lookup(thal_view message, uint32_t number, const char *key)
 {
     PROTO_EACH (entry, message, number) {
-        if (proto_bytes_are(proto_find(entry, PROTO_MAP_KEY), key))
+        if (thal_view_is(proto_find(entry, PROTO_MAP_KEY), key))
             return proto_find(entry, PROTO_MAP_VALUE);
     }
-    return (proto_bytes){0};
+    return (thal_view){0};
 }
 
 static void put_varint(thal_text *writer, uint64_t value)

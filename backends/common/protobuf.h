@@ -4,46 +4,38 @@
 #define THAL_COMMON_PROTOBUF_H
 
 #include "base/text.h"
+#include "base/view.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* A message or a string. `data` is NULL for one that is absent. */
-typedef struct proto_bytes {
-    const char *data;
-    size_t size;
-} proto_bytes;
+/* A message or a string is a thal_view, whose `data` is NULL if it is absent. */
 
-/* The arguments of "%.*s". */
-#define PROTO_SHOW(bytes) (int)(bytes).size, (bytes).data ? (bytes).data : ""
-
-proto_bytes proto_bytes_of(const char *text);
-int proto_bytes_compare(proto_bytes a, proto_bytes b);
-bool proto_bytes_are(proto_bytes bytes, const char *text);
+int proto_bytes_compare(thal_view a, thal_view b);
 
 typedef struct proto_field {
     uint64_t number;
     uint64_t integer;
-    proto_bytes bytes;    /* Absent unless the field is a string or a message. */
-    proto_bytes encoding; /* All of it, from its tag on. */
+    thal_view bytes;    /* Absent unless the field is a string or a message. */
+    thal_view encoding; /* All of it, from its tag on. */
 } proto_field;
 
 /* Moves *rest past its first field. False at the end, and at a broken field. */
-bool proto_take(proto_bytes *rest, proto_field *out_field);
+bool proto_take(thal_view *rest, proto_field *out_field);
 
 /* Whether the message's own fields are whole. The readers take a broken field as its end. */
-bool proto_is_whole(proto_bytes message);
+bool proto_is_whole(thal_view message);
 
 /* Moves *rest past the next string or message of that field number. */
-bool proto_next(proto_bytes *rest, uint32_t number, proto_bytes *out_value);
+bool proto_next(thal_view *rest, uint32_t number, thal_view *out_value);
 
 #define PROTO_EACH(item, message, number)                                                          \
-    for (proto_bytes item##_rest = (message), item; proto_next(&item##_rest, number, &(item));)
+    for (thal_view item##_rest = (message), item; proto_next(&item##_rest, number, &(item));)
 
-proto_bytes proto_find(proto_bytes message, uint32_t number);
-uint64_t proto_integer(proto_bytes message, uint32_t number);
-size_t proto_count(proto_bytes message, uint32_t number);
+thal_view proto_find(thal_view message, uint32_t number);
+uint64_t proto_integer(thal_view message, uint32_t number);
+size_t proto_count(thal_view message, uint32_t number);
 
 /* The fields of a map's entry. */
 enum {
@@ -51,7 +43,7 @@ enum {
     PROTO_MAP_VALUE = 2,
 };
 
-proto_bytes proto_lookup(proto_bytes message, uint32_t number, const char *key);
+thal_view proto_lookup(thal_view message, uint32_t number, const char *key);
 
 void proto_put_integer(thal_text *writer, uint32_t number, uint64_t value);
 void proto_put_double(thal_text *writer, uint32_t number, double value);

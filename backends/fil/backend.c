@@ -16,8 +16,8 @@ static void unload(void *model_state)
 
 static thal_status open_forest(fil_forest *self)
 {
-    FIL_TRY(fil_read_mode(self));
-    FIL_TRY(fil_load_file(self));
+    THAL_TRY(fil_read_mode(self));
+    THAL_TRY(fil_load_file(self));
     return fil_configure(self);
 }
 

@@ -1,7 +1,7 @@
 /* Reads a model file, and hands it to the library that its content calls for. */
 #include "forest.h"
 
-#include "os/os.h"
+#include "base/io.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -51,10 +51,10 @@ void fil_ignore_log(const char *message)
     (void)message;
 }
 
-thal_status fil_find(const fil_forest *self, const char *name, void **out_function)
+thal_status fil_bind(const fil_forest *self, const thal_symbol *symbols, size_t count)
 {
-    *out_function = dlsym(self->library, name);
-    if (*out_function)
+    const char *name = thal_symbols_bind(self->library, symbols, count);
+    if (!name)
         return THAL_OK;
     return self->host->fail(THAL_UNAVAILABLE,
                             "the library that was opened as %s has no %s, so it is another one or "
@@ -83,8 +83,8 @@ static thal_status choose_engine(fil_forest *self, const char *bytes, size_t siz
 
 static thal_status load_bytes(fil_forest *self, char *bytes, size_t size)
 {
-    FIL_TRY(choose_engine(self, bytes, size));
-    FIL_TRY(self->host->open_runtime(self->model, self->engine->library_name, &self->library));
+    THAL_TRY(choose_engine(self, bytes, size));
+    THAL_TRY(self->host->open_runtime(self->model, self->engine->library_name, &self->library));
     *(void **)&self->openmp_get_threads = dlsym(self->library, "omp_get_max_threads");
     *(void **)&self->openmp_set_threads = dlsym(self->library, "omp_set_num_threads");
     int before = fil_swap_openmp_threads(self, 1);
@@ -121,7 +121,7 @@ thal_status fil_load_file(fil_forest *self)
         return self->host->fail(THAL_NOT_FOUND,
                                 "cannot open '%s' (%s); put the model there, or name its file in "
                                 "the config's default_model_filename",
-                                path, thal_os_reason(errno, reason, sizeof reason));
+                                path, thal_errno_text(errno, reason, sizeof reason));
     }
     thal_status status = load_descriptor(self, fd);
     close(fd);

@@ -10,6 +10,8 @@
 #include "api.h"
 #include "base/arena.h"
 #include "base/text.h"
+#include "base/try.h"
+#include "os/symbols.h"
 #include "json/json.h"
 
 #include <thalassa/backend.h>
@@ -116,19 +118,12 @@ struct fil_forest {
     thal_signature signature;
 };
 
-#define FIL_TRY(expression)                                                                        \
-    do {                                                                                           \
-        thal_status fil_try_status = (expression);                                                 \
-        if (fil_try_status)                                                                        \
-            return fil_try_status;                                                                 \
-    } while (0)
-
-/* In a function with `self` and `api`: looks up one entry of a list in api.h. */
-#define FIL_BIND(result, name, parameters) FIL_TRY(fil_find(self, #name, (void **)&api->name));
+/* In a function with `api`: makes a list of api.h into the entries for fil_bind. */
+#define FIL_SYMBOL(result, name, parameters) THAL_SYMBOL(#name, api->name)
 
 /* file.c. Loading chooses the engine by the file's content. */
 thal_status fil_load_file(fil_forest *self);
-thal_status fil_find(const fil_forest *self, const char *name, void **out_function);
+thal_status fil_bind(const fil_forest *self, const thal_symbol *symbols, size_t count);
 thal_status fil_fail_truncated(const fil_forest *self);
 thal_status fil_fail_memory(const fil_forest *self);
 void fil_ignore_log(const char *message);

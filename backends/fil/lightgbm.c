@@ -25,7 +25,8 @@ static void hide_tree_sizes(char *text)
 static thal_status load(fil_forest *self, char *bytes, size_t size)
 {
     lightgbm_api *api = &self->lightgbm;
-    LIGHTGBM_FUNCTIONS(FIL_BIND)
+    const thal_symbol symbols[] = {LIGHTGBM_FUNCTIONS(FIL_SYMBOL)};
+    THAL_TRY(fil_bind(self, symbols, sizeof symbols / sizeof *symbols));
     if (!strstr(bytes, "\nend of trees"))
         return fil_fail_truncated(self);
     hide_tree_sizes(bytes);
@@ -33,12 +34,12 @@ static thal_status load(fil_forest *self, char *bytes, size_t size)
     int iterations;
     int features;
     int classes;
-    FIL_TRY(check(self, api->LGBM_BoosterLoadModelFromString(bytes, &iterations, &self->booster)));
-    FIL_TRY(check(self, api->LGBM_BoosterGetNumFeature(self->booster, &features)));
-    FIL_TRY(check(self, api->LGBM_BoosterGetNumClasses(self->booster, &classes)));
+    THAL_TRY(check(self, api->LGBM_BoosterLoadModelFromString(bytes, &iterations, &self->booster)));
+    THAL_TRY(check(self, api->LGBM_BoosterGetNumFeature(self->booster, &features)));
+    THAL_TRY(check(self, api->LGBM_BoosterGetNumClasses(self->booster, &classes)));
     self->feature_count = (size_t)features;
     self->score_count = (size_t)classes;
-    FIL_TRY(fil_create_columns(self));
+    THAL_TRY(fil_create_columns(self));
     return self->follows_triton ? THAL_OK : fil_read_lightgbm_columns(self, bytes, size);
 }
 

@@ -202,7 +202,7 @@ static thal_status place_lists(reader *r)
         if (!fits(r, by, column, list) || !ways[(column + 1) * width + list + 1])
             continue;
         const thal_json *values = &r->lists->as.items[list++];
-        FIL_TRY(fil_set_categories(self, &self->columns[column], values->as.items, values->size));
+        THAL_TRY(fil_set_categories(self, &self->columns[column], values->as.items, values->size));
     }
     return THAL_OK;
 }
@@ -212,7 +212,7 @@ static thal_status read_categories(reader *r)
     const char *line = after(r, r->text, "\npandas_categorical:");
     if (*line != '[')
         return THAL_OK;
-    FIL_TRY(fil_parse_json(r->forest, &r->scratch, line, strcspn(line, "\r\n"), &r->lists));
+    THAL_TRY(fil_parse_json(r->forest, &r->scratch, line, strcspn(line, "\r\n"), &r->lists));
     bool is_sound = r->lists->size <= r->forest->feature_count;
     for (size_t i = 0; i < r->lists->size; i++)
         is_sound &= r->lists->as.items[i].kind == THAL_JSON_ARRAY;

@@ -204,7 +204,7 @@ static thal_status copy_column(const cells *from, fil_rows rows, void *copy)
     size_t offset = 0;
     for (size_t row = 0; row < rows.count; row++) {
         double value;
-        FIL_TRY(read_cell(from, row, &offset, &value));
+        THAL_TRY(read_cell(from, row, &offset, &value));
         size_t index = row * from->forest->feature_count + from->column;
         if (rows.value_size == sizeof(double))
             ((double *)copy)[index] = value;
@@ -221,7 +221,7 @@ static thal_status check_matrix(const fil_forest *self, const thal_tensor *input
     for (size_t i = 0; i < width && !self->follows_triton; i++) {
         const fil_column *column = &self->columns[i];
         for (size_t row = 0; row < rows && (column->categories || column->needs_every_digit); row++)
-            FIL_TRY(
+            THAL_TRY(
                 check_number(&(cells){self, input, i, true}, number_at(input, row * width + i)));
     }
     for (size_t row = 0; row < rows && input->datatype == THAL_TYPE_FP32 && self->splits.filter;
@@ -229,7 +229,7 @@ static thal_status check_matrix(const fil_forest *self, const thal_tensor *input
         const float *values = (const float *)input->data + row * width;
         size_t i = fil_splits_find(&self->splits, 0, values, width);
         if (i < width)
-            FIL_TRY(check_number(&(cells){self, input, i, true}, values[i]));
+            THAL_TRY(check_number(&(cells){self, input, i, true}, values[i]));
     }
     return THAL_OK;
 }
@@ -258,7 +258,7 @@ thal_status fil_read_rows(const fil_forest *self, const thal_run *run, fil_rows 
     size_t rows = first->rank ? (size_t)first->shape[0] : 0;
     for (size_t i = 0; i < run->input_count; i++) {
         const cells from = find_cells(self, run, i, is_matrix);
-        FIL_TRY(check_input(&from, rows));
+        THAL_TRY(check_input(&from, rows));
     }
 
     bool reads_doubles = self->engine->reads_doubles;
@@ -275,7 +275,7 @@ thal_status fil_read_rows(const fil_forest *self, const thal_run *run, fil_rows 
     *out_rows = (fil_rows){*out_copy, rows, value_size};
     for (size_t i = 0; i < self->feature_count; i++) {
         const cells from = find_cells(self, run, i, is_matrix);
-        FIL_TRY(copy_column(&from, *out_rows, *out_copy));
+        THAL_TRY(copy_column(&from, *out_rows, *out_copy));
     }
     return THAL_OK;
 }

@@ -79,7 +79,7 @@ static bool has_input_types(const fil_forest *self)
 thal_status fil_read_mode(fil_forest *self)
 {
     self->is_flexible = !has_input_types(self);
-    FIL_TRY(read_flag(self, "flexible_inputs", &self->is_flexible));
+    THAL_TRY(read_flag(self, "flexible_inputs", &self->is_flexible));
     self->follows_triton = !self->is_flexible && has_input_types(self) &&
                            strcmp(input_setting(self, 0, "name"), FIL_MATRIX) == 0 &&
                            strcmp(input_setting(self, 0, "data_type"), "TYPE_FP32") == 0;
@@ -127,12 +127,12 @@ static bool find_output(const fil_forest *self, const char *name, long *out_widt
 static thal_status choose_answer(fil_forest *self)
 {
     bool probabilities = false;
-    FIL_TRY(read_flag(self, "predict_proba", &probabilities));
+    THAL_TRY(read_flag(self, "predict_proba", &probabilities));
     bool is_classifier = probabilities;
-    FIL_TRY(read_flag(self, "is_classifier", &is_classifier));
-    FIL_TRY(read_flag(self, "output_class", &is_classifier)); /* The older name, which wins. */
+    THAL_TRY(read_flag(self, "is_classifier", &is_classifier));
+    THAL_TRY(read_flag(self, "output_class", &is_classifier)); /* The older name, which wins. */
     self->threshold = 0.5F;
-    FIL_TRY(fil_read_number(self, "threshold", &self->threshold));
+    THAL_TRY(fil_read_number(self, "threshold", &self->threshold));
 
     long width = 0;
     find_output(self, "output__0", &width);
@@ -239,14 +239,14 @@ static thal_status declare_flexible(const fil_forest *self)
 thal_status fil_configure(fil_forest *self)
 {
     float threads = -1;
-    FIL_TRY(fil_read_number(self, "cpu_nthread", &threads));
+    THAL_TRY(fil_read_number(self, "cpu_nthread", &threads));
     uint32_t cores = self->host->model_info(self->model)->cpu_count;
     self->thread_count = threads >= 1 && threads < (float)cores ? (size_t)threads : cores;
     note_tuning(self);
-    FIL_TRY(choose_answer(self));
+    THAL_TRY(choose_answer(self));
     describe_outputs(self);
-    FIL_TRY(fil_describe_inputs(self));
+    THAL_TRY(fil_describe_inputs(self));
     if (self->is_flexible)
-        FIL_TRY(declare_flexible(self));
+        THAL_TRY(declare_flexible(self));
     return raise_default_batch_size(self);
 }

@@ -69,9 +69,9 @@ static thal_status read_counts(fil_forest *self)
     uint64_t features;
     uint64_t size;
     const char *settings;
-    FIL_TRY(
+    THAL_TRY(
         fil_check_xgboost(self, self->xgboost.XGBoosterGetNumFeature(self->booster, &features)));
-    FIL_TRY(fil_check_xgboost(
+    THAL_TRY(fil_check_xgboost(
         self, self->xgboost.XGBoosterSaveJsonConfig(self->booster, &size, &settings)));
     size_t classes = count_in(settings, "\"num_class\":\"");
     self->feature_count = features;
@@ -99,7 +99,7 @@ static thal_status follow_estimator(fil_forest *self, unsigned long *out_iterati
     if (!estimator)
         return THAL_OK;
     const thal_json *settings;
-    FIL_TRY(fil_parse_json(self, &self->arena, estimator, strlen(estimator), &settings));
+    THAL_TRY(fil_parse_json(self, &self->arena, estimator, strlen(estimator), &settings));
     const thal_json *missing = thal_json_member(settings, "missing");
     double value;
     if (missing && thal_json_to_double(missing, &value))
@@ -115,8 +115,8 @@ static thal_status write_requests(fil_forest *self)
     unsigned long iterations = 0; /* All. */
     self->missing = NAN;
     if (!self->follows_triton)
-        FIL_TRY(follow_estimator(self, &iterations));
-    FIL_TRY(fil_read_number(self, "missing", &self->missing));
+        THAL_TRY(follow_estimator(self, &iterations));
+    THAL_TRY(fil_read_number(self, "missing", &self->missing));
     char missing[32];
     if (isfinite(self->missing))
         snprintf(missing, sizeof missing, "%.9e", (double)self->missing);
@@ -137,16 +137,17 @@ static thal_status write_requests(fil_forest *self)
 static thal_status load(fil_forest *self, char *bytes, size_t size)
 {
     xgboost_api *api = &self->xgboost;
-    XGBOOST_FUNCTIONS(FIL_BIND)
+    const thal_symbol symbols[] = {XGBOOST_FUNCTIONS(FIL_SYMBOL)};
+    THAL_TRY(fil_bind(self, symbols, sizeof symbols / sizeof *symbols));
     if (bytes[0] == '{' && !is_whole(bytes, size))
         return fil_fail_truncated(self);
     api->XGBRegisterLogCallback(fil_ignore_log);
-    FIL_TRY(fil_check_xgboost(self, api->XGBoosterCreate(NULL, 0, &self->booster)));
-    FIL_TRY(read_booster(self, bytes, size));
-    FIL_TRY(fil_check_xgboost(self, api->XGBoosterSetParam(self->booster, "nthread", "1")));
-    FIL_TRY(read_counts(self));
-    FIL_TRY(write_requests(self));
-    FIL_TRY(fil_create_columns(self));
+    THAL_TRY(fil_check_xgboost(self, api->XGBoosterCreate(NULL, 0, &self->booster)));
+    THAL_TRY(read_booster(self, bytes, size));
+    THAL_TRY(fil_check_xgboost(self, api->XGBoosterSetParam(self->booster, "nthread", "1")));
+    THAL_TRY(read_counts(self));
+    THAL_TRY(write_requests(self));
+    THAL_TRY(fil_create_columns(self));
     return self->follows_triton ? THAL_OK : fil_read_xgboost_columns(self);
 }
 
@@ -182,7 +183,7 @@ static thal_status predict_in_place(const fil_forest *self, const char *kind, fi
              "{\"data\":[%" PRIuPTR ",true],\"shape\":[%zu,%zu],\"typestr\":\"<f4\",\"version\":3}",
              (uintptr_t)rows.data, rows.count, self->feature_count);
     prediction result;
-    FIL_TRY(fil_check_xgboost(
+    THAL_TRY(fil_check_xgboost(
         self, self->xgboost.XGBoosterPredictFromDense(
                   self->booster, array, kind, NULL, &result.shape, &result.rank, &result.values)));
     return copy_out(self, result, count, values);
@@ -193,9 +194,9 @@ static thal_status predict_from_copy(const fil_forest *self, const char *kind, f
 {
     const xgboost_api *api = &self->xgboost;
     void *matrix;
-    FIL_TRY(fil_check_xgboost(self, api->XGDMatrixCreateFromMat_omp((const float *)rows.data,
-                                                                    rows.count, self->feature_count,
-                                                                    self->missing, &matrix, 1)));
+    THAL_TRY(fil_check_xgboost(
+        self, api->XGDMatrixCreateFromMat_omp((const float *)rows.data, rows.count,
+                                              self->feature_count, self->missing, &matrix, 1)));
     prediction result;
     thal_status status = fil_check_xgboost(
         self, api->XGBoosterPredictFromDMatrix(self->booster, matrix, kind, &result.shape,
@@ -227,8 +228,8 @@ static thal_status predict(const fil_forest *self, fil_quantity quantity, fil_ro
     if (quantity == FIL_CONTRIBUTIONS)
         return predict_from_copy(self, self->requests[CONTRIBUTIONS], rows, count, out_values);
     const char *kind = self->requests[self->predicts_class ? MARGINS : VALUES];
-    FIL_TRY(self->is_linear ? predict_from_copy(self, kind, rows, count, out_values)
-                            : predict_in_place(self, kind, rows, count, out_values));
+    THAL_TRY(self->is_linear ? predict_from_copy(self, kind, rows, count, out_values)
+                             : predict_in_place(self, kind, rows, count, out_values));
     for (size_t row = 0; row < rows.count && self->predicts_class; row++)
         softmax(out_values + row * self->score_count, self->score_count);
     return THAL_OK;

@@ -43,8 +43,8 @@ static thal_status read_categories(fil_forest *self, thal_arena *scratch)
     static const char closing[] = ",\"feature_segments\"";
     uint64_t size;
     const char *model;
-    FIL_TRY(fil_check_xgboost(self, self->xgboost.XGBoosterSaveModelToBuffer(
-                                        self->booster, "{\"format\":\"json\"}", &size, &model)));
+    THAL_TRY(fil_check_xgboost(self, self->xgboost.XGBoosterSaveModelToBuffer(
+                                         self->booster, "{\"format\":\"json\"}", &size, &model)));
     const char *start = memmem(model, size, opening, strlen(opening));
     if (!start)
         return THAL_OK;
@@ -53,16 +53,16 @@ static thal_status read_categories(fil_forest *self, thal_arena *scratch)
     if (!end)
         return fail_damaged(self);
     const thal_json *lists;
-    FIL_TRY(fil_parse_json(self, scratch, start, (size_t)(end - start), &lists));
+    THAL_TRY(fil_parse_json(self, scratch, start, (size_t)(end - start), &lists));
     for (size_t i = 0; is_array(lists) && i < lists->size && i < self->feature_count; i++) {
         const thal_json *offsets = thal_json_member(&lists->as.items[i], "offsets");
         const thal_json *values = thal_json_member(&lists->as.items[i], "values");
         if (!is_array(values))
             return fail_damaged(self);
         if (is_array(offsets) && offsets->size > 1)
-            FIL_TRY(set_strings(self, scratch, &self->columns[i], offsets, values));
+            THAL_TRY(set_strings(self, scratch, &self->columns[i], offsets, values));
         else if (values->size)
-            FIL_TRY(fil_set_categories(self, &self->columns[i], values->as.items, values->size));
+            THAL_TRY(fil_set_categories(self, &self->columns[i], values->as.items, values->size));
     }
     return THAL_OK;
 }
@@ -71,7 +71,7 @@ static thal_status read_categories(fil_forest *self, thal_arena *scratch)
 static thal_status read_info(const fil_forest *self, const char *field, const char ***out_items)
 {
     uint64_t count;
-    FIL_TRY(fil_check_xgboost(
+    THAL_TRY(fil_check_xgboost(
         self, self->xgboost.XGBoosterGetStrFeatureInfo(self->booster, field, &count, out_items)));
     if (count != self->feature_count)
         *out_items = NULL;
@@ -82,7 +82,7 @@ static thal_status read_info(const fil_forest *self, const char *field, const ch
 static thal_status find_coded(const fil_forest *self, size_t *out_index)
 {
     const char **types;
-    FIL_TRY(read_info(self, "feature_type", &types));
+    THAL_TRY(read_info(self, "feature_type", &types));
     for (*out_index = 0; *out_index < self->feature_count; ++*out_index) {
         if (types && strcmp(types[*out_index], "c") == 0 && !self->columns[*out_index].categories)
             break;
@@ -93,7 +93,7 @@ static thal_status find_coded(const fil_forest *self, size_t *out_index)
 thal_status fil_read_xgboost_columns(fil_forest *self)
 {
     const char **names;
-    FIL_TRY(read_info(self, "feature_name", &names));
+    THAL_TRY(read_info(self, "feature_name", &names));
     if (!names)
         return THAL_OK;
     for (size_t i = 0; i < self->feature_count; i++) {
@@ -104,13 +104,13 @@ thal_status fil_read_xgboost_columns(fil_forest *self)
             return THAL_OK; /* No input can be called that. */
     }
     size_t coded;
-    FIL_TRY(find_coded(self, &coded));
+    THAL_TRY(find_coded(self, &coded));
     if (coded < self->feature_count) {
         thal_arena scratch = {0};
         thal_status status = read_categories(self, &scratch);
         thal_arena_deinit(&scratch);
-        FIL_TRY(status);
-        FIL_TRY(find_coded(self, &coded));
+        THAL_TRY(status);
+        THAL_TRY(find_coded(self, &coded));
     }
     self->has_names = coded == self->feature_count;
     if (!self->has_names)

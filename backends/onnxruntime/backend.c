@@ -61,7 +61,7 @@ static thal_status create_session(onnx_session *self, const onnx_file *file,
     char folder[PATH_MAX];
     memcpy(folder, file->path, sizeof folder);
     if (file->rewritten.size)
-        ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options,
+        THAL_TRY(ONNX_CALL(self, AddSessionConfigEntry, options,
                            "session.model_external_initializers_file_folder_path",
                            dirname(folder)));
     creation job = {self, file, options, NULL};
@@ -73,13 +73,13 @@ static thal_status create_session(onnx_session *self, const onnx_file *file,
 
 static thal_status open_file(onnx_session *self, onnx_file *file)
 {
-    ONNX_TRY(onnx_read_file(self, file));
-    ONNX_TRY(onnx_open_library(self));
-    ONNX_TRY(ONNX_CALL(self, GetAllocatorWithDefaultOptions, &self->allocator));
-    ONNX_TRY(ONNX_CALL(self, CreateCpuMemoryInfo, OrtArenaAllocator, OrtMemTypeDefault,
+    THAL_TRY(onnx_read_file(self, file));
+    THAL_TRY(onnx_open_library(self));
+    THAL_TRY(ONNX_CALL(self, GetAllocatorWithDefaultOptions, &self->allocator));
+    THAL_TRY(ONNX_CALL(self, CreateCpuMemoryInfo, OrtArenaAllocator, OrtMemTypeDefault,
                        &self->host_memory));
     OrtSessionOptions *options;
-    ONNX_TRY(ONNX_CALL(self, CreateSessionOptions, &options));
+    THAL_TRY(ONNX_CALL(self, CreateSessionOptions, &options));
     thal_status status = onnx_configure(self, options);
     if (!status)
         status = create_session(self, file, options);
@@ -118,7 +118,7 @@ static thal_status open_sessions(const thal_host *host, thal_model *model, onnx_
         if (!*link)
             return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
         **link = (onnx_session){.host = host, .model = model, .place = place};
-        ONNX_TRY(open_session(*link));
+        THAL_TRY(open_session(*link));
     }
     return THAL_OK;
 }
@@ -138,7 +138,7 @@ static thal_status check_gpu(const thal_host *host, thal_model *model)
 {
     onnx_session trial = {.host = host, .model = model};
     trial.place = onnx_first_gpu(&trial);
-    ONNX_TRY(onnx_open_library(&trial));
+    THAL_TRY(onnx_open_library(&trial));
     return onnx_check_cuda(&trial);
 }
 
@@ -214,13 +214,13 @@ static thal_status run_values(const onnx_session *self, thal_batch *batch, const
     OrtValue **outputs = values + tensors->input_count;
     for (size_t i = 0; i < tensors->input_count; i++) {
         input_names[i] = tensors->inputs[i].name;
-        ONNX_TRY(onnx_make_input(self, &tensors->inputs[i], &values[i]));
+        THAL_TRY(onnx_make_input(self, &tensors->inputs[i], &values[i]));
     }
-    ONNX_TRY(run_session(&(running){self, tensors, input_names, values, NULL}));
+    THAL_TRY(run_session(&(running){self, tensors, input_names, values, NULL}));
     for (size_t i = 0; i < tensors->output_count; i++) {
         OrtValue *output = outputs[i];
         outputs[i] = NULL;
-        ONNX_TRY(onnx_give_output(self, batch, tensors, tensors->output_names[i], output));
+        THAL_TRY(onnx_give_output(self, batch, tensors, tensors->output_names[i], output));
     }
     return THAL_OK;
 }

@@ -23,33 +23,33 @@ static const char generated_names[] =
 
 typedef struct first_dimension {
     const char *role;
-    proto_bytes tensor;
-    proto_bytes name;
+    thal_view tensor;
+    thal_view name;
 } first_dimension;
 
-static proto_bytes first_dimension_name(proto_bytes value)
+static thal_view first_dimension_name(thal_view value)
 {
-    proto_bytes tensor = proto_find(proto_find(value, VALUE_TYPE), TYPE_TENSOR);
+    thal_view tensor = proto_find(proto_find(value, VALUE_TYPE), TYPE_TENSOR);
     PROTO_EACH (dimension, proto_find(tensor, TENSOR_SHAPE), SHAPE_DIMENSION)
         return proto_find(dimension, DIMENSION_NAME);
-    return (proto_bytes){0};
+    return (thal_view){0};
 }
 
-static bool is_generated(const regex_t *generated, proto_bytes name)
+static bool is_generated(const regex_t *generated, thal_view name)
 {
     char text[MAX_NAME_LENGTH + 1];
-    return snprintf(text, sizeof text, "%.*s", PROTO_SHOW(name)) > MAX_NAME_LENGTH ||
+    return snprintf(text, sizeof text, "%.*s", THAL_VIEW(name)) > MAX_NAME_LENGTH ||
            regexec(generated, text, 0, NULL, 0) == 0;
 }
 
 /* A config's list decides. Without one, all are served but the inputs that have a default. */
-static bool is_served(const onnx_session *self, proto_bytes graph, const first_dimension *dimension)
+static bool is_served(const onnx_session *self, thal_view graph, const first_dimension *dimension)
 {
     size_t count = 0;
     for (const char *listed;
          (listed = thal_setting_of_item(self->host, self->model, dimension->role, count, "name"));
          count++) {
-        if (proto_bytes_are(dimension->tensor, listed))
+        if (thal_view_is(dimension->tensor, listed))
             return true;
     }
     PROTO_EACH (initializer, graph, GRAPH_INITIALIZER) {
@@ -59,7 +59,7 @@ static bool is_served(const onnx_session *self, proto_bytes graph, const first_d
     return !count;
 }
 
-static thal_status compare(onnx_session *self, proto_bytes graph, const regex_t *generated)
+static thal_status compare(onnx_session *self, thal_view graph, const regex_t *generated)
 {
     static const struct {
         const char *role;
@@ -80,15 +80,15 @@ static thal_status compare(onnx_session *self, proto_bytes graph, const regex_t 
             thal_text *text = &self->batching_obstacle;
             thal_text_printf(
                 text, "%s '%.*s' starts with the dimension '%.*s', and %s '%.*s' with '%.*s'",
-                first.role, PROTO_SHOW(first.tensor), PROTO_SHOW(first.name), next.role,
-                PROTO_SHOW(next.tensor), PROTO_SHOW(next.name));
+                first.role, THAL_VIEW(first.tensor), THAL_VIEW(first.name), next.role,
+                THAL_VIEW(next.tensor), THAL_VIEW(next.name));
             return *thal_text_string(text) ? THAL_OK : onnx_fail_memory(self);
         }
     }
     return THAL_OK;
 }
 
-thal_status onnx_compare_batch_names(onnx_session *self, proto_bytes graph)
+thal_status onnx_compare_batch_names(onnx_session *self, thal_view graph)
 {
     regex_t generated;
     if (regcomp(&generated, generated_names, REG_EXTENDED | REG_NOSUB) != 0)

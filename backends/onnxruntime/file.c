@@ -34,9 +34,9 @@ static thal_status find_graph(const onnx_session *self, char path[PATH_MAX])
                                       "the folder '%s' must hold the graph as model.onnx", given);
 }
 
-static thal_status examine(onnx_session *self, proto_bytes model, onnx_file *file)
+static thal_status examine(onnx_session *self, thal_view model, onnx_file *file)
 {
-    ONNX_TRY(onnx_compare_batch_names(self, proto_find(model, MODEL_GRAPH)));
+    THAL_TRY(onnx_compare_batch_names(self, proto_find(model, MODEL_GRAPH)));
     onnx_replace_zipmaps(model, &file->rewritten);
     return file->rewritten.failed ? onnx_fail_memory(self) : THAL_OK;
 }
@@ -50,7 +50,7 @@ static thal_status read_stream(onnx_session *self, FILE *stream, onnx_file *file
     char *memory = malloc((size_t)info.st_size + 1);
     if (!memory)
         return onnx_fail_memory(self);
-    proto_bytes model = {memory, fread(memory, 1, (size_t)info.st_size, stream)};
+    thal_view model = {memory, fread(memory, 1, (size_t)info.st_size, stream)};
     thal_status status = proto_is_whole(model) ? examine(self, model, file) : THAL_OK;
     free(memory);
     return status;
@@ -59,7 +59,7 @@ static thal_status read_stream(onnx_session *self, FILE *stream, onnx_file *file
 thal_status onnx_read_file(onnx_session *self, onnx_file *out_file)
 {
     out_file->rewritten = (thal_text){0};
-    ONNX_TRY(find_graph(self, out_file->path));
+    THAL_TRY(find_graph(self, out_file->path));
     FILE *stream = fopen(out_file->path, "rbe");
     if (!stream)
         return THAL_OK; /* ONNX Runtime will say why. */

@@ -45,9 +45,9 @@ typedef struct onnx_file {
 thal_status onnx_read_file(onnx_session *self, onnx_file *out_file);
 
 /* batch_names.c. Sets the session's `batching_obstacle`. */
-thal_status onnx_compare_batch_names(onnx_session *self, proto_bytes graph);
+thal_status onnx_compare_batch_names(onnx_session *self, thal_view graph);
 
 /* zipmap.c. Writes the model with a tensor in place of each ZipMap output, if it has any. */
-void onnx_replace_zipmaps(proto_bytes model, thal_text *out_model);
+void onnx_replace_zipmaps(thal_view model, thal_text *out_model);
 
 #endif

@@ -54,7 +54,7 @@ static void forward_log(void *context, OrtLoggingLevel level, const char *catego
 static thal_status find_api(onnx_session *self)
 {
     void *library;
-    ONNX_TRY(self->host->open_runtime(self->model, "libonnxruntime.so.1", &library));
+    THAL_TRY(self->host->open_runtime(self->model, "libonnxruntime.so.1", &library));
     const OrtApiBase *(*get_base)(void) = NULL;
     *(void **)&get_base = dlsym(library, "OrtGetApiBase");
     if (!get_base)
@@ -78,20 +78,20 @@ static thal_status configure_threads(const onnx_session *self, OrtThreadingOptio
     const thal_host *host = self->host;
     const char *key = "intra_op_thread_count";
     int count;
-    ONNX_TRY(thal_setting_count(self->host, key, host->backend_setting(self->model, key), &count));
+    THAL_TRY(thal_setting_count(self->host, key, host->backend_setting(self->model, key), &count));
     if (!count)
         count = (int)host->model_info(self->model)->cpu_count;
-    ONNX_TRY(ONNX_CALL(self, SetGlobalIntraOpNumThreads, threads, count));
-    ONNX_TRY(ONNX_CALL(self, SetGlobalInterOpNumThreads, threads, 1));
+    THAL_TRY(ONNX_CALL(self, SetGlobalIntraOpNumThreads, threads, count));
+    THAL_TRY(ONNX_CALL(self, SetGlobalInterOpNumThreads, threads, 1));
     /* Spinning threads would take cores from the event loops and from other models. */
     return ONNX_CALL(self, SetGlobalSpinControl, threads, 0);
 }
 
 static thal_status create_environment(onnx_session *self)
 {
-    ONNX_TRY(find_api(self));
+    THAL_TRY(find_api(self));
     OrtThreadingOptions *threads;
-    ONNX_TRY(ONNX_CALL(self, CreateThreadingOptions, &threads));
+    THAL_TRY(ONNX_CALL(self, CreateThreadingOptions, &threads));
     thal_status status = configure_threads(self, threads);
     if (!status)
         status = ONNX_CALL(self, CreateEnvWithCustomLoggerAndGlobalThreadPools, forward_log,

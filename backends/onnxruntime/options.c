@@ -21,11 +21,11 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
     int inter = 0;
     int parallel = 0;
     bool share = true;
-    ONNX_TRY(read_count(self, "intra_op_thread_count", &intra));
-    ONNX_TRY(read_count(self, "inter_op_thread_count", &inter));
-    ONNX_TRY(read_count(self, "execution_mode", &parallel));
+    THAL_TRY(read_count(self, "intra_op_thread_count", &intra));
+    THAL_TRY(read_count(self, "inter_op_thread_count", &inter));
+    THAL_TRY(read_count(self, "execution_mode", &parallel));
     const char *key = "enable-global-threadpool";
-    ONNX_TRY(thal_setting_switch(self->host, key, host->backend_setting(self->model, key), &share));
+    THAL_TRY(thal_setting_switch(self->host, key, host->backend_setting(self->model, key), &share));
     if (parallel > 1)
         return host->fail(THAL_INVALID_ARG,
                           "execution_mode is %d; give 0 for sequential or 1 for parallel",
@@ -35,18 +35,18 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
 
     key = "intra_op_thread_count";
     if (!intra)
-        ONNX_TRY(
+        THAL_TRY(
             thal_setting_count(self->host, key, host->backend_setting(self->model, key), &intra));
     key = "inter_op_thread_count";
     if (!inter)
-        ONNX_TRY(
+        THAL_TRY(
             thal_setting_count(self->host, key, host->backend_setting(self->model, key), &inter));
     int cores = (int)host->model_info(self->model)->cpu_count;
-    ONNX_TRY(ONNX_CALL(self, SetIntraOpNumThreads, options, intra ? intra : cores));
-    ONNX_TRY(ONNX_CALL(self, SetInterOpNumThreads, options, inter ? inter : cores));
-    ONNX_TRY(ONNX_CALL(self, SetSessionExecutionMode, options,
+    THAL_TRY(ONNX_CALL(self, SetIntraOpNumThreads, options, intra ? intra : cores));
+    THAL_TRY(ONNX_CALL(self, SetInterOpNumThreads, options, inter ? inter : cores));
+    THAL_TRY(ONNX_CALL(self, SetSessionExecutionMode, options,
                        parallel ? ORT_PARALLEL : ORT_SEQUENTIAL));
-    ONNX_TRY(
+    THAL_TRY(
         ONNX_CALL(self, AddSessionConfigEntry, options, "session.intra_op.allow_spinning", "0"));
     return ONNX_CALL(self, AddSessionConfigEntry, options, "session.inter_op.allow_spinning", "0");
 }
@@ -58,19 +58,19 @@ static thal_status configure_memory(const onnx_session *self, OrtSessionOptions 
     bool pattern = true;
     bool device_initializers = false;
     const char *key = "enable_mem_arena";
-    ONNX_TRY(thal_setting_switch(self->host, key, host->model_parameter(self->model, key), &arena));
+    THAL_TRY(thal_setting_switch(self->host, key, host->model_parameter(self->model, key), &arena));
     if (!arena)
-        ONNX_TRY(ONNX_CALL(self, DisableCpuMemArena, options));
+        THAL_TRY(ONNX_CALL(self, DisableCpuMemArena, options));
     key = "enable_mem_pattern";
-    ONNX_TRY(
+    THAL_TRY(
         thal_setting_switch(self->host, key, host->model_parameter(self->model, key), &pattern));
     if (!pattern)
-        ONNX_TRY(ONNX_CALL(self, DisableMemPattern, options));
+        THAL_TRY(ONNX_CALL(self, DisableMemPattern, options));
     key = "session.use_device_allocator_for_initializers";
-    ONNX_TRY(thal_setting_switch(self->host, key, host->model_parameter(self->model, key),
+    THAL_TRY(thal_setting_switch(self->host, key, host->model_parameter(self->model, key),
                                  &device_initializers));
     if (device_initializers)
-        ONNX_TRY(ONNX_CALL(self, AddSessionConfigEntry, options, key, "1"));
+        THAL_TRY(ONNX_CALL(self, AddSessionConfigEntry, options, key, "1"));
     key = "memory.enable_memory_arena_shrinkage";
     const char *devices = host->model_parameter(self->model, key);
     return devices ? ONNX_CALL(self, AddRunConfigEntry, self->run_options, key, devices) : THAL_OK;
@@ -80,7 +80,7 @@ static thal_status configure_graph(onnx_session *self, OrtSessionOptions *option
 {
     const char *text = self->host->model_setting(self->model, "optimization.graph.level");
     long level = text ? strtol(text, NULL, 10) : 0;
-    ONNX_TRY(ONNX_CALL(self, SetSessionGraphOptimizationLevel, options,
+    THAL_TRY(ONNX_CALL(self, SetSessionGraphOptimizationLevel, options,
                        level == -1  ? ORT_ENABLE_BASIC
                        : level == 1 ? ORT_ENABLE_EXTENDED
                        : level == 2 ? ORT_DISABLE_ALL
@@ -92,16 +92,16 @@ static thal_status configure_graph(onnx_session *self, OrtSessionOptions *option
         if (!library)
             return THAL_OK;
         self->has_custom_operators = true;
-        ONNX_TRY(self->host->model_keep_library(self->model, library, &library));
-        ONNX_TRY(ONNX_CALL(self, RegisterCustomOpsLibrary_V2, options, library));
+        THAL_TRY(self->host->model_keep_library(self->model, library, &library));
+        THAL_TRY(ONNX_CALL(self, RegisterCustomOpsLibrary_V2, options, library));
     }
 }
 
 thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options)
 {
-    ONNX_TRY(ONNX_CALL(self, CreateRunOptions, &self->run_options));
-    ONNX_TRY(configure_threads(self, options));
-    ONNX_TRY(configure_memory(self, options));
-    ONNX_TRY(configure_graph(self, options));
+    THAL_TRY(ONNX_CALL(self, CreateRunOptions, &self->run_options));
+    THAL_TRY(configure_threads(self, options));
+    THAL_TRY(configure_memory(self, options));
+    THAL_TRY(configure_graph(self, options));
     return onnx_append_providers(self, options);
 }

@@ -67,7 +67,7 @@ static thal_status read_parameters(const onnx_session *self, int accelerator, op
             return THAL_OK;
         snprintf(path, sizeof path, GPU_ACCELERATORS ".%d.parameters.%s", accelerator, key);
         const char *value = self->host->model_setting(self->model, path);
-        ONNX_TRY(read(self, list, key, value ? value : ""));
+        THAL_TRY(read(self, list, key, value ? value : ""));
     }
 }
 
@@ -130,8 +130,8 @@ static thal_status append_tensorrt(const onnx_session *self, OrtSessionOptions *
                                    int accelerator)
 {
     option_list list = {0};
-    ONNX_TRY(read_parameters(self, accelerator, read_tensorrt_option, &list));
-    ONNX_TRY(set_device(self, &list));
+    THAL_TRY(read_parameters(self, accelerator, read_tensorrt_option, &list));
+    THAL_TRY(set_device(self, &list));
     onnx_preload_tensorrt(self);
     OrtTensorRTProviderOptionsV2 *provider = NULL;
     thal_status status = ONNX_CALL(self, CreateTensorRTProviderOptions, &provider);
@@ -151,9 +151,9 @@ static thal_status append_tensorrt(const onnx_session *self, OrtSessionOptions *
 static thal_status append_cuda(const onnx_session *self, OrtSessionOptions *options,
                                option_list *list)
 {
-    ONNX_TRY(set_device(self, list));
+    THAL_TRY(set_device(self, list));
     OrtCUDAProviderOptionsV2 *provider = NULL;
-    ONNX_TRY(ONNX_CALL(self, CreateCUDAProviderOptions, &provider));
+    THAL_TRY(ONNX_CALL(self, CreateCUDAProviderOptions, &provider));
     thal_status status =
         ONNX_CALL(self, UpdateCUDAProviderOptions, provider, list->keys, list->values, list->count);
     if (!status)
@@ -179,14 +179,14 @@ static thal_status read_model_parameters(const onnx_session *self, option_list *
 {
     static const char *const searches[] = {"EXHAUSTIVE", "HEURISTIC", "DEFAULT"};
     static const char *const strategies[] = {"kNextPowerOfTwo", "kSameAsRequested"};
-    ONNX_TRY(read_choice(self, list, "cudnn_conv_algo_search", searches, 3));
-    ONNX_TRY(read_choice(self, list, "arena_extend_strategy", strategies, 2));
+    THAL_TRY(read_choice(self, list, "cudnn_conv_algo_search", searches, 3));
+    THAL_TRY(read_choice(self, list, "arena_extend_strategy", strategies, 2));
     const char *key = "gpu_mem_limit";
-    ONNX_TRY(set_option(self, list, key, self->host->model_parameter(self->model, key)));
+    THAL_TRY(set_option(self, list, key, self->host->model_parameter(self->model, key)));
     key = "do_copy_in_default_stream";
     const char *text = self->host->model_parameter(self->model, key);
     bool is_on = true;
-    ONNX_TRY(thal_setting_switch(self->host, key, text, &is_on));
+    THAL_TRY(thal_setting_switch(self->host, key, text, &is_on));
     return text ? set_option(self, list, key, is_on ? "1" : "0") : THAL_OK;
 }
 
@@ -196,16 +196,16 @@ static thal_status append_gpu_providers(const onnx_session *self, OrtSessionOpti
     const char *name;
     for (int i = 0; (name = accelerator_name(self, GPU_ACCELERATORS, i)); i++) {
         if (strcmp(name, "tensorrt") == 0)
-            ONNX_TRY(append_tensorrt(self, options, i));
+            THAL_TRY(append_tensorrt(self, options, i));
         else if (strcmp(name, "cuda") == 0)
-            ONNX_TRY(read_parameters(self, i, set_option, &cuda));
+            THAL_TRY(read_parameters(self, i, set_option, &cuda));
         else
             return self->host->fail(THAL_INVALID_ARG,
                                     "there is no gpu_execution_accelerator '%s'; write name: "
                                     "\"tensorrt\" or name: \"cuda\"",
                                     name);
     }
-    ONNX_TRY(read_model_parameters(self, &cuda));
+    THAL_TRY(read_model_parameters(self, &cuda));
     return explain(self, "CUDA", append_cuda(self, options, &cuda), "check its parameters");
 }
 
@@ -219,7 +219,7 @@ static thal_status append_cpu_providers(const onnx_session *self, OrtSessionOpti
                 THAL_INVALID_ARG,
                 "there is no cpu_execution_accelerator '%s'; write name: \"openvino\"", name);
         if (has_provider(self, "OpenVINOExecutionProvider"))
-            ONNX_TRY(ONNX_CALL(self, SessionOptionsAppendExecutionProvider_OpenVINO, options,
+            THAL_TRY(ONNX_CALL(self, SessionOptionsAppendExecutionProvider_OpenVINO, options,
                                &(OrtOpenVINOProviderOptions){.device_type = "CPU"}));
         else
             host->log(THAL_LOG_WARNING,
@@ -233,7 +233,7 @@ static thal_status append_cpu_providers(const onnx_session *self, OrtSessionOpti
 thal_status onnx_append_providers(const onnx_session *self, OrtSessionOptions *options)
 {
     if (self->place->kind == THAL_KIND_GPU)
-        ONNX_TRY(append_gpu_providers(self, options));
+        THAL_TRY(append_gpu_providers(self, options));
     else if (!onnx_first_gpu(self) && accelerator_name(self, GPU_ACCELERATORS, 0))
         self->host->log(THAL_LOG_WARNING,
                         "model '%s': gpu_execution_accelerator has no effect on the CPU",
@@ -260,7 +260,7 @@ thal_status onnx_check_cuda(const onnx_session *self)
                                 "onnxruntime-gpu");
     onnx_preload_cuda(self);
     OrtSessionOptions *options;
-    ONNX_TRY(ONNX_CALL(self, CreateSessionOptions, &options));
+    THAL_TRY(ONNX_CALL(self, CreateSessionOptions, &options));
     thal_status status = append_cuda(self, options, &(option_list){0});
     self->api->ReleaseSessionOptions(options);
     return explain(self, "CUDA", status,

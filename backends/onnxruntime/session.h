@@ -4,6 +4,7 @@
 #define THAL_ONNX_SESSION_H
 
 #include "base/text.h"
+#include "base/try.h"
 #include "common/division.h"
 
 #include <thalassa/backend.h>
@@ -27,13 +28,6 @@ typedef struct onnx_session {
     thal_text batching_obstacle; /* A C string, or empty. */
     bool has_custom_operators;
 } onnx_session;
-
-#define ONNX_TRY(expression)                                                                       \
-    do {                                                                                           \
-        thal_status onnx_try_status = (expression);                                                \
-        if (onnx_try_status)                                                                       \
-            return onnx_try_status;                                                                \
-    } while (0)
 
 /* Calls a function of ONNX Runtime's and gives its result as a thal_status. */
 #define ONNX_CALL(self, function, ...) onnx_check(self, (self)->api->function(__VA_ARGS__))

@@ -55,13 +55,13 @@ static thal_status read_type(const onnx_session *self, const OrtTypeInfo *info,
                              thal_tensor_spec *spec)
 {
     const OrtTensorTypeAndShapeInfo *tensor = NULL;
-    ONNX_TRY(ONNX_CALL(self, CastTypeInfoToTensorInfo, info, &tensor));
+    THAL_TRY(ONNX_CALL(self, CastTypeInfoToTensorInfo, info, &tensor));
     if (!tensor)
         return THAL_OK;
     ONNXTensorElementDataType type;
     size_t rank;
-    ONNX_TRY(ONNX_CALL(self, GetTensorElementType, tensor, &type));
-    ONNX_TRY(ONNX_CALL(self, GetDimensionsCount, tensor, &rank));
+    THAL_TRY(ONNX_CALL(self, GetTensorElementType, tensor, &type));
+    THAL_TRY(ONNX_CALL(self, GetDimensionsCount, tensor, &rank));
     if (rank > THAL_MAX_RANK)
         return THAL_OK;
     int64_t *shape = calloc(rank + 1, sizeof *shape);
@@ -81,13 +81,13 @@ static thal_status read_spec(const onnx_session *self, const tensor_kind *kind, 
                              thal_tensor_spec *spec)
 {
     char *name;
-    ONNX_TRY(onnx_check(self, kind->name(self->session, index, self->allocator, &name)));
+    THAL_TRY(onnx_check(self, kind->name(self->session, index, self->allocator, &name)));
     *spec = (thal_tensor_spec){.name = strdup(name), .rank = -1, .optional = kind->optional};
     self->allocator->Free(self->allocator, name);
     if (!spec->name)
         return onnx_fail_memory(self);
     OrtTypeInfo *info;
-    ONNX_TRY(onnx_check(self, kind->type(self->session, index, &info)));
+    THAL_TRY(onnx_check(self, kind->type(self->session, index, &info)));
     thal_status status = read_type(self, info, spec);
     self->api->ReleaseTypeInfo(info);
     return status;
@@ -105,7 +105,7 @@ thal_status onnx_read_signature(onnx_session *self)
     };
     size_t counts[3];
     for (size_t k = 0; k < 3; k++)
-        ONNX_TRY(onnx_check(self, kinds[k].count(self->session, &counts[k])));
+        THAL_TRY(onnx_check(self, kinds[k].count(self->session, &counts[k])));
     size_t input_count = counts[0] + counts[1];
     thal_tensor_spec *next = self->specs = calloc(input_count + counts[2] + 1, sizeof *next);
     if (!next)
@@ -113,7 +113,7 @@ thal_status onnx_read_signature(onnx_session *self)
     self->signature = (thal_signature){next, input_count, next + input_count, counts[2]};
     for (size_t k = 0; k < 3; k++) {
         for (size_t i = 0; i < counts[k]; i++)
-            ONNX_TRY(read_spec(self, &kinds[k], i, next++));
+            THAL_TRY(read_spec(self, &kinds[k], i, next++));
     }
     return THAL_OK;
 }

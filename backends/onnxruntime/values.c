@@ -43,7 +43,7 @@ static thal_status fill_strings(const onnx_session *self, const thal_tensor *inp
         uint32_t length;
         char *element;
         memcpy(&length, next, sizeof length);
-        ONNX_TRY(
+        THAL_TRY(
             ONNX_CALL(self, GetResizedStringTensorElementBuffer, value, index, length, &element));
         memcpy(element, next + sizeof length, length);
         next += sizeof length + length;
@@ -57,12 +57,12 @@ thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
 {
     thal_tensor fed = *input;
     if (is_scalar(self, fed.name))
-        ONNX_TRY(make_scalar(self, &fed));
+        THAL_TRY(make_scalar(self, &fed));
     ONNXTensorElementDataType type = onnx_from_datatype(fed.datatype);
     if (fed.datatype != THAL_TYPE_BYTES && fed.size)
         return ONNX_CALL(self, CreateTensorWithDataAsOrtValue, self->host_memory, (void *)fed.data,
                          fed.size, fed.shape, fed.rank, type, out_value);
-    ONNX_TRY(ONNX_CALL(self, CreateTensorAsOrtValue, self->allocator, fed.shape, fed.rank, type,
+    THAL_TRY(ONNX_CALL(self, CreateTensorAsOrtValue, self->allocator, fed.shape, fed.rank, type,
                        out_value));
     return fill_strings(self, &fed, *out_value);
 }
@@ -71,7 +71,7 @@ static thal_status copy_strings(const onnx_session *self, const OrtValue *value,
                                 thal_tensor *output)
 {
     size_t text_size;
-    ONNX_TRY(ONNX_CALL(self, GetStringTensorDataLength, value, &text_size));
+    THAL_TRY(ONNX_CALL(self, GetStringTensorDataLength, value, &text_size));
     output->size = text_size + count * sizeof(uint32_t);
     void *data;
     output->buffer = self->host->buffer_create(output->size, &data);
@@ -81,10 +81,10 @@ static thal_status copy_strings(const onnx_session *self, const OrtValue *value,
     char *next = data;
     for (size_t i = 0; i < count; i++) {
         size_t size;
-        ONNX_TRY(ONNX_CALL(self, GetStringTensorElementLength, value, i, &size));
+        THAL_TRY(ONNX_CALL(self, GetStringTensorElementLength, value, i, &size));
         uint32_t length = (uint32_t)size;
         memcpy(next, &length, sizeof length);
-        ONNX_TRY(ONNX_CALL(self, GetStringTensorElement, value, size, i, next + sizeof length));
+        THAL_TRY(ONNX_CALL(self, GetStringTensorElement, value, size, i, next + sizeof length));
         next += sizeof length + size;
     }
     return THAL_OK;
@@ -118,7 +118,7 @@ static thal_status take_numbers(const onnx_session *self, const thal_run *run, O
 {
     const thal_host *host = self->host;
     void *data;
-    ONNX_TRY(ONNX_CALL(self, GetTensorMutableData, *value, &data));
+    THAL_TRY(ONNX_CALL(self, GetTensorMutableData, *value, &data));
     output->data = data;
     output->buffer = input_holding(run, data);
     if (output->buffer) {
@@ -145,8 +145,8 @@ static thal_status read_shape(const onnx_session *self, const OrtTensorTypeAndSh
 {
     ONNXTensorElementDataType type;
     size_t rank;
-    ONNX_TRY(ONNX_CALL(self, GetTensorElementType, info, &type));
-    ONNX_TRY(ONNX_CALL(self, GetDimensionsCount, info, &rank));
+    THAL_TRY(ONNX_CALL(self, GetTensorElementType, info, &type));
+    THAL_TRY(ONNX_CALL(self, GetDimensionsCount, info, &rank));
     output->datatype = onnx_to_datatype(type);
     if (rank > THAL_MAX_RANK || output->datatype == THAL_TYPE_INVALID)
         return self->host->fail(THAL_INTERNAL,
@@ -155,7 +155,7 @@ static thal_status read_shape(const onnx_session *self, const OrtTensorTypeAndSh
                                 output->name, type, rank);
     output->rank = (uint32_t)rank;
     output->shape = shape;
-    ONNX_TRY(ONNX_CALL(self, GetDimensions, info, shape, rank));
+    THAL_TRY(ONNX_CALL(self, GetDimensions, info, shape, rank));
     return ONNX_CALL(self, GetTensorShapeElementCount, info, out_count);
 }
 

@@ -3,7 +3,7 @@
  * becomes an Identity, and its output the tensor that predict_proba gives. */
 #include "file.h"
 
-static bool is_read(proto_bytes graph, proto_bytes name)
+static bool is_read(thal_view graph, thal_view name)
 {
     PROTO_EACH (node, graph, GRAPH_NODE) {
         PROTO_EACH (input, node, NODE_INPUT) {
@@ -14,26 +14,26 @@ static bool is_read(proto_bytes graph, proto_bytes name)
     return false;
 }
 
-static bool is_final_zipmap(proto_bytes graph, proto_bytes node)
+static bool is_final_zipmap(thal_view graph, thal_view node)
 {
-    return proto_bytes_are(proto_find(node, NODE_TYPE), "ZipMap") &&
-           proto_bytes_are(proto_find(node, NODE_DOMAIN), "ai.onnx.ml") &&
+    return thal_view_is(proto_find(node, NODE_TYPE), "ZipMap") &&
+           thal_view_is(proto_find(node, NODE_DOMAIN), "ai.onnx.ml") &&
            !is_read(graph, proto_find(node, NODE_OUTPUT));
 }
 
 /* The final ZipMap that gives `name`, or any if that is absent. */
-static proto_bytes find_zipmap(proto_bytes graph, proto_bytes name)
+static thal_view find_zipmap(thal_view graph, thal_view name)
 {
     PROTO_EACH (node, graph, GRAPH_NODE) {
         if ((!name.data || proto_bytes_compare(proto_find(node, NODE_OUTPUT), name) == 0) &&
             is_final_zipmap(graph, node))
             return node;
     }
-    return (proto_bytes){0};
+    return (thal_view){0};
 }
 
 /* Integers come one to a field, or packed into one, where each ends in a byte below 0x80. */
-static size_t count_labels(proto_bytes zipmap)
+static size_t count_labels(thal_view zipmap)
 {
     size_t count = 0;
     PROTO_EACH (attribute, zipmap, NODE_ATTRIBUTE) {
@@ -49,13 +49,13 @@ static size_t count_labels(proto_bytes zipmap)
     return count;
 }
 
-static void copy_field(thal_text *writer, uint32_t number, proto_bytes message, uint32_t from)
+static void copy_field(thal_text *writer, uint32_t number, thal_view message, uint32_t from)
 {
-    proto_bytes value = proto_find(message, from);
+    thal_view value = proto_find(message, from);
     proto_put_bytes(writer, number, value.data, value.size);
 }
 
-static void put_identity(thal_text *graph, proto_bytes zipmap)
+static void put_identity(thal_text *graph, thal_view zipmap)
 {
     thal_text node = {0};
     copy_field(&node, NODE_INPUT, zipmap, NODE_INPUT);
@@ -65,7 +65,7 @@ static void put_identity(thal_text *graph, proto_bytes zipmap)
 }
 
 /* Declares FP32 [rows, labels]. */
-static void put_declaration(thal_text *graph, uint32_t number, proto_bytes zipmap)
+static void put_declaration(thal_text *graph, uint32_t number, thal_view zipmap)
 {
     thal_text dimension = {0};
     thal_text shape = {0};
@@ -83,14 +83,14 @@ static void put_declaration(thal_text *graph, uint32_t number, proto_bytes zipma
     proto_put_message(graph, number, &value);
 }
 
-static void put_graph(thal_text *model, proto_bytes graph)
+static void put_graph(thal_text *model, thal_view graph)
 {
     thal_text copy = {0};
     proto_field field;
-    for (proto_bytes rest = graph; proto_take(&rest, &field);) {
+    for (thal_view rest = graph; proto_take(&rest, &field);) {
         bool declares = field.number == GRAPH_OUTPUT || field.number == GRAPH_VALUE_INFO;
-        proto_bytes name = declares ? proto_find(field.bytes, VALUE_NAME) : (proto_bytes){0};
-        proto_bytes zipmap = name.data ? find_zipmap(graph, name) : name;
+        thal_view name = declares ? proto_find(field.bytes, VALUE_NAME) : (thal_view){0};
+        thal_view zipmap = name.data ? find_zipmap(graph, name) : name;
         if (zipmap.data)
             put_declaration(&copy, (uint32_t)field.number, zipmap);
         else if (field.number == GRAPH_NODE && is_final_zipmap(graph, field.bytes))
@@ -101,10 +101,10 @@ static void put_graph(thal_text *model, proto_bytes graph)
     proto_put_message(model, MODEL_GRAPH, &copy);
 }
 
-void onnx_replace_zipmaps(proto_bytes model, thal_text *out_model)
+void onnx_replace_zipmaps(thal_view model, thal_text *out_model)
 {
-    proto_bytes graph = proto_find(model, MODEL_GRAPH);
-    if (!proto_is_whole(graph) || !find_zipmap(graph, (proto_bytes){0}).data)
+    thal_view graph = proto_find(model, MODEL_GRAPH);
+    if (!proto_is_whole(graph) || !find_zipmap(graph, (thal_view){0}).data)
         return;
     for (proto_field field; proto_take(&model, &field);) {
         if (field.number == MODEL_GRAPH)

@@ -67,8 +67,8 @@ static thal_status read_graph(openvino_network *self)
     if (has_xml_suffix(path) && !starts_as_graph(path))
         return self->host->fail(
             THAL_INVALID_ARG, "'%s' has no <net> element; write it with openvino.save_model", path);
-    OPENVINO_TRY(openvino_open_library(self));
-    OPENVINO_TRY(openvino_add_extension(self));
+    THAL_TRY(openvino_open_library(self));
+    THAL_TRY(openvino_add_extension(self));
     ov_status_e result = self->api.ov_core_read_model(self->core, path, NULL, &self->graph);
     char context[PATH_MAX + 128];
     snprintf(context, sizeof context, "OpenVINO cannot read '%s'; %s", path,
@@ -79,12 +79,12 @@ static thal_status read_graph(openvino_network *self)
 
 static thal_status open_network(openvino_network *self)
 {
-    OPENVINO_TRY(read_graph(self));
-    OPENVINO_TRY(openvino_read_signature(self));
-    OPENVINO_TRY(openvino_examine(self));
-    OPENVINO_TRY(openvino_reshape(self));
-    OPENVINO_TRY(openvino_read_signature(self));
-    OPENVINO_TRY(openvino_compile(self));
+    THAL_TRY(read_graph(self));
+    THAL_TRY(openvino_read_signature(self));
+    THAL_TRY(openvino_examine(self));
+    THAL_TRY(openvino_reshape(self));
+    THAL_TRY(openvino_read_signature(self));
+    THAL_TRY(openvino_compile(self));
     self->api.ov_model_free(self->graph);
     self->graph = NULL;
     if (self->is_stateful && !self->has_sequences)
@@ -124,7 +124,7 @@ static thal_status create_instance(void *model_state, thal_instance *handle,
 {
     (void)handle, (void)info;
     openvino_runner *runner = NULL;
-    OPENVINO_TRY(openvino_create_runner(model_state, &runner));
+    THAL_TRY(openvino_create_runner(model_state, &runner));
     *out_instance_state = runner;
     return THAL_OK;
 }

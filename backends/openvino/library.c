@@ -1,6 +1,8 @@
 /* Opens OpenVINO, and turns its errors into ours. */
 #include "network.h"
 
+#include "os/symbols.h"
+
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
@@ -63,23 +65,14 @@ static bool has_element_size(const openvino_api *api, ov_element_type_e type, si
     return size == expected;
 }
 
-static thal_status find(const openvino_network *self, void *library, const char *name,
-                        void **out_function)
-{
-    *out_function = dlsym(library, name);
-    return *out_function ? THAL_OK : fail_too_old(self, name);
-}
-
 static thal_status find_all(openvino_network *self, void *library)
 {
-#define ENTRY(result, name, parameters) {#name, (void **)&self->api.name},
-    const struct {
-        const char *name;
-        void **function;
-    } entries[] = {OPENVINO_FUNCTIONS(ENTRY)};
+#define ENTRY(result, name, parameters) THAL_SYMBOL(#name, self->api.name)
+    const thal_symbol symbols[] = {OPENVINO_FUNCTIONS(ENTRY)};
 #undef ENTRY
-    for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
-        OPENVINO_TRY(find(self, library, entries[i].name, entries[i].function));
+    const char *missing = THAL_SYMBOLS_BIND(library, symbols);
+    if (missing)
+        return fail_too_old(self, missing);
     *(void **)&self->api.ov_core_add_extension = dlsym(library, "ov_core_add_extension");
     return THAL_OK;
 }
@@ -87,12 +80,12 @@ static thal_status find_all(openvino_network *self, void *library)
 thal_status openvino_open_library(openvino_network *self)
 {
     void *library;
-    OPENVINO_TRY(self->host->open_runtime(self->model, "libopenvino_c.so", &library));
-    OPENVINO_TRY(find_all(self, library));
+    THAL_TRY(self->host->open_runtime(self->model, "libopenvino_c.so", &library));
+    THAL_TRY(find_all(self, library));
     if (!has_element_size(&self->api, OPENVINO_F64, 8) ||
         !has_element_size(&self->api, OPENVINO_U16, 2))
         return fail_too_old(self, "its element types differ");
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_core_create, &self->core));
+    THAL_TRY(OPENVINO_CALL(self, ov_core_create, &self->core));
     /* Mapped weights would end the server with SIGBUS when their file is overwritten. */
     return OPENVINO_CALL(self, ov_core_set_property, self->core, "", "ENABLE_MMAP", "NO", NULL);
 }

@@ -4,6 +4,8 @@
 
 #include "api.h"
 
+#include "base/try.h"
+
 #include <thalassa/backend.h>
 
 /* What a spec points to. */
@@ -36,13 +38,6 @@ typedef struct openvino_runner {
     ov_infer_request_t *request;
     bool has_failed; /* Inside OpenVINO, where it may have been halfway through the graph. */
 } openvino_runner;
-
-#define OPENVINO_TRY(expression)                                                                   \
-    do {                                                                                           \
-        thal_status openvino_try_status = (expression);                                            \
-        if (openvino_try_status)                                                                   \
-            return openvino_try_status;                                                            \
-    } while (0)
 
 /* Calls a function of OpenVINO's and gives its result as a thal_status. */
 #define OPENVINO_CALL(self, function, ...)                                                         \

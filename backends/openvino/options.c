@@ -35,7 +35,7 @@ thal_status openvino_add_extension(openvino_network *self)
         return self->host->fail(THAL_UNSUPPORTED,
                                 "this OpenVINO cannot load CPU_EXTENSION_PATH through its C "
                                 "interface; run `pip install --upgrade openvino`");
-    OPENVINO_TRY(self->host->model_keep_library(self->model, path, &path));
+    THAL_TRY(self->host->model_keep_library(self->model, path, &path));
     return openvino_check(self, self->api.ov_core_add_extension(self->core, path), THAL_INVALID_ARG,
                           "cannot load CPU_EXTENSION_PATH");
 }
@@ -65,7 +65,7 @@ thal_status openvino_examine(openvino_network *self)
     if (!needs_trial(self))
         return THAL_OK;
     ov_compiled_model_t *trial;
-    OPENVINO_TRY(openvino_check(
+    THAL_TRY(openvino_check(
         self, self->api.ov_core_compile_model(self->core, self->graph, "CPU", 0, &trial),
         THAL_INVALID_ARG,
         "OpenVINO cannot compile the model for the CPU, to see if it keeps state"));
@@ -153,9 +153,9 @@ thal_status openvino_reshape(openvino_network *self)
 {
     bool from_config;
     bool is_fixed;
-    OPENVINO_TRY(read_switch(self, "RESHAPE_IO_LAYERS", &from_config));
-    OPENVINO_TRY(read_switch(self, "SKIP_OV_DYNAMIC_BATCHSIZE", &is_fixed));
-    OPENVINO_TRY(read_switch(self, "ENABLE_BATCH_PADDING", &self->pads));
+    THAL_TRY(read_switch(self, "RESHAPE_IO_LAYERS", &from_config));
+    THAL_TRY(read_switch(self, "SKIP_OV_DYNAMIC_BATCHSIZE", &is_fixed));
+    THAL_TRY(read_switch(self, "ENABLE_BATCH_PADDING", &self->pads));
     int64_t max_batch_size = read_max_batch_size(self);
     if (max_batch_size > 0 && (is_fixed || self->pads))
         self->fixed_rows = max_batch_size;
@@ -221,7 +221,7 @@ static thal_status choose_properties(const openvino_network *self, bool is_cpu, 
     if (is_cpu)
         add_property(list, "ENABLE_CPU_PINNING", "NO");
     bool bf16;
-    OPENVINO_TRY(read_switch(self, "HINT_BF16", &bf16));
+    THAL_TRY(read_switch(self, "HINT_BF16", &bf16));
     if (bf16 || self->host->model_parameter(self->model, "HINT_BF16"))
         add_property(list, "INFERENCE_PRECISION_HINT", bf16 ? "bf16" : "f32");
     return THAL_OK;
@@ -243,14 +243,14 @@ thal_status openvino_compile(openvino_network *self)
 {
     const char *device = read_device(self);
     properties list = {0};
-    OPENVINO_TRY(choose_properties(self, strcmp(device, "CPU") == 0, &list));
+    THAL_TRY(choose_properties(self, strcmp(device, "CPU") == 0, &list));
     /* It reads only as many of the arguments as it is told. */
     ov_status_e result = self->api.ov_core_compile_model(
         self->core, self->graph, device, 2 * list.count, &self->compiled, list.keys[0],
         list.values[0], list.keys[1], list.values[1], list.keys[2], list.values[2], list.keys[3],
         list.values[3], list.keys[4], list.values[4], list.keys[5], list.values[5]);
-    OPENVINO_TRY(openvino_check(self, result, THAL_INVALID_ARG,
-                                "OpenVINO cannot compile the model with the config's parameters"));
+    THAL_TRY(openvino_check(self, result, THAL_INVALID_ARG,
+                            "OpenVINO cannot compile the model with the config's parameters"));
     log_outcome(self, &list);
     return needs_trial(self) ? THAL_OK : openvino_find_state(self, self->compiled);
 }

@@ -18,10 +18,10 @@ static thal_status fill_padded(const openvino_network *self, const thal_tensor *
 {
     size_t size;
     void *data;
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_tensor_get_byte_size, tensor, &size));
+    THAL_TRY(OPENVINO_CALL(self, ov_tensor_get_byte_size, tensor, &size));
     if (!size)
         return THAL_OK;
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_tensor_data, tensor, &data));
+    THAL_TRY(OPENVINO_CALL(self, ov_tensor_data, tensor, &data));
     if (input->size)
         memcpy(data, input->data, input->size);
     memset((char *)data + input->size, 0, size - input->size);
@@ -46,10 +46,9 @@ static thal_status set_input(const openvino_runner *runner, const thal_tensor *i
     ov_element_type_e type = openvino_from_datatype(input->datatype);
     ov_shape_t shape = {input->rank, dims};
     ov_tensor_t *tensor;
-    OPENVINO_TRY(is_short || !input->size
-                     ? OPENVINO_CALL(self, ov_tensor_create, type, shape, &tensor)
-                     : OPENVINO_CALL(self, ov_tensor_create_from_host_ptr, type, shape,
-                                     (void *)input->data, &tensor));
+    THAL_TRY(is_short || !input->size ? OPENVINO_CALL(self, ov_tensor_create, type, shape, &tensor)
+                                      : OPENVINO_CALL(self, ov_tensor_create_from_host_ptr, type,
+                                                      shape, (void *)input->data, &tensor));
     size_t index = index_of(self->signature.inputs, self->signature.input_count, input->name);
     thal_status status = is_short ? fill_padded(self, input, tensor) : THAL_OK;
     if (!status)
@@ -73,7 +72,7 @@ static thal_status copy_output(const openvino_network *self, thal_batch *batch,
                           .datatype = spec->datatype,
                           .rank = (uint32_t)shape.rank,
                           .shape = shape.dims};
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_tensor_get_byte_size, tensor, &output.size));
+    THAL_TRY(OPENVINO_CALL(self, ov_tensor_get_byte_size, tensor, &output.size));
     if (self->fixed_rows && shape.rank && shape.dims[0] == self->fixed_rows) {
         output.size = output.size / (size_t)self->fixed_rows * (size_t)rows;
         shape.dims[0] = rows;
@@ -81,7 +80,7 @@ static thal_status copy_output(const openvino_network *self, thal_batch *batch,
     if (output.size) {
         void *data;
         void *copy;
-        OPENVINO_TRY(OPENVINO_CALL(self, ov_tensor_data, tensor, &data));
+        THAL_TRY(OPENVINO_CALL(self, ov_tensor_data, tensor, &data));
         output.buffer = self->host->buffer_create(output.size, &copy);
         if (!output.buffer)
             return openvino_fail_memory(self);
@@ -98,8 +97,8 @@ static thal_status give_output(const openvino_runner *runner, thal_batch *batch,
     const openvino_network *self = runner->network;
     size_t index = index_of(self->signature.outputs, self->signature.output_count, name);
     ov_tensor_t *tensor;
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_infer_request_get_output_tensor_by_index, runner->request,
-                               index, &tensor));
+    THAL_TRY(OPENVINO_CALL(self, ov_infer_request_get_output_tensor_by_index, runner->request,
+                           index, &tensor));
     ov_shape_t shape = {0};
     /* That is its answer for a scalar, whose shape is the empty one that we start with. */
     ov_status_e result = self->api.ov_tensor_get_shape(tensor, &shape);
@@ -124,15 +123,15 @@ thal_status openvino_infer(openvino_runner *runner, thal_batch *batch, const tha
     int64_t rows = self->fixed_rows;
     for (size_t i = 0; i < tensors->input_count; i++) {
         const thal_tensor *input = &tensors->inputs[i];
-        OPENVINO_TRY(openvino_check_range(self, input));
-        OPENVINO_TRY(set_input(runner, input));
+        THAL_TRY(openvino_check_range(self, input));
+        THAL_TRY(set_input(runner, input));
         if (input->rank && input->shape[0] < rows)
             rows = input->shape[0];
     }
     thal_status status = OPENVINO_CALL(self, ov_infer_request_infer, runner->request);
     runner->has_failed = status != THAL_OK;
-    OPENVINO_TRY(status);
+    THAL_TRY(status);
     for (size_t i = 0; i < tensors->output_count; i++)
-        OPENVINO_TRY(give_output(runner, batch, tensors->output_names[i], rows));
+        THAL_TRY(give_output(runner, batch, tensors->output_names[i], rows));
     return THAL_OK;
 }

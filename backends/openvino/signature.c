@@ -82,8 +82,8 @@ static thal_status read_type(const openvino_network *self, const ov_output_const
 {
     ov_element_type_e type;
     ov_partial_shape_t shape = {0};
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_port_get_element_type, port, &type));
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_port_get_partial_shape, port, &shape));
+    THAL_TRY(OPENVINO_CALL(self, ov_port_get_element_type, port, &type));
+    THAL_TRY(OPENVINO_CALL(self, ov_port_get_partial_shape, port, &shape));
     if (size_of(shape.rank) <= THAL_MAX_RANK) {
         spec->datatype = to_datatype(type);
         spec->rank = (int32_t)size_of(shape.rank);
@@ -99,8 +99,8 @@ static thal_status read_type(const openvino_network *self, const ov_output_const
 static thal_status read_spec(openvino_network *self, const side *ports, size_t index, size_t place)
 {
     ov_output_const_port_t *port;
-    OPENVINO_TRY(openvino_check(self, ports->by_index(self->graph, index, &port), THAL_INTERNAL,
-                                "OpenVINO cannot describe the model"));
+    THAL_TRY(openvino_check(self, ports->by_index(self->graph, index, &port), THAL_INTERNAL,
+                            "OpenVINO cannot describe the model"));
     openvino_port *kept = &self->ports[place];
     kept->name = name_of(self, ports, index, port);
     self->specs[place] = (thal_tensor_spec){.name = kept->name, .rank = -1, .shape = kept->shape};
@@ -119,8 +119,8 @@ thal_status openvino_read_signature(openvino_network *self)
                           api->ov_model_const_output_by_name};
     size_t input_count;
     size_t output_count;
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_model_inputs_size, self->graph, &input_count));
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_model_outputs_size, self->graph, &output_count));
+    THAL_TRY(OPENVINO_CALL(self, ov_model_inputs_size, self->graph, &input_count));
+    THAL_TRY(OPENVINO_CALL(self, ov_model_outputs_size, self->graph, &output_count));
     openvino_free_signature(self);
     self->ports = calloc(input_count + output_count + 1, sizeof *self->ports);
     self->specs = calloc(input_count + output_count + 1, sizeof *self->specs);
@@ -129,9 +129,9 @@ thal_status openvino_read_signature(openvino_network *self)
     self->signature =
         (thal_signature){self->specs, input_count, self->specs + input_count, output_count};
     for (size_t i = 0; i < input_count; i++)
-        OPENVINO_TRY(read_spec(self, &inputs, i, i));
+        THAL_TRY(read_spec(self, &inputs, i, i));
     for (size_t i = 0; i < output_count; i++)
-        OPENVINO_TRY(read_spec(self, &outputs, i, input_count + i));
+        THAL_TRY(read_spec(self, &outputs, i, input_count + i));
     return THAL_OK;
 }
 

@@ -10,7 +10,7 @@
 thal_status openvino_find_state(openvino_network *self, const ov_compiled_model_t *on_cpu)
 {
     ov_infer_request_t *request;
-    OPENVINO_TRY(OPENVINO_CALL(self, ov_compiled_model_create_infer_request, on_cpu, &request));
+    THAL_TRY(OPENVINO_CALL(self, ov_compiled_model_create_infer_request, on_cpu, &request));
     ov_profiling_info_list_t profile = {0};
     thal_status status =
         OPENVINO_CALL(self, ov_infer_request_get_profiling_info, request, &profile);
@@ -26,8 +26,7 @@ thal_status openvino_find_state(openvino_network *self, const ov_compiled_model_
 thal_status openvino_create_runner(const openvino_network *self, openvino_runner **out_runner)
 {
     ov_infer_request_t *request;
-    OPENVINO_TRY(
-        OPENVINO_CALL(self, ov_compiled_model_create_infer_request, self->compiled, &request));
+    THAL_TRY(OPENVINO_CALL(self, ov_compiled_model_create_infer_request, self->compiled, &request));
     *out_runner = malloc(sizeof **out_runner);
     if (!*out_runner) {
         self->api.ov_infer_request_free(request);
@@ -71,7 +70,7 @@ thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run
         return openvino_infer(runner, batch, tensors);
     if (tensors->sequence_state)
         return run_in_sequence(self, batch, tensors);
-    OPENVINO_TRY(openvino_create_runner(self, &runner));
+    THAL_TRY(openvino_create_runner(self, &runner));
     thal_status status = openvino_infer(runner, batch, tensors);
     openvino_destroy_runner(runner);
     return status;

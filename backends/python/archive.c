@@ -6,6 +6,7 @@
 #include "archive.h"
 
 #include "archive_cache.h"
+#include "base/io.h"
 #include "model/discovery/python_search.h"
 #include "os/os.h"
 #include "os/program.h"
@@ -33,7 +34,7 @@ static thal_status fail_to_write(const unpacking *job)
     char reason[128];
     return job->host->fail(THAL_UNAVAILABLE,
                            "cannot unpack '%s' into '%s': %s; set XDG_CACHE_HOME to another folder",
-                           job->archive, job->entry, thal_os_reason(errno, reason, sizeof reason));
+                           job->archive, job->entry, thal_errno_text(errno, reason, sizeof reason));
 }
 
 /* Passes on PATH alone: TAR_OPTIONS could lift tar's guards, and PYTHONHOME mislead Python. */

@@ -4,7 +4,7 @@
  * Entries are made and removed only under the cache's own lock. */
 #include "archive_cache.h"
 
-#include "os/os.h"
+#include "base/io.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -190,7 +190,7 @@ thal_status python_cache_claim(const thal_host *host, const char *archive, char 
         return host->fail(THAL_UNAVAILABLE,
                           "cannot make room for '%s' in '%s': %s; set XDG_CACHE_HOME to another "
                           "folder",
-                          archive, cache, thal_os_reason(error, reason, sizeof reason));
+                          archive, cache, thal_errno_text(error, reason, sizeof reason));
     }
     *out_lease = lease;
     return THAL_OK;

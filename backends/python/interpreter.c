@@ -1,9 +1,9 @@
 #include "interpreter.h"
 
 #include "archive.h"
+#include "base/io.h"
 #include "interpreter_variables.h"
 #include "model/discovery/python_search.h"
-#include "os/os.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -125,7 +125,7 @@ static thal_status resolve(const thal_host *host, thal_model *model, const char 
     return host->fail(THAL_INVALID_ARG,
                       "cannot open EXECUTION_ENV_PATH '%s': %s; name a venv, a conda environment "
                       "or a conda-pack archive, with " MODEL_DIRECTORY " for the model's folder",
-                      path, thal_os_reason(errno, reason, sizeof reason));
+                      path, thal_errno_text(errno, reason, sizeof reason));
 }
 
 /* Whether it ends in /bin/python and a version, if any. */

@@ -37,14 +37,14 @@ static void allow_for_side_effects(tf_model *self, const char *writer)
 
 static thal_status examine(tf_model *self, tf_source *source)
 {
-    TF_TRY(tf_read_source(self, source));
-    TF_TRY(tf_import(self, source->graph_def, TF_CPU, &self->graph));
-    TF_TRY(self->folder ? tf_describe_saved_model(self, source->meta_graph)
-                        : tf_describe_graph(self));
-    TF_TRY(tf_read_init_ops(self));
+    THAL_TRY(tf_read_source(self, source));
+    THAL_TRY(tf_import(self, source->graph_def, TF_CPU, &self->graph));
+    THAL_TRY(self->folder ? tf_describe_saved_model(self, source->meta_graph)
+                          : tf_describe_graph(self));
+    THAL_TRY(tf_read_init_ops(self));
 
     tf_effects effects;
-    TF_TRY(tf_find_effects(self, source->graph_def, &effects));
+    THAL_TRY(tf_find_effects(self, source->graph_def, &effects));
     if (self->lacks_checkpoint && effects.uses_variables)
         return self->host->fail(THAL_NOT_FOUND,
                                 "the model's weights are missing: '%s' has no "
@@ -84,12 +84,12 @@ static thal_status confirm_gpus(const tf_model *self)
 
 static thal_status open_model(tf_model *self)
 {
-    TF_TRY(tf_locate(self));
-    TF_TRY(tf_read_options(self));
-    TF_TRY(tf_open_library(self));
-    TF_TRY(tf_load_custom_operations(self));
+    THAL_TRY(tf_locate(self));
+    THAL_TRY(tf_read_options(self));
+    THAL_TRY(tf_open_library(self));
+    THAL_TRY(tf_load_custom_operations(self));
     tf_settle_threads(self);
-    TF_TRY(confirm_gpus(self));
+    THAL_TRY(confirm_gpus(self));
     tf_source source = {0};
     thal_status status = examine(self, &source);
     free(source.memory);
@@ -136,7 +136,7 @@ static thal_status create_instance(void *model_state, thal_instance *instance,
     if (info->kind == THAL_KIND_GPU)
         device = info->device;
     tf_session *session = NULL;
-    TF_TRY(tf_join_session(model_state, device, &session));
+    THAL_TRY(tf_join_session(model_state, device, &session));
     *out_instance_state = session;
     return THAL_OK;
 }
@@ -145,7 +145,7 @@ static thal_status run(void *instance_state, thal_batch *batch, const thal_run *
 {
     const tf_session *session = instance_state;
     if (tensors->sequence_state)
-        TF_TRY(tf_sequence_session(session, tensors->sequence_state, &session));
+        THAL_TRY(tf_sequence_session(session, tensors->sequence_state, &session));
     return tf_run(session, batch, tensors);
 }
 

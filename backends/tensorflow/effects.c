@@ -50,8 +50,8 @@ static const char *const harmless[] = {
 
 /* A node of the main graph, or a function. */
 typedef struct part {
-    proto_bytes name;
-    proto_bytes body;
+    thal_view name;
+    thal_view body;
     bool is_function;
     bool is_reached;
     struct part *next_pending;
@@ -74,7 +74,7 @@ static int compare_parts(const void *a, const void *b)
 }
 
 /* Returns whether there is such a part. */
-static bool reach(tf_walk *walk, proto_bytes name, bool is_function)
+static bool reach(tf_walk *walk, thal_view name, bool is_function)
 {
     part key = {.name = is_function ? name : tf_node_name(name), .is_function = is_function};
     part *found = bsearch(&key, walk->parts, walk->count, sizeof key, compare_parts);
@@ -95,7 +95,7 @@ static bool has_side_effects(const tf_model *self, const char *type)
     TF_Buffer *buffer = self->api->NewBuffer();
     TF_Status *status = self->api->NewStatus();
     self->api->GraphGetOpDef(self->graph, type, buffer, status);
-    proto_bytes definition = {buffer->data, buffer->length};
+    thal_view definition = {buffer->data, buffer->length};
     bool has = !definition.size || proto_integer(definition, OPERATION_IS_STATEFUL);
     PROTO_EACH (argument, definition, OPERATION_INPUT)
         has |= proto_integer(argument, ARGUMENT_IS_REFERENCE) != 0;
@@ -104,22 +104,22 @@ static bool has_side_effects(const tf_model *self, const char *type)
     return has;
 }
 
-static thal_status visit_node(tf_walk *walk, proto_bytes node)
+static thal_status visit_node(tf_walk *walk, thal_view node)
 {
     PROTO_EACH (entry, node, NODE_ATTRIBUTE) {
-        proto_bytes value = proto_find(entry, PROTO_MAP_VALUE);
+        thal_view value = proto_find(entry, PROTO_MAP_VALUE);
         PROTO_EACH (function, value, ATTRIBUTE_FUNCTION)
             reach(walk, proto_find(function, FUNCTION_REFERENCE_NAME), true);
         PROTO_EACH (function, proto_find(value, ATTRIBUTE_LIST), LIST_FUNCTION)
             reach(walk, proto_find(function, FUNCTION_REFERENCE_NAME), true);
     }
-    proto_bytes name = proto_find(node, NODE_TYPE);
+    thal_view name = proto_find(node, NODE_TYPE);
     if (reach(walk, name, true))
         return THAL_OK;
     walk->effects.uses_variables |=
-        proto_bytes_are(name, "VarHandleOp") || proto_bytes_are(name, "VariableV2");
+        thal_view_is(name, "VarHandleOp") || thal_view_is(name, "VariableV2");
     char type[256];
-    snprintf(type, sizeof type, "%.*s", PROTO_SHOW(name));
+    snprintf(type, sizeof type, "%.*s", THAL_VIEW(name));
     if (walk->effects.writer || !has_side_effects(walk->model, type))
         return THAL_OK;
     walk->effects.writer = thal_arena_printf(&walk->model->arena, "%s", type);
@@ -130,7 +130,7 @@ static void reach_outputs(tf_walk *walk)
 {
     const tf_model *self = walk->model;
     for (size_t i = 0; i < self->signature.output_count; i++)
-        reach(walk, proto_bytes_of(self->output_tensors[i]), false);
+        reach(walk, thal_view_of(self->output_tensors[i]), false);
     /* In a GraphDef, a sequence's state can be any other tensor. */
     for (int i = 0; !self->folder; i++) {
         char setting[64];
@@ -138,7 +138,7 @@ static void reach_outputs(tf_walk *walk)
         const char *name = self->host->model_setting(self->model, setting);
         if (!name)
             break;
-        reach(walk, proto_bytes_of(name), false);
+        reach(walk, thal_view_of(name), false);
     }
 }
 
@@ -150,19 +150,19 @@ static thal_status visit_all(tf_walk *walk)
         walk->pending = next->next_pending;
         if (next->is_function) {
             PROTO_EACH (node, next->body, FUNCTION_NODE)
-                TF_TRY(visit_node(walk, node));
+                THAL_TRY(visit_node(walk, node));
         } else {
             PROTO_EACH (input, next->body, NODE_INPUT)
                 reach(walk, input, false);
-            TF_TRY(visit_node(walk, next->body));
+            THAL_TRY(visit_node(walk, next->body));
         }
     }
     return THAL_OK;
 }
 
-thal_status tf_find_effects(tf_model *self, proto_bytes graph_def, tf_effects *out_effects)
+thal_status tf_find_effects(tf_model *self, thal_view graph_def, tf_effects *out_effects)
 {
-    proto_bytes library = proto_find(graph_def, GRAPH_LIBRARY);
+    thal_view library = proto_find(graph_def, GRAPH_LIBRARY);
     size_t count = proto_count(graph_def, GRAPH_NODE) + proto_count(library, LIBRARY_FUNCTION);
     tf_walk walk = {.model = self, .parts = calloc(count + 1, sizeof(part))};
     *out_effects = walk.effects;
@@ -171,7 +171,7 @@ thal_status tf_find_effects(tf_model *self, proto_bytes graph_def, tf_effects *o
     PROTO_EACH (node, graph_def, GRAPH_NODE)
         walk.parts[walk.count++] = (part){.name = proto_find(node, NODE_NAME), .body = node};
     PROTO_EACH (function, library, LIBRARY_FUNCTION) {
-        proto_bytes name = proto_find(proto_find(function, FUNCTION_SIGNATURE), OPERATION_NAME);
+        thal_view name = proto_find(proto_find(function, FUNCTION_SIGNATURE), OPERATION_NAME);
         walk.parts[walk.count++] = (part){.name = name, .body = function, .is_function = true};
     }
     qsort(walk.parts, walk.count, sizeof(part), compare_parts);

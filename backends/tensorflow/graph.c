@@ -105,11 +105,11 @@ thal_status tf_read_source(const tf_model *self, tf_source *out_source)
 {
     *out_source = (tf_source){0};
     if (self->folder) {
-        TF_TRY(tf_read_meta_graph(self, out_source));
+        THAL_TRY(tf_read_meta_graph(self, out_source));
         out_source->graph_def = proto_find(out_source->meta_graph, META_GRAPH_GRAPH_DEF);
         return THAL_OK;
     }
-    TF_TRY(tf_read_file(self, self->file, &out_source->memory, &out_source->graph_def.size));
+    THAL_TRY(tf_read_file(self, self->file, &out_source->memory, &out_source->graph_def.size));
     out_source->graph_def.data = out_source->memory;
     if (proto_is_whole(out_source->graph_def) && proto_count(out_source->graph_def, GRAPH_NODE))
         return THAL_OK;
@@ -119,7 +119,7 @@ thal_status tf_read_source(const tf_model *self, tf_source *out_source)
                             self->file);
 }
 
-thal_status tf_import(const tf_model *self, proto_bytes graph_def, int device, TF_Graph **out_graph)
+thal_status tf_import(const tf_model *self, thal_view graph_def, int device, TF_Graph **out_graph)
 {
     const tf_api *api = self->api;
     TF_ImportGraphDefOptions *options = api->NewImportGraphDefOptions();
@@ -136,18 +136,18 @@ thal_status tf_import(const tf_model *self, proto_bytes graph_def, int device, T
     return tf_check(self, status, "read the model's graph");
 }
 
-proto_bytes tf_node_name(proto_bytes name)
+thal_view tf_node_name(thal_view name)
 {
     if (name.size && name.data[0] == '^')
-        name = (proto_bytes){name.data + 1, name.size - 1};
+        name = (thal_view){name.data + 1, name.size - 1};
     const char *colon = name.size ? memchr(name.data, ':', name.size) : NULL;
-    return colon ? (proto_bytes){name.data, (size_t)(colon - name.data)} : name;
+    return colon ? (thal_view){name.data, (size_t)(colon - name.data)} : name;
 }
 
 TF_Operation *tf_find_operation(const tf_model *self, TF_Graph *graph, const char *name)
 {
     char node[MAX_NAME_LENGTH + 1];
-    proto_bytes part = tf_node_name(proto_bytes_of(name));
+    thal_view part = tf_node_name(thal_view_of(name));
     if (part.size > MAX_NAME_LENGTH)
         return NULL;
     memcpy(node, part.data, part.size);
@@ -167,11 +167,11 @@ TF_Output tf_find_tensor(const tf_model *self, TF_Graph *graph, const char *name
     return (TF_Output){operation, (int)index};
 }
 
-void tf_names_add(tf_names *names, proto_bytes name)
+void tf_names_add(tf_names *names, thal_view name)
 {
     size_t used = strlen(names->text);
     size_t room = sizeof names->text - used;
-    if ((size_t)snprintf(names->text + used, room, "%s'%.*s'", used ? ", " : "",
-                         PROTO_SHOW(name)) >= room)
+    if ((size_t)snprintf(names->text + used, room, "%s'%.*s'", used ? ", " : "", THAL_VIEW(name)) >=
+        room)
         memcpy(names->text + sizeof names->text - sizeof "...", "...", sizeof "...");
 }

@@ -54,7 +54,7 @@ static thal_status fail_unknown(const tf_model *self, const tf_side *side, const
     tf_names names = {0};
     size_t position = 0;
     for (TF_Operation *each; (each = next_candidate(self, side, &position));)
-        tf_names_add(&names, proto_bytes_of(self->api->OperationName(each)));
+        tf_names_add(&names, thal_view_of(self->api->OperationName(each)));
     return self->host->fail(THAL_INVALID_ARG,
                             "the config's %s '%s' is not in the graph; its likely %ss are %s",
                             side->role, name, side->role, *names.text ? names.text : "none");
@@ -69,7 +69,7 @@ static thal_status read_shape(tf_model *self, TF_Output tensor, thal_tensor_spec
     if (dims && spec->rank > 0)
         self->api->GraphGetTensorShape(self->graph, tensor, dims, rank, status);
     spec->shape = dims;
-    TF_TRY(tf_check(self, status, "tell a tensor's shape"));
+    THAL_TRY(tf_check(self, status, "tell a tensor's shape"));
     return dims ? THAL_OK : tf_fail_memory(self);
 }
 
@@ -107,7 +107,7 @@ static thal_status read_side(tf_model *self, tf_side *side)
         const char *name = is_listed
                                ? listed(self, side, i, "name")
                                : self->api->OperationName(next_candidate(self, side, &position));
-        TF_TRY(add(self, side, name, listed(self, side, i, "data_type")));
+        THAL_TRY(add(self, side, name, listed(self, side, i, "data_type")));
     }
     return THAL_OK;
 }
@@ -116,8 +116,8 @@ thal_status tf_describe_graph(tf_model *self)
 {
     tf_side inputs = {.role = "input", .is_candidate = is_input};
     tf_side outputs = {.role = "output", .is_candidate = is_output};
-    TF_TRY(read_side(self, &inputs));
-    TF_TRY(read_side(self, &outputs));
+    THAL_TRY(read_side(self, &inputs));
+    THAL_TRY(read_side(self, &outputs));
     self->signature = (thal_signature){inputs.specs, inputs.count, outputs.specs, outputs.count};
     self->input_tensors = inputs.tensors;
     self->output_tensors = outputs.tensors;

@@ -33,8 +33,8 @@ static thal_status add_steps(tf_model *self, const char *path, const char *text)
         const char *end = (first || take(&at, ",")) && take(&at, "\"") ? strchr(at, '"') : NULL;
         if (!end)
             return fail_syntax(self, path);
-        TF_TRY(tf_add_step(self, (proto_bytes){at, (size_t)(end - at)},
-                           "run an operation of TF_INIT_OPS_FILE"));
+        THAL_TRY(tf_add_step(self, (thal_view){at, (size_t)(end - at)},
+                             "run an operation of TF_INIT_OPS_FILE"));
         at = end + 1;
     }
     return THAL_OK;

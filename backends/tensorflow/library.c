@@ -1,6 +1,8 @@
 /* Opens TensorFlow, once a process, and turns its errors into ours. */
 #include "model.h"
 
+#include "os/symbols.h"
+
 #include <dlfcn.h>
 
 // NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): TensorFlow's state is global.
@@ -47,24 +49,18 @@ thal_status tf_check(const tf_model *self, TF_Status *status, const char *purpos
 
 static thal_status find_functions(const tf_model *self)
 {
-#define ROW(result, name, ...) {"TF_" #name, offsetof(tf_api, name)},
-    static const struct {
-        const char *name;
-        size_t offset;
-    } functions[] = {TF_FUNCTIONS(ROW)};
-
+#define ENTRY(result, name, ...) THAL_SYMBOL("TF_" #name, shared.api.name)
+    const thal_symbol symbols[] = {TF_FUNCTIONS(ENTRY)};
+#undef ENTRY
     void *library;
-    TF_TRY(self->host->open_runtime(self->model, "libtensorflow.so.2", &library));
-    for (size_t i = 0; i < TF_COUNT(functions); i++) {
-        void *function = dlsym(library, functions[i].name);
-        if (!function)
-            return self->host->fail(THAL_UNAVAILABLE,
-                                    "the library that was opened has no %s, so it is not "
-                                    "TensorFlow or is too old; run `pip install -U tensorflow`, "
-                                    "or check --backend-config=tensorflow,library",
-                                    functions[i].name);
-        *(void **)((char *)&shared.api + functions[i].offset) = function;
-    }
+    THAL_TRY(self->host->open_runtime(self->model, "libtensorflow.so.2", &library));
+    const char *missing = THAL_SYMBOLS_BIND(library, symbols);
+    if (missing)
+        return self->host->fail(THAL_UNAVAILABLE,
+                                "the library that was opened has no %s, so it is not "
+                                "TensorFlow or is too old; run `pip install -U tensorflow`, "
+                                "or check --backend-config=tensorflow,library",
+                                missing);
     shared.buffer_release = self->host->buffer_release;
     shared.is_open = true;
     return THAL_OK;

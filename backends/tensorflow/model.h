@@ -12,6 +12,7 @@
 #include "api.h"
 
 #include "base/arena.h"
+#include "base/try.h"
 #include "common/protobuf.h"
 
 #include <thalassa/backend.h>
@@ -88,13 +89,6 @@ typedef struct tf_session {
     struct tf_session *next;
 } tf_session;
 
-#define TF_TRY(expression)                                                                         \
-    do {                                                                                           \
-        thal_status tf_try_status = (expression);                                                  \
-        if (tf_try_status)                                                                         \
-            return tf_try_status;                                                                  \
-    } while (0)
-
 #define TF_COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* library.c. Opening sets `api`, which the whole process shares. */
@@ -127,9 +121,9 @@ thal_status tf_load_custom_operations(const tf_model *self);
 
 /* graph.c */
 typedef struct tf_source {
-    char *memory;           /* The caller frees it, also on failure. */
-    proto_bytes meta_graph; /* Absent for a GraphDef. */
-    proto_bytes graph_def;
+    char *memory;         /* The caller frees it, also on failure. */
+    thal_view meta_graph; /* Absent for a GraphDef. */
+    thal_view graph_def;
 } tf_source;
 
 /* Sets `folder` and `file`. */
@@ -139,8 +133,7 @@ thal_status tf_read_file(const tf_model *self, const char *path, char **out_memo
                          size_t *out_size);
 thal_status tf_read_source(const tf_model *self, tf_source *out_source);
 /* The caller deletes *out_graph, also on failure. */
-thal_status tf_import(const tf_model *self, proto_bytes graph_def, int device,
-                      TF_Graph **out_graph);
+thal_status tf_import(const tf_model *self, thal_view graph_def, int device, TF_Graph **out_graph);
 /* `name` is "node" or "node:index". Gives a NULL `oper` if the graph has no such thing. */
 TF_Output tf_find_tensor(const tf_model *self, TF_Graph *graph, const char *name);
 static inline bool tf_is_same_tensor(TF_Output a, TF_Output b)
@@ -149,19 +142,19 @@ static inline bool tf_is_same_tensor(TF_Output a, TF_Output b)
 }
 TF_Operation *tf_find_operation(const tf_model *self, TF_Graph *graph, const char *name);
 /* Without a leading ^ and a trailing :index. */
-proto_bytes tf_node_name(proto_bytes name);
+thal_view tf_node_name(thal_view name);
 
 /* A list of names for a message, cut short when it is full. */
 typedef struct tf_names {
     char text[512];
 } tf_names;
 
-void tf_names_add(tf_names *names, proto_bytes name);
+void tf_names_add(tf_names *names, thal_view name);
 
 /* saved_model.c */
 thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source);
 /* Sets the signature, the feeds and the steps. */
-thal_status tf_describe_saved_model(tf_model *self, proto_bytes meta_graph);
+thal_status tf_describe_saved_model(tf_model *self, thal_view meta_graph);
 
 /* graph_signature.c */
 thal_status tf_describe_graph(tf_model *self);
@@ -172,10 +165,10 @@ typedef struct tf_effects {
     bool uses_variables;
 } tf_effects;
 
-thal_status tf_find_effects(tf_model *self, proto_bytes graph_def, tf_effects *out_effects);
+thal_status tf_find_effects(tf_model *self, thal_view graph_def, tf_effects *out_effects);
 
 /* session.c */
-thal_status tf_add_step(tf_model *self, proto_bytes operation, const char *purpose);
+thal_status tf_add_step(tf_model *self, thal_view operation, const char *purpose);
 thal_status tf_count_gpus(const tf_model *self, int *out_count);
 /* Gives a session that lasts until tf_close_sessions. Thread-safe. */
 thal_status tf_join_session(tf_model *self, int device, tf_session **out_session);

@@ -22,7 +22,7 @@ static struct {
 
 static thal_status open_copy(const tf_model *self, const char *path)
 {
-    TF_TRY(self->host->model_keep_library(self->model, path, &path));
+    THAL_TRY(self->host->model_keep_library(self->model, path, &path));
     TF_Status *status = self->api->NewStatus();
     self->api->DeleteLibraryHandle(self->api->LoadLibrary(path, status));
     return tf_check(self, status, "load the config's op_library_filename");
@@ -68,6 +68,6 @@ thal_status tf_load_custom_operations(const tf_model *self)
         pthread_mutex_lock(&opened.lock);
         thal_status status = open_once(self, path);
         pthread_mutex_unlock(&opened.lock);
-        TF_TRY(status);
+        THAL_TRY(status);
     }
 }

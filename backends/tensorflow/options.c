@@ -89,11 +89,11 @@ thal_status tf_read_options(tf_model *self)
         options->signature = parameter(self, "TF_SIGNATURE_DEF");
     }
     options->init_ops_file = parameter(self, "TF_INIT_OPS_FILE");
-    TF_TRY(read_count(self, "TF_NUM_INTRA_THREADS", &options->intra_threads));
-    TF_TRY(read_count(self, "TF_NUM_INTER_THREADS", &options->inter_threads));
-    TF_TRY(read_count(self, "MAX_SESSION_SHARE_COUNT", &options->share_count));
+    THAL_TRY(read_count(self, "TF_NUM_INTRA_THREADS", &options->intra_threads));
+    THAL_TRY(read_count(self, "TF_NUM_INTER_THREADS", &options->inter_threads));
+    THAL_TRY(read_count(self, "MAX_SESSION_SHARE_COUNT", &options->share_count));
     const char *key = "TF_USE_PER_SESSION_THREADS";
-    TF_TRY(thal_setting_switch(self->host, key, parameter(self, key), &options->own_threads));
+    THAL_TRY(thal_setting_switch(self->host, key, parameter(self, key), &options->own_threads));
     read_optimization(self);
     return read_backend_settings(self);
 }
@@ -133,6 +133,6 @@ thal_status tf_session_options(const tf_model *self, int device, TF_SessionOptio
     self->api->SetConfig(*out_options, config.data, config.size, status);
     bool is_whole = !config.failed;
     thal_text_deinit(&config);
-    TF_TRY(tf_check(self, status, "take the session's options"));
+    THAL_TRY(tf_check(self, status, "take the session's options"));
     return is_whole ? THAL_OK : tf_fail_memory(self);
 }

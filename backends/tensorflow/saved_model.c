@@ -58,19 +58,19 @@ static thal_status split_tags(const tf_model *self, tag_set *set)
     return THAL_OK;
 }
 
-static bool has_tags(proto_bytes meta_graph, const tag_set *set)
+static bool has_tags(thal_view meta_graph, const tag_set *set)
 {
-    proto_bytes info = proto_find(meta_graph, META_GRAPH_INFO);
+    thal_view info = proto_find(meta_graph, META_GRAPH_INFO);
     size_t matches = 0;
     PROTO_EACH (tag, info, INFO_TAG) {
         for (size_t i = 0; i < set->count; i++)
-            matches += proto_bytes_are(tag, set->tags[i]);
+            matches += thal_view_is(tag, set->tags[i]);
     }
     return matches == set->count && matches == proto_count(info, INFO_TAG);
 }
 
-static thal_status choose_meta_graph(const tf_model *self, proto_bytes file, const tag_set *set,
-                                     proto_bytes *out_meta_graph)
+static thal_status choose_meta_graph(const tf_model *self, thal_view file, const tag_set *set,
+                                     thal_view *out_meta_graph)
 {
     size_t count = proto_is_whole(file) ? proto_count(file, SAVED_MODEL_META_GRAPH) : 0;
     if (!count)
@@ -109,18 +109,18 @@ static thal_status convert_text(const tf_model *self, const TF_SessionOptions *o
     }
     if (out_source->memory) {
         memcpy(out_source->memory, binary->data, binary->length);
-        out_source->meta_graph = (proto_bytes){out_source->memory, binary->length};
+        out_source->meta_graph = (thal_view){out_source->memory, binary->length};
     }
     api->DeleteBuffer(binary);
     api->DeleteGraph(graph);
-    TF_TRY(tf_check(self, status, "load saved_model.pbtxt"));
+    THAL_TRY(tf_check(self, status, "load saved_model.pbtxt"));
     return out_source->memory ? THAL_OK : tf_fail_memory(self);
 }
 
 thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source)
 {
     tag_set set = {0};
-    TF_TRY(split_tags(self, &set));
+    THAL_TRY(split_tags(self, &set));
     if (strcmp(strrchr(self->file, '.'), ".pbtxt") == 0) {
         TF_SessionOptions *options;
         thal_status status = tf_session_options(self, TF_CPU, &options);
@@ -130,13 +130,13 @@ thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source)
         return status;
     }
     size_t size;
-    TF_TRY(tf_read_file(self, self->file, &out_source->memory, &size));
-    return choose_meta_graph(self, (proto_bytes){out_source->memory, size}, &set,
+    THAL_TRY(tf_read_file(self, self->file, &out_source->memory, &size));
+    return choose_meta_graph(self, (thal_view){out_source->memory, size}, &set,
                              &out_source->meta_graph);
 }
 
-static thal_status choose_signature(const tf_model *self, proto_bytes meta_graph,
-                                    proto_bytes *out_signature)
+static thal_status choose_signature(const tf_model *self, thal_view meta_graph,
+                                    thal_view *out_signature)
 {
     const char *wanted = self->options.signature ? self->options.signature : "serving_default";
     *out_signature = proto_lookup(meta_graph, META_GRAPH_SIGNATURE, wanted);
@@ -145,8 +145,8 @@ static thal_status choose_signature(const tf_model *self, proto_bytes meta_graph
     tf_names names = {0};
     size_t count = 0;
     PROTO_EACH (entry, meta_graph, META_GRAPH_SIGNATURE) {
-        proto_bytes name = proto_find(entry, PROTO_MAP_KEY);
-        if (proto_bytes_are(name, INIT_SIGNATURE) || proto_bytes_are(name, TRAIN_SIGNATURE))
+        thal_view name = proto_find(entry, PROTO_MAP_KEY);
+        if (thal_view_is(name, INIT_SIGNATURE) || thal_view_is(name, TRAIN_SIGNATURE))
             continue;
         tf_names_add(&names, name);
         *out_signature = proto_find(entry, PROTO_MAP_VALUE);
@@ -165,7 +165,7 @@ static thal_status choose_signature(const tf_model *self, proto_bytes meta_graph
                             wanted, names.text);
 }
 
-static thal_status read_shape(tf_model *self, proto_bytes shape, thal_tensor_spec *spec)
+static thal_status read_shape(tf_model *self, thal_view shape, thal_tensor_spec *spec)
 {
     size_t rank = proto_count(shape, SHAPE_DIM);
     spec->rank = -1;
@@ -185,14 +185,14 @@ static thal_status read_shape(tf_model *self, proto_bytes shape, thal_tensor_spe
     return THAL_OK;
 }
 
-static thal_status read_spec(tf_model *self, proto_bytes entry, thal_tensor_spec *spec,
+static thal_status read_spec(tf_model *self, thal_view entry, thal_tensor_spec *spec,
                              const char **out_tensor)
 {
-    proto_bytes key = proto_find(entry, PROTO_MAP_KEY);
-    proto_bytes info = proto_find(entry, PROTO_MAP_VALUE);
-    proto_bytes name = proto_find(info, TENSOR_NAME); /* A sparse or ragged tensor has none. */
-    spec->name = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(key));
-    *out_tensor = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(name));
+    thal_view key = proto_find(entry, PROTO_MAP_KEY);
+    thal_view info = proto_find(entry, PROTO_MAP_VALUE);
+    thal_view name = proto_find(info, TENSOR_NAME); /* A sparse or ragged tensor has none. */
+    spec->name = thal_arena_printf(&self->arena, "%.*s", THAL_VIEW(key));
+    *out_tensor = thal_arena_printf(&self->arena, "%.*s", THAL_VIEW(name));
     if (!spec->name || !*out_tensor)
         return tf_fail_memory(self);
     TF_Output tensor = tf_find_tensor(self, self->graph, *out_tensor);
@@ -208,17 +208,17 @@ static thal_status read_spec(tf_model *self, proto_bytes entry, thal_tensor_spec
 
 static int compare_keys(const void *a, const void *b)
 {
-    return proto_bytes_compare(proto_find(*(const proto_bytes *)a, PROTO_MAP_KEY),
-                               proto_find(*(const proto_bytes *)b, PROTO_MAP_KEY));
+    return proto_bytes_compare(proto_find(*(const thal_view *)a, PROTO_MAP_KEY),
+                               proto_find(*(const thal_view *)b, PROTO_MAP_KEY));
 }
 
 /* Sorted by name, because the order of a map changes from one export to the next. */
-static thal_status read_side(tf_model *self, proto_bytes signature, uint32_t field,
+static thal_status read_side(tf_model *self, thal_view signature, uint32_t field,
                              const thal_tensor_spec **out_specs, const char ***out_tensors,
                              size_t *out_count)
 {
     size_t count = proto_count(signature, field);
-    proto_bytes *entries = tf_keep(self, count, sizeof *entries);
+    thal_view *entries = tf_keep(self, count, sizeof *entries);
     thal_tensor_spec *specs = tf_keep(self, count, sizeof *specs);
     const char **tensors = tf_keep(self, count, sizeof(char *));
     if (!entries || !specs || !tensors)
@@ -227,20 +227,19 @@ static thal_status read_side(tf_model *self, proto_bytes signature, uint32_t fie
         proto_next(&signature, field, &entries[i]);
     qsort(entries, count, sizeof *entries, compare_keys);
     for (size_t i = 0; i < count; i++)
-        TF_TRY(read_spec(self, entries[i], &specs[i], &tensors[i]));
+        THAL_TRY(read_spec(self, entries[i], &specs[i], &tensors[i]));
     *out_specs = specs;
     *out_tensors = tensors;
     *out_count = count;
     return THAL_OK;
 }
 
-static thal_status add_feed(tf_model *self, proto_bytes tensor, const char *subfolder,
-                            proto_bytes file)
+static thal_status add_feed(tf_model *self, thal_view tensor, const char *subfolder, thal_view file)
 {
     tf_feed *feed = &self->feeds[self->feed_count];
-    feed->tensor = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(tensor));
+    feed->tensor = thal_arena_printf(&self->arena, "%.*s", THAL_VIEW(tensor));
     feed->text =
-        thal_arena_printf(&self->arena, "%s/%s/%.*s", self->folder, subfolder, PROTO_SHOW(file));
+        thal_arena_printf(&self->arena, "%s/%s/%.*s", self->folder, subfolder, THAL_VIEW(file));
     if (!feed->tensor || !feed->text)
         return tf_fail_memory(self);
     TF_Output port = tf_find_tensor(self, self->graph, feed->tensor);
@@ -260,37 +259,37 @@ static thal_status add_feed(tf_model *self, proto_bytes tensor, const char *subf
     return THAL_OK;
 }
 
-static thal_status add_asset(tf_model *self, proto_bytes asset)
+static thal_status add_asset(tf_model *self, thal_view asset)
 {
     return add_feed(self, proto_find(proto_find(asset, ASSET_TENSOR), TENSOR_NAME), "assets",
                     proto_find(asset, ASSET_FILENAME));
 }
 
-static proto_bytes collection(proto_bytes meta_graph, const char *name, uint32_t kind)
+static thal_view collection(thal_view meta_graph, const char *name, uint32_t kind)
 {
     return proto_find(proto_lookup(meta_graph, META_GRAPH_COLLECTION, name), kind);
 }
 
 /* Leaves room for one more feed. Old models list their assets in a collection. */
-static thal_status read_assets(tf_model *self, proto_bytes meta_graph)
+static thal_status read_assets(tf_model *self, thal_view meta_graph)
 {
     size_t count = proto_count(meta_graph, META_GRAPH_ASSET);
-    proto_bytes old = count ? (proto_bytes){0}
-                            : collection(meta_graph, "saved_model_assets", COLLECTION_ANY_LIST);
+    thal_view old =
+        count ? (thal_view){0} : collection(meta_graph, "saved_model_assets", COLLECTION_ANY_LIST);
     self->feeds = tf_keep(self, count + proto_count(old, LIST_VALUE) + 1, sizeof *self->feeds);
     if (!self->feeds)
         return tf_fail_memory(self);
     PROTO_EACH (asset, meta_graph, META_GRAPH_ASSET)
-        TF_TRY(add_asset(self, asset));
+        THAL_TRY(add_asset(self, asset));
     PROTO_EACH (any, old, LIST_VALUE)
-        TF_TRY(add_asset(self, proto_find(any, ANY_VALUE)));
+        THAL_TRY(add_asset(self, proto_find(any, ANY_VALUE)));
     return THAL_OK;
 }
 
-static thal_status plan_restore(tf_model *self, proto_bytes meta_graph)
+static thal_status plan_restore(tf_model *self, thal_view meta_graph)
 {
-    proto_bytes saver = proto_find(meta_graph, META_GRAPH_SAVER);
-    proto_bytes operation = proto_find(saver, SAVER_RESTORE_OPERATION);
+    thal_view saver = proto_find(meta_graph, META_GRAPH_SAVER);
+    thal_view operation = proto_find(saver, SAVER_RESTORE_OPERATION);
     if (!operation.size)
         return THAL_OK;
     const char *index =
@@ -300,35 +299,35 @@ static thal_status plan_restore(tf_model *self, proto_bytes meta_graph)
     self->lacks_checkpoint = access(index, F_OK) != 0;
     if (self->lacks_checkpoint)
         return THAL_OK;
-    TF_TRY(add_feed(self, proto_find(saver, SAVER_FILENAME_TENSOR), "variables",
-                    proto_bytes_of("variables")));
+    THAL_TRY(add_feed(self, proto_find(saver, SAVER_FILENAME_TENSOR), "variables",
+                      thal_view_of("variables")));
     return tf_add_step(self, operation, "restore the weights in variables/");
 }
 
 /* It fills lookup tables, and has had three homes over the years. */
-static proto_bytes find_init_operation(proto_bytes meta_graph)
+static thal_view find_init_operation(thal_view meta_graph)
 {
-    proto_bytes signature = proto_lookup(meta_graph, META_GRAPH_SIGNATURE, INIT_SIGNATURE);
+    thal_view signature = proto_lookup(meta_graph, META_GRAPH_SIGNATURE, INIT_SIGNATURE);
     if (signature.data)
         return proto_find(proto_lookup(signature, SIGNATURE_OUTPUT, INIT_SIGNATURE), TENSOR_NAME);
-    proto_bytes nodes = collection(meta_graph, "saved_model_main_op", COLLECTION_NODE_LIST);
+    thal_view nodes = collection(meta_graph, "saved_model_main_op", COLLECTION_NODE_LIST);
     if (!nodes.data)
         nodes = collection(meta_graph, "legacy_init_op", COLLECTION_NODE_LIST);
     return proto_find(nodes, LIST_VALUE);
 }
 
-thal_status tf_describe_saved_model(tf_model *self, proto_bytes meta_graph)
+thal_status tf_describe_saved_model(tf_model *self, thal_view meta_graph)
 {
     thal_signature *ours = &self->signature;
-    proto_bytes signature;
-    TF_TRY(choose_signature(self, meta_graph, &signature));
-    TF_TRY(read_side(self, signature, SIGNATURE_INPUT, &ours->inputs, &self->input_tensors,
-                     &ours->input_count));
-    TF_TRY(read_side(self, signature, SIGNATURE_OUTPUT, &ours->outputs, &self->output_tensors,
-                     &ours->output_count));
+    thal_view signature;
+    THAL_TRY(choose_signature(self, meta_graph, &signature));
+    THAL_TRY(read_side(self, signature, SIGNATURE_INPUT, &ours->inputs, &self->input_tensors,
+                       &ours->input_count));
+    THAL_TRY(read_side(self, signature, SIGNATURE_OUTPUT, &ours->outputs, &self->output_tensors,
+                       &ours->output_count));
     self->is_described = true;
-    TF_TRY(read_assets(self, meta_graph));
-    TF_TRY(plan_restore(self, meta_graph));
-    proto_bytes init = find_init_operation(meta_graph);
+    THAL_TRY(read_assets(self, meta_graph));
+    THAL_TRY(plan_restore(self, meta_graph));
+    thal_view init = find_init_operation(meta_graph);
     return init.size ? tf_add_step(self, init, "initialize the model") : THAL_OK;
 }

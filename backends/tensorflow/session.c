@@ -43,10 +43,10 @@ static thal_status call_run(const tf_session *session, tf_call *call, const TF_O
     return tf_check(session->model, status, purpose);
 }
 
-thal_status tf_add_step(tf_model *self, proto_bytes operation, const char *purpose)
+thal_status tf_add_step(tf_model *self, thal_view operation, const char *purpose)
 {
     tf_step *step = tf_keep(self, 1, sizeof *step);
-    const char *name = thal_arena_printf(&self->arena, "%.*s", PROTO_SHOW(operation));
+    const char *name = thal_arena_printf(&self->arena, "%.*s", THAL_VIEW(operation));
     if (!step || !name)
         return tf_fail_memory(self);
     if (!tf_find_operation(self, self->graph, name))
@@ -74,15 +74,15 @@ static thal_status find_port(const tf_session *session, const char *name, TF_Out
 static thal_status take_steps(const tf_session *session, tf_call *call)
 {
     const tf_model *self = session->model;
-    TF_TRY(call_init(self, call, self->feed_count, 0));
+    THAL_TRY(call_init(self, call, self->feed_count, 0));
     for (size_t i = 0; i < self->feed_count; i++) {
-        TF_TRY(find_port(session, self->feeds[i].tensor, &call->ports[i]));
-        TF_TRY(tf_make_text(self, self->feeds[i].text, &call->tensors[i]));
+        THAL_TRY(find_port(session, self->feeds[i].tensor, &call->ports[i]));
+        THAL_TRY(tf_make_text(self, self->feeds[i].text, &call->tensors[i]));
     }
     for (const tf_step *step = self->steps; step; step = step->next) {
         const TF_Operation *target = tf_find_operation(self, session->graph, step->operation);
-        TF_TRY(target ? call_run(session, call, target, step->purpose)
-                      : fail_missing(self, step->operation));
+        THAL_TRY(target ? call_run(session, call, target, step->purpose)
+                        : fail_missing(self, step->operation));
     }
     return THAL_OK;
 }
@@ -121,8 +121,8 @@ static thal_status open_session(tf_session *session)
 static thal_status prepare_session(tf_session *session)
 {
     if (!session->graph)
-        TF_TRY(choose_graph(session));
-    TF_TRY(open_session(session));
+        THAL_TRY(choose_graph(session));
+    THAL_TRY(open_session(session));
     tf_call call;
     thal_status status = take_steps(session, &call);
     call_deinit(session->model, &call);
@@ -188,7 +188,7 @@ thal_status tf_sequence_session(const tf_session *instance, thal_sequence_state 
 {
     if (!state->context) {
         tf_session *session = NULL;
-        TF_TRY(create_session(instance->model, instance->device, instance->graph, &session));
+        THAL_TRY(create_session(instance->model, instance->device, instance->graph, &session));
         *state = (thal_sequence_state){session, destroy_session};
     }
     *out_session = state->context;
@@ -247,7 +247,7 @@ static thal_status fetch_or_echo(const tf_session *session, tf_call *call, thal_
     const thal_signature *signature = &self->signature;
     size_t at = find_spec(signature->outputs, signature->output_count, name);
     TF_Output port;
-    TF_TRY(
+    THAL_TRY(
         find_port(session, at < signature->output_count ? self->output_tensors[at] : name, &port));
     for (size_t i = 0; i < call->input_count; i++) {
         if (tf_is_same_tensor(call->ports[i], port)) {
@@ -266,23 +266,24 @@ static thal_status run_batch(const tf_session *session, tf_call *call, thal_batc
 {
     const tf_model *self = session->model;
     const thal_signature *signature = &self->signature;
-    TF_TRY(call_init(self, call, run->input_count, run->output_count));
+    THAL_TRY(call_init(self, call, run->input_count, run->output_count));
     for (size_t i = 0; i < run->input_count; i++) {
         const thal_tensor *input = &run->inputs[i];
         size_t at = find_spec(signature->inputs, signature->input_count, input->name);
         bool known = at < signature->input_count;
-        TF_TRY(find_port(session, known ? self->input_tensors[at] : input->name, &call->ports[i]));
-        TF_TRY(tf_make_input(self, input, known && signature->inputs[at].rank == 0,
-                             &call->tensors[i]));
+        THAL_TRY(
+            find_port(session, known ? self->input_tensors[at] : input->name, &call->ports[i]));
+        THAL_TRY(tf_make_input(self, input, known && signature->inputs[at].rank == 0,
+                               &call->tensors[i]));
     }
     for (size_t i = 0; i < run->output_count; i++)
-        TF_TRY(fetch_or_echo(session, call, batch, run, run->output_names[i]));
+        THAL_TRY(fetch_or_echo(session, call, batch, run, run->output_names[i]));
     if (call->output_count)
-        TF_TRY(call_run(session, call, NULL, NULL));
+        THAL_TRY(call_run(session, call, NULL, NULL));
     for (size_t i = 0; i < call->output_count; i++) {
         TF_Tensor *output = call->tensors[run->input_count + i];
         call->tensors[run->input_count + i] = NULL;
-        TF_TRY(tf_give_output(self, batch, call->output_names[i], output));
+        THAL_TRY(tf_give_output(self, batch, call->output_names[i], output));
     }
     return THAL_OK;
 }

@@ -141,9 +141,9 @@ thal_status tf_make_input(const tf_model *self, const thal_tensor *input, bool i
 {
     thal_tensor fed = *input;
     size_t count = 0;
-    TF_TRY(count_elements(self, &fed, &count));
+    THAL_TRY(count_elements(self, &fed, &count));
     if (is_scalar)
-        TF_TRY(make_scalar(self, &fed, &count));
+        THAL_TRY(make_scalar(self, &fed, &count));
     TF_DataType type = datatypes[fed.datatype].type;
     if (fed.datatype == THAL_TYPE_BYTES) {
         *out_tensor = copy_strings_in(self, &fed, count);

@@ -9,10 +9,10 @@ static const char policy[] =
 static const char page_name[] = "index.html";
 static const char openapi_name[] = "openapi.json";
 
-static const thal_console_file *find_file(thal_span name)
+static const thal_console_file *find_file(thal_view name)
 {
     for (const thal_console_file *file = thal_console_files; file->name; file++) {
-        if (thal_span_equals(name, file->name))
+        if (thal_view_is(name, file->name))
             return file;
     }
     return NULL;
@@ -31,21 +31,21 @@ static void send_file(thal_http_job *job, const thal_console_file *file)
 
 void thal_http_start_console(thal_http_job *job)
 {
-    thal_span name = job->name;
+    thal_view name = job->name;
     /* These two have routes of their own. */
-    bool is_elsewhere = thal_span_equals(name, page_name) || thal_span_equals(name, openapi_name);
+    bool is_elsewhere = thal_view_is(name, page_name) || thal_view_is(name, openapi_name);
     if (!name.size)
-        name = (thal_span){page_name, sizeof page_name - 1};
+        name = (thal_view){page_name, sizeof page_name - 1};
     const thal_console_file *file = is_elsewhere ? NULL : find_file(name);
     if (file)
         send_file(job, file);
     else
         thal_http_job_fail(job, thal_fail(THAL_NOT_FOUND,
                                           "Not Found: the console has no file '%.*s'; it is at /",
-                                          THAL_SPAN(name)));
+                                          THAL_VIEW(name)));
 }
 
 void thal_http_start_openapi(thal_http_job *job)
 {
-    send_file(job, find_file((thal_span){openapi_name, sizeof openapi_name - 1}));
+    send_file(job, find_file((thal_view){openapi_name, sizeof openapi_name - 1}));
 }

@@ -1,10 +1,11 @@
-/* Writing all of some bytes, through short writes and signals. These block, and return 0 or the
- * errno of the write that failed. */
+/* Writing all of some bytes, through short writes and signals; and the words for an errno. The
+ * writers block, and return 0 or the errno of the write that failed. */
 #ifndef THAL_IO_H
 #define THAL_IO_H
 
 #include <errno.h>
 #include <stdint.h>
+#include <string.h>
 #include <unistd.h>
 
 /* *out_done says how far it got. */
@@ -36,6 +37,12 @@ static inline int thal_write_all_at(int fd, const void *bytes, size_t size, uint
             return errno;
     }
     return 0;
+}
+
+/* The words for an errno, which may lie in `buffer`. This is the GNU form of strerror_r. */
+static inline const char *thal_errno_text(int error, char *buffer, size_t size)
+{
+    return strerror_r(error, buffer, size);
 }
 
 #endif

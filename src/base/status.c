@@ -1,7 +1,7 @@
 #include "base/status.h"
+#include "base/io.h"
 
 #include "base/utf8.h"
-#include "os/os.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -102,7 +102,7 @@ thal_status thal_fail_errno(int error, const char *format, ...)
     char advice[160] = "";
     advise(error, advice, sizeof advice);
     thal_status status = thal_fail(code_for_errno(error), "%s (%s)%s", what->message,
-                                   thal_os_reason(error, reason, sizeof reason), advice);
+                                   thal_errno_text(error, reason, sizeof reason), advice);
     thal_status_free(what);
     return status;
 }

@@ -2,19 +2,11 @@
 #ifndef THAL_STATUS_H
 #define THAL_STATUS_H
 
-#include "thalassa/types.h"
+#include "base/try.h"
 
 #include <stdarg.h>
 
 #define THAL_MUST_USE __attribute__((warn_unused_result))
-
-/* Returns a failure from the enclosing function. */
-#define THAL_TRY(expression)                                                                       \
-    do {                                                                                           \
-        thal_status thal_try_status = (expression);                                                \
-        if (thal_try_status)                                                                       \
-            return thal_try_status;                                                                \
-    } while (0)
 
 /* Messages may quote outside text: they are cut at 16 KiB and are always valid UTF-8. */
 __attribute__((returns_nonnull)) THAL_MUST_USE thal_status thal_fail(thal_code code,

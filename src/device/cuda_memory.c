@@ -2,6 +2,8 @@
 
 #include "device/cuda_driver.h"
 
+#include "os/symbols.h"
+
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,12 +21,10 @@ struct thal_cuda_memory {
 
 static bool bind_calls(void *driver, thal_cuda_memory *memory)
 {
-    bool complete = true;
-#define BIND(symbol, ...) complete &= (*(void **)&memory->symbol = dlsym(driver, #symbol)) != NULL;
-    THAL_CUDA_CALLS(BIND)
-    THAL_CUDA_MEMORY_CALLS(BIND)
-#undef BIND
-    return complete;
+#define ENTRY(name, ...) THAL_SYMBOL(#name, memory->name)
+    const thal_symbol symbols[] = {THAL_CUDA_CALLS(ENTRY) THAL_CUDA_MEMORY_CALLS(ENTRY)};
+#undef ENTRY
+    return !THAL_SYMBOLS_BIND(driver, symbols);
 }
 
 static thal_status check(const thal_cuda_memory *memory, unsigned error, thal_code code,

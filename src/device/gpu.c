@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "device/cuda_driver.h"
+#include "os/symbols.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -28,11 +29,10 @@ thal_status thal_gpu_parse_capability(const char *text, int *out_tenths)
 
 static bool bind_calls(void *driver, cuda_calls *cuda)
 {
-    bool complete = true;
-#define BIND(symbol, ...) complete &= (*(void **)&cuda->symbol = dlsym(driver, #symbol)) != NULL;
-    THAL_CUDA_CALLS(BIND)
-#undef BIND
-    return complete;
+#define ENTRY(name, ...) THAL_SYMBOL(#name, cuda->name)
+    const thal_symbol symbols[] = {THAL_CUDA_CALLS(ENTRY)};
+#undef ENTRY
+    return !THAL_SYMBOLS_BIND(driver, symbols);
 }
 
 static const char *error_text(const cuda_calls *cuda, unsigned error)

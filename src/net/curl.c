@@ -1,6 +1,7 @@
 #include "net/curl.h"
 
 #include "os/installed.h"
+#include "os/symbols.h"
 #include "os/system.h"
 
 #include <dlfcn.h>
@@ -22,11 +23,10 @@ static struct {
 
 static const char *bind_calls(void *library, thal_curl *curl)
 {
-    bool complete = true;
-#define BIND(name) complete &= (*(void **)&curl->name = dlsym(library, "curl_" #name)) != NULL;
-    THAL_CURL_CALLS(BIND)
-#undef BIND
-    return complete ? NULL : LIBRARY " lacks functions that libcurl has";
+#define ENTRY(name) THAL_SYMBOL("curl_" #name, curl->name)
+    const thal_symbol symbols[] = {THAL_CURL_CALLS(ENTRY)};
+#undef ENTRY
+    return THAL_SYMBOLS_BIND(library, symbols) ? LIBRARY " lacks functions that libcurl has" : NULL;
 }
 
 static void load(void)

@@ -151,9 +151,6 @@ void thal_os_rwlock_init(pthread_rwlock_t *lock);
 /* False if none can be had without waiting. */
 bool thal_os_random(void *out_bytes, size_t size);
 
-/* The words for an errno, which may lie in `buffer`. */
-const char *thal_os_reason(int error, char *buffer, size_t size);
-
 /* division.c: calls `on_trap` from a signal handler whenever an integer division traps in the
  * library that holds `function`, and goes on with a quotient of 0. Later calls do nothing. Only x86
  * traps, and only on Linux is it survived. */

@@ -1,4 +1,5 @@
 #include "os/program.h"
+#include "base/io.h"
 
 #include "os/os.h"
 
@@ -110,7 +111,7 @@ bool thal_program_run(thal_program *program)
     if (error) {
         char reason[128];
         snprintf(program->output, sizeof program->output, "cannot start %s: %s",
-                 program->arguments[0], thal_os_reason(error, reason, sizeof reason));
+                 program->arguments[0], thal_errno_text(error, reason, sizeof reason));
     }
     return succeeded;
 }

@@ -10,6 +10,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "base/view.h"
 
 #include <upb/mem/alloc.h>
 
@@ -42,23 +43,6 @@ typedef struct thal_pb {
     const struct upb_MessageDef *type;
     thal_pb_store *store;
 } thal_pb;
-
-/* Not NUL-terminated: print it with "%.*s" and THAL_VIEW. `data` is never NULL. */
-typedef struct thal_view {
-    const char *data;
-    size_t size;
-} thal_view;
-#define THAL_VIEW(view) (int)(view).size, (view).data
-
-static inline bool thal_view_equal(thal_view a, thal_view b)
-{
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-
-static inline bool thal_view_is(thal_view view, const char *string)
-{
-    return thal_view_equal(view, (thal_view){string, strlen(string)});
-}
 
 /* An empty message of a type such as "inference.ModelConfig". */
 thal_pb thal_pb_create(thal_pb_store *store, const char *type);

@@ -17,7 +17,7 @@ typedef struct reading {
     size_t whole_size;
 } reading;
 
-static void add_span(thal_text *text, thal_span span)
+static void add_span(thal_text *text, thal_view span)
 {
     thal_text_append(text, span.data, span.size);
 }
@@ -28,8 +28,8 @@ static void add_head(thal_text *text, const thal_http1_head *head)
     thal_text_add(text, " ");
     add_span(text, head->path);
     thal_text_add(text, head->is_http10 ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
-    thal_span name, value;
-    for (thal_span rest = head->headers; thal_http1_next_header(&rest, &name, &value);) {
+    thal_view name, value;
+    for (thal_view rest = head->headers; thal_http1_next_header(&rest, &name, &value);) {
         REQUIRE(name.size && !memchr(value.data, '\r', value.size));
         add_span(text, name);
         thal_text_add(text, ":");
@@ -43,7 +43,7 @@ static void note_head(reading *self)
 {
     const thal_http1_head *head = &self->parser.head;
     REQUIRE(head->method.size && head->path.size);
-    REQUIRE(*head->path.data == '/' || thal_span_equals(head->path, "*"));
+    REQUIRE(*head->path.data == '/' || thal_view_is(head->path, "*"));
     REQUIRE(!head->chunked || (!head->content_length && !head->is_http10));
     REQUIRE(head->headers.size < self->parser.max_head_size);
     add_head(&self->events, head);
@@ -68,7 +68,7 @@ static void note_end(reading *self)
     self->whole_size = self->events.size;
 }
 
-static void feed(reading *self, thal_span input)
+static void feed(reading *self, thal_view input)
 {
     for (;;) {
         switch (thal_http1_parse(&self->parser, &input)) {
@@ -100,7 +100,7 @@ static reading read_requests(thal_view input, size_t max_head_size, uint32_t cut
     thal_view piece;
     for (fuzz_splitter splitter = {.rest = input, .state = cuts};
          fuzz_next_piece(&splitter, &piece);)
-        feed(&self, (thal_span){piece.data, piece.size});
+        feed(&self, (thal_view){piece.data, piece.size});
     if (self.body.size)
         fuzz_add_bytes(&self.events, self.body.data, self.body.size);
     if (self.parser.error)
@@ -193,14 +193,14 @@ static void path_segment(thal_view input)
 {
     thal_arena arena = {0};
     const char *text;
-    if (fuzz_accepted(thal_http_decode_segment((thal_span){input.data, input.size}, &arena, &text)))
+    if (fuzz_accepted(thal_http_decode_segment((thal_view){input.data, input.size}, &arena, &text)))
         REQUIRE(strlen(text) <= input.size);
 
     thal_view name = fuzz_take_part(&input);
     thal_text encoded = {0};
     for (size_t i = 0; i < name.size; i++)
         thal_text_printf(&encoded, i % 2 ? "%%%02x" : "%%%02X", (unsigned char)name.data[i]);
-    REQUIRE_OK(thal_http_decode_segment((thal_span){encoded.data, encoded.size}, &arena, &text));
+    REQUIRE_OK(thal_http_decode_segment((thal_view){encoded.data, encoded.size}, &arena, &text));
     REQUIRE(thal_view_is(name, text));
     thal_text_deinit(&encoded);
     thal_arena_deinit(&arena);

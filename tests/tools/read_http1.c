@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-static void print_event(const char *kind, thal_span bytes)
+static void print_event(const char *kind, thal_view bytes)
 {
     printf("[\"%s\",\"", kind);
     for (size_t i = 0; i < bytes.size; i++)
@@ -15,16 +15,16 @@ static void print_event(const char *kind, thal_span bytes)
 static void print_head(const thal_http1_head *head)
 {
     print_event("method", head->method);
-    thal_span name, value;
-    for (thal_span rest = head->headers; thal_http1_next_header(&rest, &name, &value);) {
+    thal_view name, value;
+    for (thal_view rest = head->headers; thal_http1_next_header(&rest, &name, &value);) {
         print_event("name", name);
         print_event("value", value);
     }
-    print_event(head->keep_alive ? "keep-alive" : "close", (thal_span){0});
+    print_event(head->keep_alive ? "keep-alive" : "close", (thal_view){0});
 }
 
 /* Like the server, it reads nothing after a request that closes the connection. */
-static void print_stream(thal_span input)
+static void print_stream(thal_view input)
 {
     thal_http1_parser parser = {.max_head_size = 1 << 16};
     printf("[");
@@ -35,9 +35,9 @@ static void print_stream(thal_span input)
         else if (event == THAL_HTTP1_BODY)
             print_event("body", parser.body);
         else if (event == THAL_HTTP1_END)
-            print_event("end", (thal_span){0});
+            print_event("end", (thal_view){0});
         else if (event == THAL_HTTP1_ERROR)
-            print_event("error", (thal_span){parser.error, strlen(parser.error)});
+            print_event("error", (thal_view){parser.error, strlen(parser.error)});
         more = event == THAL_HTTP1_HEAD || event == THAL_HTTP1_BODY ||
                (event == THAL_HTTP1_END && parser.head.keep_alive);
     }
@@ -51,7 +51,7 @@ int main(void)
     for (uint32_t size; fread(&size, sizeof size, 1, stdin) == 1;) {
         if (size > sizeof bytes || fread(bytes, 1, size, stdin) != size)
             return 1;
-        print_stream((thal_span){bytes, size});
+        print_stream((thal_view){bytes, size});
     }
     return 0;
 }

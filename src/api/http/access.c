@@ -9,8 +9,8 @@ bool thal_http_admit_client(thal_http_job *job)
                                    [THAL_REFUSAL_NO_API] = 500};
     const thal_gate *gate = job->server->options.gate;
     thal_credentials credentials = {.protocol = THAL_PROTOCOL_HTTP};
-    thal_span headers = thal_exchange_head(job->exchange)->headers;
-    for (thal_span name, value; gate && thal_http1_next_header(&headers, &name, &value);)
+    thal_view headers = thal_exchange_head(job->exchange)->headers;
+    for (thal_view name, value; gate && thal_http1_next_header(&headers, &name, &value);)
         thal_gate_read_header(gate, (thal_view){name.data, name.size},
                               (thal_view){value.data, value.size}, &credentials);
 

@@ -1,28 +1,28 @@
 #include "api/http/cors.h"
 
-static bool same_text(thal_span a, thal_span b)
+static bool same_text(thal_view a, thal_view b)
 {
     return a.size && a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
 }
 
 /* The scheme is not compared, because a proxy in front may have taken TLS off. */
-static bool is_own(thal_span origin, thal_span host)
+static bool is_own(thal_view origin, thal_view host)
 {
-    thal_span_split(&origin, '/');
-    thal_span_split(&origin, '/');
+    thal_http1_split(&origin, '/');
+    thal_http1_split(&origin, '/');
     return same_text(origin, host);
 }
 
 /* Whether a Host is a name that anyone could point at this machine: not an address or localhost. */
-static bool is_rebindable(thal_span host)
+static bool is_rebindable(thal_view host)
 {
     if (*host.data == '[')
         return false;
-    thal_span name = thal_span_split(&host, ':');
+    thal_view name = thal_http1_split(&host, ':');
     bool is_address = true;
-    for (thal_span label, rest = name; rest.size;) {
-        label = thal_span_split(&rest, '.');
-        if (!rest.size && thal_span_is(label, "localhost"))
+    for (thal_view label, rest = name; rest.size;) {
+        label = thal_http1_split(&rest, '.');
+        if (!rest.size && thal_view_is_any_case(label, "localhost"))
             return false;
         uint64_t number;
         is_address &= thal_parse_u64(label.data, label.size, &number);
@@ -33,7 +33,7 @@ static bool is_rebindable(thal_span host)
 /* A site can point its own name at a visitor's machine (DNS rebinding), and its pages then look
  * like the server's own. A server for local clients has no such name, and TLS would expose the
  * site. */
-static bool may_be_rebound(thal_span host, const thal_address *address)
+static bool may_be_rebound(thal_view host, const thal_address *address)
 {
     const char *own = address->host;
     bool is_local = strncmp(own, "127.", strlen("127.")) == 0 || strcmp(own, "::1") == 0 ||
@@ -41,14 +41,14 @@ static bool may_be_rebound(thal_span host, const thal_address *address)
     return is_local && !address->tls && is_rebindable(host);
 }
 
-static bool is_listed(thal_span origin, const thal_http_options *options)
+static bool is_listed(thal_view origin, const thal_http_options *options)
 {
     for (size_t i = 0; i < options->cors_origin_count; i++) {
-        thal_span listed = {options->cors_origins[i], strlen(options->cors_origins[i])};
+        thal_view listed = {options->cors_origins[i], strlen(options->cors_origins[i])};
         /* As copied from an address bar. */
         if (listed.size && listed.data[listed.size - 1] == '/')
             listed.size--;
-        if (thal_span_equals(listed, "*") || same_text(listed, origin))
+        if (thal_view_is(listed, "*") || same_text(listed, origin))
             return true;
     }
     return false;
@@ -69,7 +69,7 @@ bool thal_http_admit_origin(thal_http_job *job)
 {
     thal_exchange *exchange = job->exchange;
     const thal_http1_head *head = thal_exchange_head(exchange);
-    thal_span origin = job->headers.origin;
+    thal_view origin = job->headers.origin;
     if (!origin.data ||
         (is_own(origin, head->host) && !may_be_rebound(head->host, &job->server->options.address)))
         return true;
@@ -78,12 +78,12 @@ bool thal_http_admit_origin(thal_http_job *job)
                            thal_fail(THAL_INVALID_ARG,
                                      "web pages from another origin may not call this server; to "
                                      "allow this one, start it with --cors-origin=%.*s",
-                                     THAL_SPAN(origin)));
+                                     THAL_VIEW(origin)));
         return false;
     }
     thal_exchange_add_header_span(exchange, "Access-Control-Allow-Origin", origin);
     thal_exchange_add_header(exchange, "Vary", "Origin");
-    if (job->headers.preflight_method.data && thal_span_equals(head->method, "OPTIONS")) {
+    if (job->headers.preflight_method.data && thal_view_is(head->method, "OPTIONS")) {
         answer_preflight(job);
         return false;
     }

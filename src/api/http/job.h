@@ -25,12 +25,12 @@ typedef struct thal_http_route thal_http_route;
 
 /* The headers that mean something here. `data` is NULL for one that was not sent. */
 typedef struct thal_http_headers {
-    thal_span origin;
-    thal_span preflight_method;
-    thal_span preflight_headers;
-    thal_span content_encoding;
-    thal_span accept_encoding;
-    thal_span json_size;
+    thal_view origin;
+    thal_view preflight_method;
+    thal_view preflight_headers;
+    thal_view content_encoding;
+    thal_view accept_encoding;
+    thal_view json_size;
 } thal_http_headers;
 
 typedef struct thal_http_job thal_http_job;
@@ -49,8 +49,8 @@ struct thal_http_job {
     thal_exchange *exchange;
     thal_http_headers headers;
     const thal_http_route *route;
-    thal_span name; /* From the path, still percent-encoded. */
-    thal_span version;
+    thal_view name; /* From the path, still percent-encoded. */
+    thal_view version;
     thal_exchange_body body;
     thal_task task;
     thal_status status;

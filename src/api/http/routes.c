@@ -83,15 +83,15 @@ static const thal_http_route metrics_routes[] = {
     {0},
 };
 
-static thal_span take_segment(const char **at, const char *end)
+static thal_view take_segment(const char **at, const char *end)
 {
     const char *start = *at;
     const char *slash = memchr(start, '/', (size_t)(end - start));
     *at = slash ? slash : end;
-    return (thal_span){start, (size_t)(*at - start)};
+    return (thal_view){start, (size_t)(*at - start)};
 }
 
-static bool is_number(thal_span text)
+static bool is_number(thal_view text)
 {
     for (size_t i = 0; i < text.size; i++) {
         if (!isdigit((unsigned char)text.data[i]))
@@ -100,13 +100,13 @@ static bool is_number(thal_span text)
     return text.size > 0;
 }
 
-static bool matches(const char *pattern, thal_span path, thal_http_job *job)
+static bool matches(const char *pattern, thal_view path, thal_http_job *job)
 {
     static const char versions[] = "/versions/";
     const size_t versions_size = sizeof versions - 1;
     const char *at = path.data;
     const char *end = at + path.size;
-    job->name = job->version = (thal_span){"", 0};
+    job->name = job->version = (thal_view){"", 0};
     for (; *pattern; pattern++) {
         if (*pattern == '*') {
             job->name = take_segment(&at, end);
@@ -128,19 +128,19 @@ static bool matches(const char *pattern, thal_span path, thal_http_job *job)
     return at == end;
 }
 
-static void refuse_path(thal_http_job *job, thal_span path)
+static void refuse_path(thal_http_job *job, thal_view path)
 {
     const char *advice = "models answer at /v2/models/NAME/infer or "
                          "/v2/models/NAME/versions/NUMBER/infer, and POST /v2/repository/index "
                          "lists them";
     if (job->server->options.metrics_only)
         advice = "this is the metrics port, which serves only /metrics";
-    else if (thal_span_equals(path, "/metrics"))
+    else if (thal_view_is(path, "/metrics"))
         advice = "metrics are on a port of their own, which --metrics-port sets";
-    else if (thal_span_equals(path, "/"))
+    else if (thal_view_is(path, "/"))
         advice = "--allow-console=false has turned the console off";
     thal_http_job_fail(job, thal_fail(THAL_NOT_FOUND, "Not Found: there is no route '%.*s'; %s",
-                                      THAL_SPAN(path), advice));
+                                      THAL_VIEW(path), advice));
 }
 
 static void refuse_method(thal_http_job *job, const thal_http1_head *head)
@@ -150,10 +150,10 @@ static void refuse_method(thal_http_job *job, const thal_http1_head *head)
     thal_exchange_add_header(job->exchange, "Allow", allowed);
     thal_exchange_fail(job->exchange, 405,
                        thal_fail(THAL_INVALID_ARG, "Method Not Allowed: '%.*s' takes %s, not %.*s",
-                                 THAL_SPAN(head->path), allowed, THAL_SPAN(head->method)));
+                                 THAL_VIEW(head->path), allowed, THAL_VIEW(head->method)));
 }
 
-static const thal_http_route *find_route(const thal_http_route *routes, thal_span path,
+static const thal_http_route *find_route(const thal_http_route *routes, thal_view path,
                                          thal_http_job *job)
 {
     for (const thal_http_route *route = routes; route->pattern; route++) {
@@ -176,14 +176,14 @@ bool thal_http_route_job(thal_http_job *job)
         return false;
     }
     job->route = route;
-    if (((route->methods & POST) && thal_span_equals(head->method, "POST")) ||
-        ((route->methods & GET) && thal_span_equals(head->method, "GET")))
+    if (((route->methods & POST) && thal_view_is(head->method, "POST")) ||
+        ((route->methods & GET) && thal_view_is(head->method, "GET")))
         return true;
     refuse_method(job, head);
     return false;
 }
 
-thal_status thal_http_decode_segment(thal_span segment, thal_arena *arena, const char **out_text)
+thal_status thal_http_decode_segment(thal_view segment, thal_arena *arena, const char **out_text)
 {
     char *text = thal_arena_copy(arena, segment.data, segment.size);
     if (!text)
@@ -199,7 +199,7 @@ thal_status thal_http_decode_segment(thal_span segment, thal_arena *arena, const
             return thal_fail(THAL_INVALID_ARG,
                              "'%.*s' in the path is not valid percent-encoding, or holds a NUL; "
                              "write a percent sign as %%25",
-                             THAL_SPAN(segment));
+                             THAL_VIEW(segment));
         from += 2;
     }
     *to = '\0';

@@ -36,7 +36,7 @@ struct thal_http_route {
 bool thal_http_route_job(thal_http_job *job);
 
 /* Percent-decodes a part of a path into the arena. */
-THAL_MUST_USE thal_status thal_http_decode_segment(thal_span segment, thal_arena *arena,
+THAL_MUST_USE thal_status thal_http_decode_segment(thal_view segment, thal_arena *arena,
                                                    const char **out_text);
 
 #endif

@@ -10,20 +10,20 @@ enum {
     LARGEST_SMALL_BODY = 32 << 10
 };
 
-static void pick_headers(thal_span lines, thal_http_headers *headers)
+static void pick_headers(thal_view lines, thal_http_headers *headers)
 {
-    for (thal_span name, value; thal_http1_next_header(&lines, &name, &value);) {
-        if (thal_span_is(name, "inference-header-content-length"))
+    for (thal_view name, value; thal_http1_next_header(&lines, &name, &value);) {
+        if (thal_view_is_any_case(name, "inference-header-content-length"))
             headers->json_size = value;
-        else if (thal_span_is(name, "accept-encoding"))
+        else if (thal_view_is_any_case(name, "accept-encoding"))
             headers->accept_encoding = value;
-        else if (thal_span_is(name, "content-encoding"))
+        else if (thal_view_is_any_case(name, "content-encoding"))
             headers->content_encoding = value;
-        else if (thal_span_is(name, "origin"))
+        else if (thal_view_is_any_case(name, "origin"))
             headers->origin = value;
-        else if (thal_span_is(name, "access-control-request-method"))
+        else if (thal_view_is_any_case(name, "access-control-request-method"))
             headers->preflight_method = value;
-        else if (thal_span_is(name, "access-control-request-headers"))
+        else if (thal_view_is_any_case(name, "access-control-request-headers"))
             headers->preflight_headers = value;
     }
 }

@@ -36,12 +36,12 @@ static void advance(thal_http_generation *self);
 
 thal_status thal_http_plan_generate(thal_http_job *job, thal_body_plan *plan)
 {
-    thal_span coding = job->headers.content_encoding;
-    if (coding.size && !thal_span_is(coding, "identity"))
+    thal_view coding = job->headers.content_encoding;
+    if (coding.size && !thal_view_is_any_case(coding, "identity"))
         return thal_fail(THAL_INVALID_ARG,
                          "Unsupported content-encoding '%.*s': generate takes only 'identity'; "
                          "send the JSON uncompressed",
-                         THAL_SPAN(coding));
+                         THAL_VIEW(coding));
     plan->padding = THAL_BODY_PADDING;
     return THAL_OK;
 }

@@ -16,18 +16,18 @@ enum {
 };
 
 /* Reads "q=0.5" in thousandths. Nothing at all is full quality, and nonsense is 0. */
-static unsigned read_quality(thal_span text)
+static unsigned read_quality(thal_view text)
 {
     if (!text.size)
         return FULL_QUALITY;
-    if (!thal_span_is(thal_span_split(&text, '='), "q"))
+    if (!thal_view_is_any_case(thal_http1_split(&text, '='), "q"))
         return 0;
-    thal_span whole = thal_span_split(&text, '.');
-    if (thal_span_equals(whole, "1"))
+    thal_view whole = thal_http1_split(&text, '.');
+    if (thal_view_is(whole, "1"))
         return FULL_QUALITY;
     uint64_t fraction;
     size_t digits = THAL_MIN(text.size, 3);
-    if (!thal_span_equals(whole, "0") || !thal_parse_u64(text.data, digits, &fraction))
+    if (!thal_view_is(whole, "0") || !thal_parse_u64(text.data, digits, &fraction))
         return 0;
     for (; digits < 3; digits++)
         fraction *= 10;
@@ -35,13 +35,13 @@ static unsigned read_quality(thal_span text)
 }
 
 /* The first of the best. */
-static thal_coding choose_coding(thal_span accepted)
+static thal_coding choose_coding(thal_view accepted)
 {
     thal_coding best = THAL_CODING_IDENTITY;
     unsigned best_quality = 0;
     while (accepted.size) {
-        thal_span item = thal_span_split(&accepted, ',');
-        thal_span name = thal_span_split(&item, ';');
+        thal_view item = thal_http1_split(&accepted, ',');
+        thal_view name = thal_http1_split(&item, ';');
         unsigned quality = read_quality(item);
         if (quality > best_quality && thal_coding_parse(name.data, name.size, &best))
             best_quality = quality;
@@ -56,18 +56,18 @@ static size_t aligning_lead(const thal_http_job *job)
 
 thal_status thal_http_plan_infer(thal_http_job *job, thal_body_plan *plan)
 {
-    thal_span coding = job->headers.content_encoding;
+    thal_view coding = job->headers.content_encoding;
     if (coding.size && !thal_coding_parse(coding.data, coding.size, &job->request_coding))
         return thal_fail(THAL_UNSUPPORTED,
                          "Content-Encoding '%.*s' is not supported; use gzip or deflate",
-                         THAL_SPAN(coding));
+                         THAL_VIEW(coding));
     job->reply_coding = choose_coding(job->headers.accept_encoding);
 
-    thal_span size = job->headers.json_size;
+    thal_view size = job->headers.json_size;
     if (size.data && !thal_parse_u64(size.data, size.size, &job->json_size))
         return thal_fail(THAL_INVALID_ARG,
                          JSON_SIZE_HEADER " is '%.*s'; give the byte count of the body's JSON part",
-                         THAL_SPAN(size));
+                         THAL_VIEW(size));
     if (job->json_size > plan->limit)
         return thal_fail(THAL_INVALID_ARG,
                          "the request's JSON of %" PRIu64 " bytes exceeds the maximum allowed size "

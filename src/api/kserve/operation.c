@@ -45,7 +45,7 @@ void thal_http_write_index(thal_pb response, thal_text *out_text)
     thal_text_add(out_text, "]");
 }
 
-static thal_status read_segment(thal_span segment, thal_arena *arena, thal_pb request,
+static thal_status read_segment(thal_view segment, thal_arena *arena, thal_pb request,
                                 const char *field)
 {
     const char *text;
@@ -87,7 +87,7 @@ static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb r
 {
     THAL_TRY(read_segment(job->name, arena, request, job->route->name_field));
     THAL_TRY(read_segment(job->version, arena, request, "version"));
-    bool is_post = thal_span_equals(thal_exchange_head(job->exchange)->method, "POST");
+    bool is_post = thal_view_is(thal_exchange_head(job->exchange)->method, "POST");
     if (job->route->read && job->body.size && is_post) {
         const thal_json *body;
         thal_json_limits limits = thal_http_json_limits(job->server->options.limits,
@@ -106,12 +106,13 @@ static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb r
  * JSON but does not ask for it, so it is known by its HTTP library. */
 static bool wants_json_verdict(const thal_http_job *job)
 {
-    thal_span lines = thal_exchange_head(job->exchange)->headers;
-    for (thal_span name, value; thal_http1_next_header(&lines, &name, &value);) {
-        if (thal_span_is(name, "accept") && thal_span_is(value, "application/json"))
+    thal_view lines = thal_exchange_head(job->exchange)->headers;
+    for (thal_view name, value; thal_http1_next_header(&lines, &name, &value);) {
+        if (thal_view_is_any_case(name, "accept") &&
+            thal_view_is_any_case(value, "application/json"))
             return true;
-        if (thal_span_is(name, "user-agent") &&
-            thal_span_equals(thal_span_split(&value, '/'), "python-httpx"))
+        if (thal_view_is_any_case(name, "user-agent") &&
+            thal_view_is(thal_http1_split(&value, '/'), "python-httpx"))
             return true;
     }
     return false;

@@ -5,8 +5,8 @@
 static thal_status forward_headers(thal_http_job *job)
 {
     const thal_forward *forward = job->server->forward;
-    thal_span headers = thal_exchange_head(job->exchange)->headers;
-    for (thal_span name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
+    thal_view headers = thal_exchange_head(job->exchange)->headers;
+    for (thal_view name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
         if (thal_gate_is_secret(job->server->options.gate, (thal_view){name.data, name.size}))
             continue;
         THAL_TRY(thal_forward_header(forward, name.data, name.size, value.data, value.size,
@@ -19,11 +19,11 @@ static void set_trace_origin(thal_http_job *job)
 {
     thal_view parent = {"", 0};
     thal_view state = {"", 0};
-    thal_span headers = thal_exchange_head(job->exchange)->headers;
-    for (thal_span name, value; thal_http1_next_header(&headers, &name, &value);) {
-        if (thal_span_is(name, "traceparent"))
+    thal_view headers = thal_exchange_head(job->exchange)->headers;
+    for (thal_view name, value; thal_http1_next_header(&headers, &name, &value);) {
+        if (thal_view_is_any_case(name, "traceparent"))
             parent = (thal_view){value.data, value.size};
-        else if (thal_span_is(name, "tracestate"))
+        else if (thal_view_is_any_case(name, "tracestate"))
             state = (thal_view){value.data, value.size};
     }
     thal_trace_set_origin(job->request, THAL_TRACE_HTTP, parent, state);

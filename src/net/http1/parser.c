@@ -44,7 +44,7 @@ static bool is_blank(char byte)
     return byte == ' ' || byte == '\t';
 }
 
-static bool has_control_bytes(thal_span span)
+static bool has_control_bytes(thal_view span)
 {
     bool found = false;
     for (size_t i = 0; i < span.size; i++)
@@ -52,15 +52,15 @@ static bool has_control_bytes(thal_span span)
     return found;
 }
 
-static thal_span take(thal_span *span, size_t size)
+static thal_view take(thal_view *span, size_t size)
 {
-    thal_span front = {span->data, size};
+    thal_view front = {span->data, size};
     span->data += size;
     span->size -= size;
     return front;
 }
 
-static thal_span take_token(thal_span *span)
+static thal_view take_token(thal_view *span)
 {
     size_t size = 0;
     while (size < span->size && is_token_byte(span->data[size]))
@@ -68,21 +68,21 @@ static thal_span take_token(thal_span *span)
     return take(span, size);
 }
 
-static bool take_byte(thal_span *span, char byte)
+static bool take_byte(thal_view *span, char byte)
 {
     return span->size && *span->data == byte && take(span, 1).size;
 }
 
 /* Of lines that are known to end with CRLF, which is left off. */
-static thal_span take_line(thal_span *lines)
+static thal_view take_line(thal_view *lines)
 {
     const char *end = memchr(lines->data, '\n', lines->size);
-    thal_span line = take(lines, (size_t)(end - lines->data) + 1);
+    thal_view line = take(lines, (size_t)(end - lines->data) + 1);
     line.size -= 2;
     return line;
 }
 
-static thal_span trim(thal_span span)
+static thal_view trim(thal_view span)
 {
     while (span.size && is_blank(*span.data))
         take(&span, 1);
@@ -91,65 +91,65 @@ static thal_span trim(thal_span span)
     return span;
 }
 
-thal_span thal_span_split(thal_span *list, char separator)
+thal_view thal_http1_split(thal_view *list, char separator)
 {
     const char *end = list->size ? memchr(list->data, separator, list->size) : NULL;
-    thal_span item = take(list, end ? (size_t)(end - list->data) : list->size);
+    thal_view item = take(list, end ? (size_t)(end - list->data) : list->size);
     take_byte(list, separator);
     return trim(item);
 }
 
-bool thal_http1_next_header(thal_span *headers, thal_span *out_name, thal_span *out_value)
+bool thal_http1_next_header(thal_view *headers, thal_view *out_name, thal_view *out_value)
 {
     if (!headers->size)
         return false;
-    thal_span line = take_line(headers);
-    *out_name = thal_span_split(&line, ':');
+    thal_view line = take_line(headers);
+    *out_name = thal_http1_split(&line, ':');
     *out_value = trim(line);
     return true;
 }
 
-static bool read_target(thal_http1_parser *parser, thal_span target)
+static bool read_target(thal_http1_parser *parser, thal_view target)
 {
     for (size_t i = 0; i < target.size; i++) {
         if ((unsigned char)target.data[i] <= ' ' || target.data[i] == 127)
             return fail(parser, 400, "the URL has a blank or control byte; percent-encode it");
     }
-    thal_span path = thal_span_split(&target, '?');
-    if (path.size && *path.data != '/' && !thal_span_equals(path, "*")) {
-        thal_span scheme = take_token(&path);
-        if (!(thal_span_is(scheme, "http") || thal_span_is(scheme, "https")) ||
+    thal_view path = thal_http1_split(&target, '?');
+    if (path.size && *path.data != '/' && !thal_view_is(path, "*")) {
+        thal_view scheme = take_token(&path);
+        if (!(thal_view_is_any_case(scheme, "http") || thal_view_is_any_case(scheme, "https")) ||
             !take_byte(&path, ':') || !take_byte(&path, '/') || !take_byte(&path, '/'))
             path.size = 0;
         else if (memchr(path.data, '/', path.size))
             take(&path, (size_t)((const char *)memchr(path.data, '/', path.size) - path.data));
         else
-            path = (thal_span){"/", 1};
+            path = (thal_view){"/", 1};
     }
     parser->head.path = path;
     return path.size || fail(parser, 400, "the request's path must start with '/'");
 }
 
-static bool read_request_line(thal_http1_parser *parser, thal_span line)
+static bool read_request_line(thal_http1_parser *parser, thal_view line)
 {
     thal_http1_head *head = &parser->head;
     head->method = take_token(&line);
     const char *space =
         take_byte(&line, ' ') ? thal_bytes_find_last(line.data, ' ', line.size) : NULL;
-    thal_span target = take(&line, space ? (size_t)(space - line.data) : 0);
+    thal_view target = take(&line, space ? (size_t)(space - line.data) : 0);
     if (!space || line.size != strlen(" HTTP/1.1") || memcmp(line.data, " HTTP/", 6) != 0)
         return fail(parser, 400, "the request line is not of the form 'GET /v2 HTTP/1.1'");
-    head->is_http10 = thal_span_equals(line, " HTTP/1.0");
-    if (!head->is_http10 && !thal_span_equals(line, " HTTP/1.1"))
+    head->is_http10 = thal_view_is(line, " HTTP/1.0");
+    if (!head->is_http10 && !thal_view_is(line, " HTTP/1.1"))
         return fail(parser, 505, "this port speaks HTTP/1.1; gRPC clients need the gRPC port");
     /* Other parsers take what follows its head for a tunnel, whatever its length says. */
-    if (thal_span_equals(head->method, "CONNECT"))
+    if (thal_view_is(head->method, "CONNECT"))
         return fail(parser, 501, "this server is not a proxy; send requests straight to it");
     return read_target(parser, target);
 }
 
-static bool read_field(thal_http1_parser *parser, thal_span line, thal_span *out_name,
-                       thal_span *out_value)
+static bool read_field(thal_http1_parser *parser, thal_view line, thal_view *out_name,
+                       thal_view *out_value)
 {
     if (is_blank(*line.data))
         return fail(parser, 400, "a header line starts with a blank; put each header on one line");
@@ -167,33 +167,33 @@ typedef struct seen_headers {
     bool close;
 } seen_headers;
 
-static bool apply_header(thal_http1_parser *parser, thal_span name, thal_span value,
+static bool apply_header(thal_http1_parser *parser, thal_view name, thal_view value,
                          seen_headers *seen)
 {
     thal_http1_head *head = &parser->head;
-    if (thal_span_is(name, "content-length")) {
+    if (thal_view_is_any_case(name, "content-length")) {
         if (seen->length || !thal_parse_u64(value.data, value.size, &head->content_length))
             return fail(parser, 400, "Content-Length must be one decimal number, sent once");
         seen->length = true;
-    } else if (thal_span_is(name, "transfer-encoding")) {
+    } else if (thal_view_is_any_case(name, "transfer-encoding")) {
         if (head->chunked || head->is_http10)
             return fail(parser, 400, "Transfer-Encoding needs HTTP/1.1, and may be sent only once");
-        if (!thal_span_is(value, "chunked"))
+        if (!thal_view_is_any_case(value, "chunked"))
             return fail(parser, 501,
                         "the only Transfer-Encoding is 'chunked'; compress with Content-Encoding");
         head->chunked = true;
-    } else if (thal_span_is(name, "host")) {
+    } else if (thal_view_is_any_case(name, "host")) {
         if (head->host.data)
             return fail(parser, 400, "Host may be sent only once");
         head->host = value;
-    } else if (thal_span_is(name, "connection")) {
+    } else if (thal_view_is_any_case(name, "connection")) {
         while (value.size) {
-            thal_span option = thal_span_split(&value, ',');
-            seen->close |= thal_span_is(option, "close");
-            head->keep_alive |= thal_span_is(option, "keep-alive");
+            thal_view option = thal_http1_split(&value, ',');
+            seen->close |= thal_view_is_any_case(option, "close");
+            head->keep_alive |= thal_view_is_any_case(option, "keep-alive");
         }
-    } else if (thal_span_is(name, "expect")) {
-        head->expects_continue = thal_span_is(value, "100-continue") && !head->is_http10;
+    } else if (thal_view_is_any_case(name, "expect")) {
+        head->expects_continue = thal_view_is_any_case(value, "100-continue") && !head->is_http10;
     }
     return true;
 }
@@ -201,14 +201,14 @@ static bool apply_header(thal_http1_parser *parser, thal_span name, thal_span va
 static bool read_head(thal_http1_parser *parser)
 {
     thal_http1_head *head = &parser->head;
-    thal_span lines = {parser->head_text.data, parser->head_text.size - 2};
+    thal_view lines = {parser->head_text.data, parser->head_text.size - 2};
     if (!read_request_line(parser, take_line(&lines)))
         return false;
     head->headers = lines;
     seen_headers seen = {0};
     while (lines.size) {
-        thal_span name;
-        thal_span value;
+        thal_view name;
+        thal_view value;
         if (!read_field(parser, take_line(&lines), &name, &value) ||
             !apply_header(parser, name, value, &seen))
             return false;
@@ -223,12 +223,12 @@ static bool read_head(thal_http1_parser *parser)
 }
 
 /* Adds input to `text` up to the end of the line that began at `start`. True when it is whole. */
-static bool gather_line(thal_http1_parser *parser, thal_span *input, thal_text *text, size_t start)
+static bool gather_line(thal_http1_parser *parser, thal_view *input, thal_text *text, size_t start)
 {
     if (!input->size)
         return false;
     const char *end = memchr(input->data, '\n', input->size);
-    thal_span part = take(input, end ? (size_t)(end - input->data) + 1 : input->size);
+    thal_view part = take(input, end ? (size_t)(end - input->data) + 1 : input->size);
     if (parser->state == IN_HEAD || parser->state == IN_TRAILERS) {
         if (part.size > parser->max_head_size - parser->counted_size)
             return fail(parser, 431, too_large);
@@ -262,7 +262,7 @@ static bool check_first_byte(thal_http1_parser *parser, char byte)
            fail(parser, 400, "this is not an HTTP request, which starts like 'GET /v2 HTTP/1.1'");
 }
 
-static bool gather_head(thal_http1_parser *parser, thal_span *input)
+static bool gather_head(thal_http1_parser *parser, thal_view *input)
 {
     thal_text *text = &parser->head_text;
     for (;;) {
@@ -279,7 +279,7 @@ static bool gather_head(thal_http1_parser *parser, thal_span *input)
 }
 
 /* Takes the rest of a string whose opening quote has been taken. */
-static bool take_quoted(thal_span *span)
+static bool take_quoted(thal_view *span)
 {
     while (span->size && *span->data != '"')
         take(span, *span->data == '\\' && span->size > 1 ? 2 : 1);
@@ -287,7 +287,7 @@ static bool take_quoted(thal_span *span)
 }
 
 /* They are ignored, but a proxy that sees an open quote may end the line elsewhere. */
-static bool are_chunk_extensions(thal_span line)
+static bool are_chunk_extensions(thal_view line)
 {
     while (take_byte(&line, ';')) {
         if (!take_token(&line).size)
@@ -299,7 +299,7 @@ static bool are_chunk_extensions(thal_span line)
     return !line.size;
 }
 
-static bool read_chunk_size(thal_http1_parser *parser, thal_span line)
+static bool read_chunk_size(thal_http1_parser *parser, thal_view line)
 {
     static const char digits[] = "0123456789abcdef0123456789ABCDEF";
     size_t count = 0;
@@ -320,23 +320,24 @@ static bool read_chunk_size(thal_http1_parser *parser, thal_span line)
     return true;
 }
 
-static bool read_trailer(thal_http1_parser *parser, thal_span line)
+static bool read_trailer(thal_http1_parser *parser, thal_view line)
 {
-    thal_span name;
-    thal_span value;
+    thal_view name;
+    thal_view value;
     if (!read_field(parser, line, &name, &value))
         return false;
-    if (thal_span_is(name, "content-length") || thal_span_is(name, "transfer-encoding"))
+    if (thal_view_is_any_case(name, "content-length") ||
+        thal_view_is_any_case(name, "transfer-encoding"))
         return fail(parser, 400, "a trailer may not give the body's length or encoding");
     return true;
 }
 
 /* Reads one line between chunks. False if it is not whole yet, or is wrong. */
-static bool read_framing(thal_http1_parser *parser, thal_span *input)
+static bool read_framing(thal_http1_parser *parser, thal_view *input)
 {
     if (!gather_line(parser, input, &parser->line, 0))
         return false;
-    thal_span line = {parser->line.data, parser->line.size - 2};
+    thal_view line = {parser->line.data, parser->line.size - 2};
     parser->line.size = 0;
     if (parser->state == IN_CHUNK_SIZE)
         return read_chunk_size(parser, line);
@@ -353,7 +354,7 @@ static thal_http1_event stalled(const thal_http1_parser *parser)
     return parser->state == FAILED ? THAL_HTTP1_ERROR : THAL_HTTP1_NEED_MORE;
 }
 
-thal_http1_event thal_http1_parse(thal_http1_parser *parser, thal_span *input)
+thal_http1_event thal_http1_parse(thal_http1_parser *parser, thal_view *input)
 {
     if (parser->state == BETWEEN_REQUESTS)
         begin_request(parser);

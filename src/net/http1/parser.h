@@ -5,36 +5,19 @@
 #define THAL_NET_HTTP1_PARSER_H
 
 #include "base/text.h"
+#include "base/view.h"
 
 #include <strings.h>
 
-/* Not NUL-terminated: print it with "%.*s" and THAL_SPAN. */
-typedef struct thal_span {
-    const char *data;
-    size_t size;
-} thal_span;
-#define THAL_SPAN(span) (int)(span).size, (span).data
-
-static inline bool thal_span_equals(thal_span span, const char *text)
-{
-    return span.size == strlen(text) && memcmp(span.data, text, span.size) == 0;
-}
-
-/* The same in any case. */
-static inline bool thal_span_is(thal_span span, const char *text)
-{
-    return span.size == strlen(text) && strncasecmp(span.data, text, span.size) == 0;
-}
-
 /* Removes from *list all up to and including the first `separator`, and returns what came before
  * it without blanks at its ends. */
-thal_span thal_span_split(thal_span *list, char separator);
+thal_view thal_http1_split(thal_view *list, char separator);
 
 typedef struct thal_http1_head {
-    thal_span method;
-    thal_span path;    /* The target without scheme, host and query; still percent-encoded. */
-    thal_span host;    /* `data` is NULL if there is no such header. */
-    thal_span headers; /* For thal_http1_next_header. */
+    thal_view method;
+    thal_view path;    /* The target without scheme, host and query; still percent-encoded. */
+    thal_view host;    /* `data` is NULL if there is no such header. */
+    thal_view headers; /* For thal_http1_next_header. */
     bool is_http10;
     bool keep_alive;
     bool expects_continue;
@@ -43,7 +26,7 @@ typedef struct thal_http1_head {
 } thal_http1_head;
 
 /* Takes the first header off a copy of a head's `headers`. False when none is left. */
-bool thal_http1_next_header(thal_span *headers, thal_span *out_name, thal_span *out_value);
+bool thal_http1_next_header(thal_view *headers, thal_view *out_name, thal_view *out_value);
 
 typedef enum thal_http1_event {
     THAL_HTTP1_NEED_MORE, /* All the input has been used. */
@@ -58,7 +41,7 @@ typedef struct thal_http1_parser {
     size_t max_head_size; /* Caps the request line with the headers, and again the trailers. */
 
     thal_http1_head head;
-    thal_span body;
+    thal_view body;
     const char *error;
     int error_status;
 
@@ -75,7 +58,7 @@ void thal_http1_parser_deinit(thal_http1_parser *parser);
 
 /* Takes bytes off the front of *input until there is an event. Call it again, even with no input
  * left, until it needs more. */
-thal_http1_event thal_http1_parse(thal_http1_parser *parser, thal_span *input);
+thal_http1_event thal_http1_parse(thal_http1_parser *parser, thal_view *input);
 
 /* True between requests, when no byte of the next one has come. */
 bool thal_http1_parser_is_idle(const thal_http1_parser *parser);

@@ -46,7 +46,7 @@ static const char *status_text(int status)
     }
 }
 
-void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, thal_span value)
+void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, thal_view value)
 {
     thal_text_add(&exchange->headers, name);
     thal_text_add(&exchange->headers, ": ");
@@ -56,7 +56,7 @@ void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, th
 
 void thal_exchange_add_header(thal_exchange *exchange, const char *name, const char *value)
 {
-    thal_exchange_add_header_span(exchange, name, (thal_span){value, strlen(value)});
+    thal_exchange_add_header_span(exchange, name, (thal_view){value, strlen(value)});
 }
 
 void thal_exchange_add_header_number(thal_exchange *exchange, const char *name, uint64_t value)
@@ -94,7 +94,7 @@ static void compose_head(thal_exchange *exchange, int status)
 
 static bool wants_body(const thal_exchange *exchange)
 {
-    return !thal_span_equals(exchange->parser.head.method, "HEAD");
+    return !thal_view_is(exchange->parser.head.method, "HEAD");
 }
 
 /* Returns true if the pieces have to wait, and then `sent` runs later. */

@@ -150,7 +150,7 @@ static void begin_body(thal_exchange *exchange, bool has_input)
     }
 }
 
-static void add_to_body(thal_exchange *exchange, thal_span part)
+static void add_to_body(thal_exchange *exchange, thal_view part)
 {
     if (exchange->request != THAL_REQUEST_BODY)
         return;
@@ -191,7 +191,7 @@ static void note_progress(thal_exchange *exchange, size_t size)
 }
 
 /* Stops when the input is used up, or a request has to be answered first. */
-static void read_requests(thal_exchange *exchange, thal_span *input)
+static void read_requests(thal_exchange *exchange, thal_view *input)
 {
     thal_http1_parser *parser = &exchange->parser;
     size_t size = input->size;
@@ -233,7 +233,7 @@ static void set_paused(thal_exchange *exchange, bool paused)
 static void read_early_input(thal_exchange *exchange)
 {
     thal_text *early = &exchange->early_input;
-    thal_span input = {early->data + exchange->early_offset, early->size - exchange->early_offset};
+    thal_view input = {early->data + exchange->early_offset, early->size - exchange->early_offset};
     read_requests(exchange, &input);
     exchange->early_offset = early->size - input.size;
     if (!input.size) {
@@ -286,7 +286,7 @@ static uv_buf_t read_target(void *context)
 static void on_data(void *context, const char *bytes, size_t size)
 {
     thal_exchange *exchange = context;
-    thal_span input = {bytes, size};
+    thal_view input = {bytes, size};
     if (exchange->request != THAL_REQUEST_OVER)
         read_requests(exchange, &input);
     if (!input.size || exchange->last)

@@ -76,7 +76,7 @@ bool thal_exchange_is_surplus(const thal_exchange *exchange);
 
 /* Adds to the reply's headers, before it begins. The value has no control bytes. */
 void thal_exchange_add_header(thal_exchange *exchange, const char *name, const char *value);
-void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, thal_span value);
+void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, thal_view value);
 void thal_exchange_add_header_number(thal_exchange *exchange, const char *name, uint64_t value);
 
 /* Answer with exactly one of reply, fail and end_stream. Any of them may run on_finished and the
@@ -95,7 +95,7 @@ void thal_exchange_fail(thal_exchange *exchange, int status, thal_status error);
  * runs: once, sent or dropped, perhaps inside thal_exchange_write_chunk, before on_finished. */
 typedef struct thal_chunk thal_chunk;
 struct thal_chunk {
-    thal_span bytes;
+    thal_view bytes;
     void (*done)(thal_chunk *chunk);
 
     /* Private. */

@@ -1,7 +1,7 @@
 #include "net/tls/openssl.h"
 
-#include "base/checked.h"
 #include "os/installed.h"
+#include "os/symbols.h"
 
 #include <dlfcn.h>
 
@@ -9,19 +9,11 @@
 
 thal_status thal_openssl_open(thal_openssl *out_api)
 {
-#define ENTRY(name) {#name, (void **)&out_api->name},
-    const struct {
-        const char *name;
-        void **address;
-    } entries[] = {THAL_OPENSSL_FUNCTIONS(ENTRY)};
+#define ENTRY(name) THAL_SYMBOL(#name, out_api->name)
+    const thal_symbol symbols[] = {THAL_OPENSSL_FUNCTIONS(ENTRY)};
 #undef ENTRY
     void *library = thal_installed_open_library(LIBRARY);
-    bool complete = library != NULL;
-    for (size_t i = 0; i < THAL_COUNT(entries) && complete; i++) {
-        *entries[i].address = dlsym(library, entries[i].name);
-        complete = *entries[i].address != NULL;
-    }
-    if (!complete)
+    if (!library || THAL_SYMBOLS_BIND(library, symbols))
         return thal_fail(THAL_UNAVAILABLE, "TLS and S3 keys need OpenSSL 3 (%s); install it",
                          dlerror());
     return THAL_OK;

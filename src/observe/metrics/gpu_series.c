@@ -5,6 +5,7 @@
 #include "device/nvml_library.h"
 #include "observe/metrics/exposition.h"
 #include "observe/metrics/registry.h"
+#include "os/symbols.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -53,11 +54,10 @@ static bool start_library(thal_gpu_meter *meter)
     void *library = dlopen(THAL_NVML_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
     if (!library)
         return false;
-    bool complete = true;
-#define BIND(symbol, ...) complete &= (*(void **)&meter->symbol = dlsym(library, #symbol)) != NULL;
-    THAL_NVML_CALLS(BIND)
-#undef BIND
-    return complete && !meter->nvmlInit_v2();
+#define ENTRY(name, ...) THAL_SYMBOL(#name, meter->name)
+    const thal_symbol symbols[] = {THAL_NVML_CALLS(ENTRY)};
+#undef ENTRY
+    return !THAL_SYMBOLS_BIND(library, symbols) && !meter->nvmlInit_v2();
 }
 
 static void add_gpu(thal_gpu_meter *meter, const thal_gpu *gpu)

@@ -41,8 +41,3 @@ bool thal_os_random(void *out_bytes, size_t size)
 {
     return getrandom(out_bytes, size, GRND_NONBLOCK) == (ssize_t)size;
 }
-
-const char *thal_os_reason(int error, char *buffer, size_t size)
-{
-    return strerror_r(error, buffer, size);
-}

@@ -2,7 +2,7 @@
 #ifndef THAL_SCHEDULE_BATCH_ROW_COMPARE_H
 #define THAL_SCHEDULE_BATCH_ROW_COMPARE_H
 
-#include "proto/message.h"
+#include "base/view.h"
 #include "request/tensor.h"
 
 /* How far floats may differ. Integers and strings must be equal. */

@@ -2,7 +2,7 @@
 #ifndef THAL_SCHEDULE_BATCH_ROWS_H
 #define THAL_SCHEDULE_BATCH_ROWS_H
 
-#include "proto/message.h"
+#include "base/view.h"
 #include "request/request.h"
 
 /* The bytes of the `count` rows at *offset, which moves past them. The tensor must be valid, and

@@ -1,5 +1,6 @@
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/io.h"
 #include "tools/client/protocols.h"
 
 #include <errno.h>
@@ -82,7 +83,7 @@ static thal_status fail_socket(thal_connection *self, int error)
     return thal_fail(THAL_UNAVAILABLE,
                      "cannot connect to %s (%s); start the server with `thalassa serve PATH`, or "
                      "name its address with -u",
-                     self->endpoint->address, thal_os_reason(error, reason, sizeof reason));
+                     self->endpoint->address, thal_errno_text(error, reason, sizeof reason));
 }
 
 static thal_status open_socket(thal_connection *self)

@@ -67,22 +67,22 @@ static thal_status flush(thal_connection *self)
     return THAL_OK;
 }
 
-static bool read_header(thal_connection *self, thal_span line)
+static bool read_header(thal_connection *self, thal_view line)
 {
-    thal_span name = thal_span_split(&line, ':');
-    thal_span value = thal_span_split(&line, '\r');
+    thal_view name = thal_http1_split(&line, ':');
+    thal_view value = thal_http1_split(&line, '\r');
     uint64_t number = 0;
     bool is_number = thal_parse_u64(value.data, value.size, &number);
-    if (thal_span_is(name, "content-length")) {
+    if (thal_view_is_any_case(name, "content-length")) {
         self->http1.length = number;
         return is_number && number <= THAL_MAX_REPLY_SIZE;
     }
-    if (thal_span_is(name, "inference-header-content-length") && is_number)
+    if (thal_view_is_any_case(name, "inference-header-content-length") && is_number)
         self->reply_json_size = number;
-    else if (thal_span_is(name, "transfer-encoding"))
-        self->http1.chunked = thal_span_is(value, "chunked");
-    else if (thal_span_is(name, "connection"))
-        self->http1.closes = thal_span_is(value, "close");
+    else if (thal_view_is_any_case(name, "transfer-encoding"))
+        self->http1.chunked = thal_view_is_any_case(value, "chunked");
+    else if (thal_view_is_any_case(name, "connection"))
+        self->http1.closes = thal_view_is_any_case(value, "close");
     return true;
 }
 
@@ -95,8 +95,8 @@ static bool read_head(thal_connection *self)
     const char *end = memmem(input->data, input->size, "\r\n\r\n", 4);
     if (!end)
         return input->size < MAX_HEAD_SIZE;
-    thal_span lines = {input->data, (size_t)(end - input->data)};
-    thal_span first = thal_span_split(&lines, '\n');
+    thal_view lines = {input->data, (size_t)(end - input->data)};
+    thal_view first = thal_http1_split(&lines, '\n');
     uint64_t status;
     if (first.size < 12 || !thal_parse_u64(first.data + 9, 3, &status))
         return false;
@@ -105,7 +105,7 @@ static bool read_head(thal_connection *self)
     self->http1.length = status == 204 ? 0 : UINT64_MAX;
     self->http1.head_size = self->http1.next_chunk = (size_t)(end - input->data) + 4;
     while (lines.size) {
-        if (!read_header(self, thal_span_split(&lines, '\n')))
+        if (!read_header(self, thal_http1_split(&lines, '\n')))
             return false;
     }
     return true;

@@ -2,6 +2,7 @@
 #include "tools/infer/picture.h"
 
 #include "os/installed.h"
+#include "os/symbols.h"
 #include "tools/infer/exif.h"
 
 #include <dlfcn.h>
@@ -17,7 +18,7 @@
     X(tjInitDecompress) X(tjDecompressHeader3) X(tjDecompress2) X(tjGetErrorStr2) X(tjDestroy)
 #define PNG_CALLS(X) X(png_image_begin_read_from_memory) X(png_image_finish_read) X(png_image_free)
 #define DECLARE(name) __typeof__(name) *(name);
-#define BIND(name) bound = bound && (*(void **)&calls.name = dlsym(library, #name)) != NULL;
+#define ENTRY(name) THAL_SYMBOL(#name, calls.name)
 
 typedef struct jpeg_calls {
     JPEG_CALLS(DECLARE)
@@ -95,9 +96,8 @@ static thal_status decode_jpeg(thal_arena *arena, const char *bytes, size_t size
 {
     void *library = thal_installed_open_library(JPEG_LIBRARY);
     jpeg_calls calls;
-    bool bound = library;
-    JPEG_CALLS(BIND)
-    if (!bound)
+    const thal_symbol symbols[] = {JPEG_CALLS(ENTRY)};
+    if (!library || THAL_SYMBOLS_BIND(library, symbols))
         return fail_missing("libjpeg-turbo", "libturbojpeg0 or libturbojpeg");
     tjhandle handle = calls.tjInitDecompress();
     if (!handle)
@@ -113,9 +113,8 @@ static thal_status decode_png(thal_arena *arena, const char *bytes, size_t size,
 {
     void *library = thal_installed_open_library(PNG_LIBRARY);
     png_calls calls;
-    bool bound = library;
-    PNG_CALLS(BIND)
-    if (!bound)
+    const thal_symbol symbols[] = {PNG_CALLS(ENTRY)};
+    if (!library || THAL_SYMBOLS_BIND(library, symbols))
         return fail_missing("libpng", "libpng16-16");
     png_image image = {.version = PNG_IMAGE_VERSION};
     if (!calls.png_image_begin_read_from_memory(&image, bytes, size))

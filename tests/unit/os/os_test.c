@@ -1,4 +1,5 @@
 /* What both implementations of os/os.h must do. */
+#include "base/io.h"
 #include "os/os.h"
 
 #include "base/clock.h"
@@ -276,8 +277,8 @@ static void errors_have_words_and_random_bytes_differ(void **state)
 {
     (void)state;
     char buffer[128];
-    assert_string_equal(thal_os_reason(ENOENT, buffer, sizeof buffer), strerror(ENOENT));
-    expect_contains(thal_os_reason(9999, buffer, sizeof buffer), "9999");
+    assert_string_equal(thal_errno_text(ENOENT, buffer, sizeof buffer), strerror(ENOENT));
+    expect_contains(thal_errno_text(9999, buffer, sizeof buffer), "9999");
     uint64_t numbers[2] = {0};
     assert_true(thal_os_random(numbers, sizeof numbers));
     assert_true(numbers[0] != numbers[1]);

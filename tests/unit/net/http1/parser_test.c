@@ -93,15 +93,15 @@ static const struct {
 
 static void describe_head(const thal_http1_head *head, thal_text *out)
 {
-    thal_text_printf(out, "%.*s %.*s %s %s", THAL_SPAN(head->method), THAL_SPAN(head->path),
+    thal_text_printf(out, "%.*s %.*s %s %s", THAL_VIEW(head->method), THAL_VIEW(head->path),
                      head->keep_alive ? "keep" : "close", head->expects_continue ? "expects " : "");
-    thal_span headers = head->headers;
-    for (thal_span name, value; thal_http1_next_header(&headers, &name, &value);)
-        thal_text_printf(out, "<%.*s=%.*s>", THAL_SPAN(name), THAL_SPAN(value));
+    thal_view headers = head->headers;
+    for (thal_view name, value; thal_http1_next_header(&headers, &name, &value);)
+        thal_text_printf(out, "<%.*s=%.*s>", THAL_VIEW(name), THAL_VIEW(value));
     thal_text_add(out, "[");
 }
 
-static bool feed(thal_http1_parser *parser, thal_span input, thal_text *out)
+static bool feed(thal_http1_parser *parser, thal_view input, thal_text *out)
 {
     for (;;) {
         switch (thal_http1_parse(parser, &input)) {
@@ -136,7 +136,7 @@ static thal_text events_of(const char *input, size_t size, size_t first, size_t 
         char *copy = malloc(part);
         assert_non_null(copy);
         memcpy(copy, input + at, part);
-        healthy = feed(&parser, (thal_span){copy, part}, &events);
+        healthy = feed(&parser, (thal_view){copy, part}, &events);
         free(copy);
     }
     thal_http1_parser_deinit(&parser);

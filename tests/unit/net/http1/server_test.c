@@ -60,16 +60,15 @@ static void on_request(void *state, thal_exchange_body body)
     test->misalignment = (uintptr_t)body.bytes % 16;
     thal_buffer_release(body.buffer);
 
-    thal_span path = thal_exchange_head(self->exchange)->path;
-    thal_span parts[] = {{"first part", 10},
-                         {test->big, thal_span_equals(path, "/big") ? BIG_CHUNK : 0},
-                         {"end", 3}};
+    thal_view path = thal_exchange_head(self->exchange)->path;
+    thal_view parts[] = {
+        {"first part", 10}, {test->big, thal_view_is(path, "/big") ? BIG_CHUNK : 0}, {"end", 3}};
     thal_exchange_begin_stream(self->exchange, 200);
     for (size_t i = 0; i < THAL_COUNT(parts); i++) {
         self->chunks[i] = (struct counted_chunk){{.bytes = parts[i], .done = on_chunk_done}, test};
         thal_exchange_write_chunk(self->exchange, &self->chunks[i].chunk);
     }
-    if (!thal_span_equals(path, "/open"))
+    if (!thal_view_is(path, "/open"))
         thal_exchange_end_stream(self->exchange);
 }
 
