@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 
 from harness import BUILD, Server
-from harness.grpc_wire import SERVICE, Connection, framed, infer_request
+from harness.protocols.grpc_wire import SERVICE, Connection, framed, infer_request
 
 from .load import Client, Load
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from harness import Server, debian
-from harness.grpc_wire import SERVICE, framed
+from harness import Server
+from harness.protocols.grpc_wire import SERVICE, framed
+from harness.services import debian
 
 from .grpc_load import exchange
 from .load import Client, Load

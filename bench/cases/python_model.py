@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from harness import Repository, Server
-from harness.ensembles import ensemble, step
+from harness.models.ensembles import ensemble, step
 
 from .. import grpc_load, rivals, wrk
 from ..load import Client, Post

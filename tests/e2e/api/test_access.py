@@ -9,7 +9,8 @@ from grpc_reflection.v1alpha import reflection_pb2
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
-from harness import DEPS, ROOT, grpc_wire, infer, make_inputs, serve_and_fail, wire
+from harness import DEPS, ROOT, infer, make_inputs, serve_and_fail
+from harness.protocols import grpc_wire, wire
 from harness.waiting import TIMEOUT_S
 
 KEY, OTHER_KEY = "first-hunter2", "second-hunter2"

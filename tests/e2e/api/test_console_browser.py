@@ -9,7 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from harness import json_input, python_models, wait_until
+from harness import json_input, wait_until
+from harness.models import python_models
 
 pytestmark = pytest.mark.full
 

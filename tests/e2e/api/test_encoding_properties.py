@@ -12,9 +12,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2_grpc
 
-from harness import encodings, onnx_models, python_models, tensor_config
-from harness.encodings import COMPRESSORS, TYPED_FIELDS, Tensor, join_strings
-from harness.grpc_wire import UNLIMITED
+from harness import onnx_models, tensor_config
+from harness.models import python_models
+from harness.protocols import encodings
+from harness.protocols.encodings import COMPRESSORS, TYPED_FIELDS, Tensor, join_strings
+from harness.protocols.grpc_wire import UNLIMITED
 from harness.waiting import TIMEOUT_S
 
 DATATYPES = [*TYPED_FIELDS, "FP16", "BF16"]

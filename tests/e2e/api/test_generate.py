@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from harness import tensor_config, wait_until
-from harness.events import EventStream, generate_request, parse_events, resting_count
+from harness.protocols.events import EventStream, generate_request, parse_events, resting_count
+from harness.protocols.wire import Connection, budget_used
 from harness.waiting import TIMEOUT_S
-from harness.wire import Connection, budget_used
 
 SCRIPT = (
     'backend: "script"\n'

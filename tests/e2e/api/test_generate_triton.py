@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Triton, tensor_config
-from harness.events import parse_events
+from harness.protocols.events import parse_events
 
 pytestmark = pytest.mark.full
 

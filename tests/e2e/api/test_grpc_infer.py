@@ -18,7 +18,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import triton_to_np_dtype
 
 from harness import DEPS, infer, make_inputs
-from harness.grpc_wire import UNLIMITED, infer_request
+from harness.protocols.grpc_wire import UNLIMITED, infer_request
 from harness.waiting import TIMEOUT_S
 
 TYPED = {

@@ -11,7 +11,7 @@ from h2.settings import SettingCodes
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from harness import make_inputs, tensor_config, wait_until
-from harness.grpc_wire import UNLIMITED, Connection, framed, infer_request
+from harness.protocols.grpc_wire import UNLIMITED, Connection, framed, infer_request
 from harness.waiting import TIMEOUT_S
 
 SCRIPT = (

@@ -11,7 +11,7 @@ from grpc import StatusCode
 from tritonclient.grpc import service_pb2
 
 from harness import tensor_config, wait_until
-from harness.grpc_wire import Connection, framed, infer_request
+from harness.protocols.grpc_wire import Connection, framed, infer_request
 from harness.reply import send
 from harness.waiting import TIMEOUT_S
 

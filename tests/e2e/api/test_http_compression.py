@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import infer
-from harness.wire import JSON_SIZE, add_models, binary_body, json_body
+from harness.protocols.wire import JSON_SIZE, add_models, binary_body, json_body
 
 ECHO = "/v2/models/echo/infer"
 DECOMPRESS = {"gzip": gzip.decompress, "deflate": zlib.decompress, None: bytes}

@@ -11,7 +11,7 @@ import httptools
 import pytest
 
 from harness import serve_and_fail, wait_until
-from harness.wire import (
+from harness.protocols.wire import (
     JSON_SIZE,
     Connection,
     add_models,

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
-from harness.wire import (
+from harness.protocols.wire import (
     JSON_SIZE,
     Connection,
     add_models,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.wire import JSON_SIZE, add_models, json_body
+from harness.protocols.wire import JSON_SIZE, add_models, json_body
 
 ECHO = "/v2/models/echo/infer"
 APP = "https://app.example"

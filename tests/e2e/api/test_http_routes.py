@@ -8,8 +8,8 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import infer
+from harness.protocols.wire import JSON_SIZE, Connection, add_models, binary_body, head, json_body
 from harness.reply import send
-from harness.wire import JSON_SIZE, Connection, add_models, binary_body, head, json_body
 
 ODD_NAME = "模型 100%"
 

@@ -14,9 +14,10 @@ import pytest
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
-from harness import grpc_wire, infer, make_inputs, wait_until, wire
-from harness.grpc_wire import framed, infer_request
+from harness import infer, make_inputs, wait_until
 from harness.ports import HOST
+from harness.protocols import grpc_wire, wire
+from harness.protocols.grpc_wire import framed, infer_request
 from harness.waiting import TIMEOUT_S
 
 ECHO = "/v2/models/echo/infer"

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
-from harness import DEPS, infer, serve_and_fail, wait_until, wire
+from harness import DEPS, infer, serve_and_fail, wait_until
+from harness.protocols import wire
 from harness.waiting import TIMEOUT_S
 
 LIVE = wire.head("GET", "/v2/health/live")

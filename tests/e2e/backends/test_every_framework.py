@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from harness import DEPS, infer, run_thalassa
+from harness.models.published import CIFAR, FRAUD_ROW
 from harness.paths import INSTALL, environment_of
-from harness.published import CIFAR, FRAUD_ROW
 
 pytestmark = pytest.mark.full
 
@@ -105,7 +105,7 @@ def test_mnist_on_onnx_runtime(server, shared_models):
 
 
 def test_mnist_on_openvino(server, shared_models):
-    from harness.openvino_models import openvino
+    from harness.models.openvino_models import openvino
 
     model = openvino.Core().compile_model(shared_models / "loose/mnist.xml", "CPU")
     np.testing.assert_allclose(ask(server, "mnist.xml", PICTURE)[0], model(PICTURE)[0], atol=1e-5)

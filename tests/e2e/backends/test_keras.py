@@ -5,8 +5,8 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import infer, json_input, serve_and_fail, tensor_config
-from harness import tensorflow_models as models
-from harness.sequences import HOUR_US, flags
+from harness.models import tensorflow_models as models
+from harness.models.sequences import HOUR_US, flags
 
 SEQUENCES = f"""sequence_batching {{
   max_sequence_idle_microseconds: {HOUR_US} oldest {{ max_candidate_sequences: 2 }}

@@ -13,7 +13,7 @@ import pytest
 from tritonclient.utils import triton_to_np_dtype
 
 from harness import infer, json_input, onnx_models, serve_and_fail, tensor_config
-from harness.onnx_models import graph, node, tensor
+from harness.models.onnx_models import graph, node, tensor
 from harness.procfs import of_each_thread
 from harness.traffic import FOREVER_MS, enqueue, send
 

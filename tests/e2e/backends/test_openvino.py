@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from harness import infer, json_input, onnx_models, tensor_config
-from harness.openvino_models import openvino, ops, parameter, run, save
+from harness.models.openvino_models import openvino, ops, parameter, run, save
+from harness.models.sequences import HOUR_US, flags
 from harness.paths import environment_of
-from harness.sequences import HOUR_US, flags
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 BIAS = np.float32([[1, 2, 3]])

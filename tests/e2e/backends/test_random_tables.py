@@ -24,7 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
 from xgboost import XGBClassifier, XGBRegressor
 
-from harness.tables import ask_grpc, ask_json
+from harness.models.tables import ask_grpc, ask_json
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # The libraries', about small and odd data.
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from xgboost import XGBClassifier
 
 from harness import json_input, run_thalassa
-from harness.tables import ask_json, input_types, outputs_of, post_frame
+from harness.models.tables import ask_json, input_types, outputs_of, post_frame
 
 RNG = np.random.default_rng(8)
 ROWS = 240

@@ -6,9 +6,10 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import DEPS, ROOT, Repository, infer, json_input, sequences, tensor_config
-from harness import tensorflow_models as models
+from harness import DEPS, ROOT, Repository, infer, json_input, tensor_config
 from harness.gpus import groups, machine
+from harness.models import sequences
+from harness.models import tensorflow_models as models
 from harness.traffic import enqueue, send
 
 pytestmark = pytest.mark.full

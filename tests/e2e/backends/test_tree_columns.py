@@ -10,7 +10,7 @@ import pytest
 import xgboost
 
 from harness import infer, json_input, run_thalassa, tensor_config
-from harness.tables import ask_json, input_types, outputs_of, post_frame
+from harness.models.tables import ask_json, input_types, outputs_of, post_frame
 
 RNG = np.random.default_rng(5)
 ROWS = 400

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from harness import sequences
-from harness.sequences import control, flags
+from harness.models import sequences
+from harness.models.sequences import control, flags
 
 from . import differences
 from .questions import Failure, field, grpc_request, infer, stream

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from harness import Server, Triton, tensor_config
-from harness.ensembles import ensemble, step
+from harness.models.ensembles import ensemble, step
 from harness.ports import HOST
-from harness.traces import NO_PROXY, ROW, Collector, attributes, read_traces, trace_flags
+from harness.services.traces import NO_PROXY, ROW, Collector, attributes, read_traces, trace_flags
 
 from . import differences
 from .pair import Pair

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from harness.tutorials import OUTPUTS, REQUEST, TUTORIALS
+from harness.models.tutorials import OUTPUTS, REQUEST, TUTORIALS
 
 from . import differences
 from .questions import Failure, binary_infer, field, post, strings

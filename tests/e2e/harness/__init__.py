@@ -1,7 +1,7 @@
 """Starts real servers on real model repositories. docs/development.md has the tour."""
 
-from . import onnx_models
 from .metrics import Metrics
+from .models import onnx_models
 from .paths import BUILD, DEPS, ROOT, THALASSA
 from .reply import Reply
 from .repository import Repository, tensor_config

@@ -26,7 +26,7 @@ from harness.isolation import (
     without_checkout,
 )
 from harness.paths import environment_of
-from harness.s3 import MockS3, client_environment
+from harness.services.s3 import MockS3, client_environment
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import gpus, prometheus, traffic, wait_until
-from harness.manifests import DEPLOY, load
+from harness import gpus, traffic, wait_until
+from harness.services import prometheus
+from harness.services.manifests import DEPLOY, load
 
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
 TARGETS = [target for panel in DASHBOARD["panels"] for target in panel["targets"]]

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 from harness import BUILD, DEPS, ROOT, Server, run_thalassa, wait_until
-from harness.manifests import DEPLOY, load, load_all
 from harness.reply import send
 from harness.server import LOCAL_PORTS
+from harness.services.manifests import DEPLOY, load, load_all
 
 PATH = {"PATH": f"{BUILD}/bin:{DEPS}/bin:{os.environ['PATH']}"}
 DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}

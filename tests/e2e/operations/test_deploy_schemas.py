@@ -9,8 +9,8 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from harness import ROOT
-from harness.manifests import DEPLOY, load, load_all
 from harness.paths import SHARED, environment_of
+from harness.services.manifests import DEPLOY, load, load_all
 
 RUNTIMES = "kserve", "modelmesh"
 OTHERS = [

@@ -13,8 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import Server, onnx_models, python_models, wait_until, wire
-from harness.traces import read_traces, trace_flags
+from harness import Server, onnx_models, wait_until
+from harness.models import python_models
+from harness.protocols import wire
+from harness.services.traces import read_traces, trace_flags
 
 ECHO = "/v2/models/echo/infer"
 ECHO_BODY = wire.json_body([1])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import python_models
 from harness.gpus import machine, uuid
+from harness.models import python_models
 
 MODEL = python_models.source("def execute(self, requests): pass")
 

@@ -10,8 +10,8 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import infer, serve_and_fail, wait_until
-from harness.traces import NASTY, ROW
-from harness.wire import Connection, head
+from harness.protocols.wire import Connection, head
+from harness.services.traces import NASTY, ROW
 
 DEFAULTS = {
     "log_file": "",

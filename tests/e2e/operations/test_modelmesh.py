@@ -8,7 +8,8 @@ import onnx
 import pytest
 from tritonclient.utils import triton_to_np_dtype
 
-from harness import modelmesh, onnx_models, tensor_config, wait_until
+from harness import onnx_models, tensor_config, wait_until
+from harness.services import modelmesh
 from harness.traffic import pending
 
 MODEL = "scale__isvc-9f77f26bf2"

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 from tritonclient.utils import triton_to_np_dtype
 
-from harness import modelmesh, tensor_config, tensorflow_models
+from harness import tensor_config
+from harness.models import tensorflow_models
+from harness.models.published import CIFAR, FRAUD_ROW
 from harness.paths import environment_of
 from harness.procfs import children
-from harness.published import CIFAR, FRAUD_ROW
+from harness.services import modelmesh
 
 pytestmark = pytest.mark.full
 

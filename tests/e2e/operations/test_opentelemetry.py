@@ -11,9 +11,17 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from tritonclient.utils import InferenceServerException
 
 from harness import infer, json_input, wait_until
-from harness.ensembles import ensemble, step
+from harness.models.ensembles import ensemble, step
 from harness.ports import HOST
-from harness.traces import NASTY, NO_PROXY, ROW, Collector, add_caller, attributes, trace_flags
+from harness.services.traces import (
+    NASTY,
+    NO_PROXY,
+    ROW,
+    Collector,
+    add_caller,
+    attributes,
+    trace_flags,
+)
 from harness.waiting import TIMEOUT_S
 
 TRACE = "0123456789abcdef0fedcba987654321"

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from harness import debian, infer, prometheus, wait_until
-from harness.traces import ROW
+from harness import infer, wait_until
+from harness.services import debian, prometheus
+from harness.services.traces import ROW
 
 pytestmark = pytest.mark.full
 

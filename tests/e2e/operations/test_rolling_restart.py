@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from harness import ROOT, Server, debian, json_input, wait_until
+from harness import ROOT, Server, json_input, wait_until
 from harness.ports import HOST, reserved_ports
 from harness.process import Process
+from harness.services import debian
 from harness.waiting import TIMEOUT_S
 
 pytestmark = pytest.mark.full

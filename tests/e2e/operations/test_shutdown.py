@@ -10,8 +10,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tritonclient.grpc import service_pb2
 
-from harness import grpc_wire, infer, wire
-from harness.grpc_wire import framed, infer_request
+from harness import infer
+from harness.protocols import grpc_wire, wire
+from harness.protocols.grpc_wire import framed, infer_request
 from harness.server import Server
 from harness.waiting import TIMEOUT_S
 

@@ -9,8 +9,8 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import infer, json_input, serve_and_fail, wait_until
-from harness.ensembles import ensemble, step
-from harness.traces import NASTY, ROW, add_caller, read_traces, trace_flags
+from harness.models.ensembles import ensemble, step
+from harness.services.traces import NASTY, ROW, add_caller, read_traces, trace_flags
 
 CORE = """REQUEST_START QUEUE_START COMPUTE_START COMPUTE_INPUT_END COMPUTE_OUTPUT_START
     COMPUTE_END REQUEST_END""".split()

@@ -15,8 +15,9 @@ import tritonclient.grpc
 import tritonclient.http
 
 import thalassa
-from harness import BUILD, ROOT, infer, python_models, serve_and_fail, wait_until
+from harness import BUILD, ROOT, infer, serve_and_fail, wait_until
 from harness.environments import add_model
+from harness.models import python_models
 from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report, environment
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from harness import Triton, infer, json_input, serve_and_fail, tensor_config, wait_until
+from harness.models.python_models import config, source
 from harness.paths import environment_of
-from harness.python_models import config, source
 
 ONE = {"IN": np.array([1], np.int32)}
 ONE_AS_JSON = {"inputs": [json_input("IN", ONE["IN"])]}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import Triton, infer, serve_and_fail
-from harness.python_models import config, source
+from harness.models.python_models import config, source
 
 DECOUPLED = config(extra="model_transaction_policy { decoupled: true }")
 

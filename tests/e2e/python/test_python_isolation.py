@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import infer, json_input, tensor_config
-from harness.python_models import config, source
+from harness.models.python_models import config, source
 from harness.traffic import InFlight, enqueue, send
 
 PAIRS = "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 3600000000 }"

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from harness import BUILD, DEPS, json_input, tensor_config
+from harness.models.python_models import config, source
 from harness.paths import environment_of
-from harness.python_models import config, source
 from harness.traffic import send
 
 EXPLICIT = "--model-control-mode=explicit", "--load-model=*"

@@ -8,9 +8,9 @@ from h2.settings import SettingCodes
 from tritonclient.grpc import InferResult, service_pb2
 
 from harness import ROOT, tensor_config, wait_until
-from harness.events import EventStream, parse_events, resting_count
-from harness.grpc_wire import Connection, framed, infer_request
-from harness.wire import budget_used
+from harness.protocols.events import EventStream, parse_events, resting_count
+from harness.protocols.grpc_wire import Connection, framed, infer_request
+from harness.protocols.wire import budget_used
 
 CONFIG = (
     "model_transaction_policy { decoupled: true }\n"

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from harness import serve_and_fail
-from harness.tutorials import OUTPUTS, REQUEST, TUTORIALS
+from harness.models.tutorials import OUTPUTS, REQUEST, TUTORIALS
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

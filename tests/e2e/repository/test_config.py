@@ -7,7 +7,7 @@ from google.protobuf import json_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from harness import infer, onnx_models, serve_and_fail
-from harness.onnx_models import graph, node, tensor
+from harness.models.onnx_models import graph, node, tensor
 
 CLEAN = """\
 platform: "onnxruntime_onnx"

@@ -6,8 +6,9 @@ import os
 import numpy as np
 import pytest
 
-from harness import Repository, infer, onnx_models, python_models, serve_and_fail, wait_until
+from harness import Repository, infer, onnx_models, serve_and_fail, wait_until
 from harness.commands import run_tool
+from harness.models import python_models
 from harness.perf import target
 
 SAVED = {

@@ -2,9 +2,10 @@
 
 import pytest
 
-from harness import ROOT, onnx_models, python_models, tensor_config
+from harness import ROOT, onnx_models, tensor_config
 from harness.commands import run_tool
-from harness.ensembles import ensemble, step
+from harness.models import python_models
+from harness.models.ensembles import ensemble, step
 
 IRIS = ROOT / "examples/models/iris"
 TENSORS = tensor_config("input", "INPUT0", "FP32", [-1]) + tensor_config(

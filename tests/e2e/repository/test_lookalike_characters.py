@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import python_models, run_thalassa, serve_and_fail
+from harness import run_thalassa, serve_and_fail
 from harness.commands import run_tool
+from harness.models import python_models
 from harness.perf import target
 
 REQUEST = '{"inputs": [{"name": "INPUT0", "datatype": "FP32", "shape": [2], "data": [-1.5, 2]}]}'

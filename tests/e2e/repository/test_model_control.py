@@ -13,7 +13,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import infer, json_input, onnx_models, serve_and_fail, tensor_config, wait_until
-from harness.ensembles import ensemble, step
+from harness.models.ensembles import ensemble, step
 from harness.traffic import FOREVER_MS, send
 
 ONES = np.ones((1, 4), np.float32)

@@ -13,7 +13,8 @@ import pytest
 from onnx import external_data_helper
 
 from conformance.deployment import LFS_POINTER
-from harness import onnx_models, python_models, serve_and_fail
+from harness import onnx_models, serve_and_fail
+from harness.models import python_models
 
 
 def zip_archive():

@@ -13,7 +13,7 @@ import pytest
 
 from harness import DEPS, ROOT, infer, onnx_models, serve_and_fail, tensor_config, wait_until
 from harness.ports import HOST, reserved_ports
-from harness.s3 import Answer, MockS3, client_environment, error
+from harness.services.s3 import Answer, MockS3, client_environment, error
 from harness.waiting import TIMEOUT_S
 
 URL = "s3://bucket/models"

@@ -13,7 +13,7 @@ import pytest
 from harness import DEPS, infer, onnx_models, serve_and_fail, wait_until
 from harness.ports import HOST, free_ports
 from harness.process import Process
-from harness.s3 import Answer, MockS3, client_environment
+from harness.services.s3 import Answer, MockS3, client_environment
 from harness.waiting import TIMEOUT_S
 
 pytestmark = pytest.mark.full

@@ -8,18 +8,10 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from harness import (
-    BUILD,
-    Server,
-    infer,
-    onnx_models,
-    openvino_models,
-    serve_and_fail,
-    tensorflow_models,
-    wait_until,
-)
+from harness import BUILD, Server, infer, onnx_models, serve_and_fail, wait_until
 from harness.isolation import mapped_files
-from harness.openvino_models import ops
+from harness.models import openvino_models, tensorflow_models
+from harness.models.openvino_models import ops
 
 ROWS = 50_000
 PLACE = "THALASSA_SNAPSHOT_DIRECTORY"

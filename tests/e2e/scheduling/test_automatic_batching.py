@@ -11,8 +11,8 @@ from PIL import Image
 
 from harness import infer, json_input, run_thalassa, serve_and_fail, tensor_config, wait_until
 from harness.commands import run_tool
-from harness.onnx_models import add_sub, dense, graph, identity, node, tensor
-from harness.row_graphs import APART, MIXING, WIDTH, build, sample
+from harness.models.onnx_models import add_sub, dense, graph, identity, node, tensor
+from harness.models.row_graphs import APART, MIXING, WIDTH, build, sample
 from harness.traffic import enqueue, send
 
 MARK = 'parameters { key: "AUTOMATIC_BATCHING" value { string_value: "true" } }\n'

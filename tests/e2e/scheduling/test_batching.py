@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from harness import infer, json_input, onnx_models, tensor_config, wait_until
+from harness.protocols.wire import budget_used
 from harness.traffic import enqueue, occupy, pending, send
-from harness.wire import budget_used
 
 HOUR_US = 3_600_000_000
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import infer, json_input, onnx_models, tensor_config, wait_until
-from harness.ensembles import ensemble, step
+from harness.models.ensembles import ensemble, step
 from harness.traffic import FOREVER_MS, enqueue, occupy, pending, send
 
 SCRIPT = (

@@ -6,11 +6,11 @@ import pytest
 from tritonclient.grpc import service_pb2_grpc
 
 from harness import json_input, tensor_config, wait_until
-from harness.ensembles import ensemble, step
-from harness.grpc_wire import UNLIMITED, Connection, framed, infer_request
+from harness.models.ensembles import ensemble, step
+from harness.protocols.grpc_wire import UNLIMITED, Connection, framed, infer_request
+from harness.protocols.wire import budget_used
 from harness.traffic import FOREVER_MS, occupy, pending, send
 from harness.waiting import TIMEOUT_S
-from harness.wire import budget_used
 
 pytestmark = pytest.mark.concurrency
 

@@ -6,8 +6,8 @@ import pytest
 from tritonclient.grpc import service_pb2_grpc
 
 from harness import Repository, Triton, json_input, tensor_config, wait_until
-from harness.ensembles import ensemble, step
-from harness.grpc_wire import infer_request
+from harness.models.ensembles import ensemble, step
+from harness.protocols.grpc_wire import infer_request
 from harness.waiting import TIMEOUT_S
 
 pytestmark = pytest.mark.full

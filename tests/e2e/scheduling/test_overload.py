@@ -14,11 +14,13 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2
 
-from harness import grpc_wire, python_models, wait_until, wire
-from harness.grpc_wire import framed, infer_request
+from harness import wait_until
+from harness.models import python_models
 from harness.procfs import of_each_thread
+from harness.protocols import grpc_wire, wire
+from harness.protocols.grpc_wire import framed, infer_request
+from harness.protocols.wire import JSON_SIZE, budget_used
 from harness.traffic import pending
-from harness.wire import JSON_SIZE, budget_used
 
 ECHO = "/v2/models/echo/infer"
 PROBE = "/v2/models/probe/infer"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness import sequences as seq
 from harness import serve_and_fail, tensor_config, wait_until
 from harness.gpus import machine
+from harness.models import sequences as seq
 from harness.traffic import enqueue, occupy, pending, send
 
 ON = "--rate-limit=execution_count"

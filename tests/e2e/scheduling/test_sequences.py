@@ -12,19 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import (
-    infer,
-    json_input,
-    make_inputs,
-    python_models,
-    serve_and_fail,
-    tensor_config,
-    wait_until,
-)
-from harness import sequences as seq
-from harness.ensembles import step
-from harness.events import EventStream
-from harness.sequences import HOUR_US, add, control, flags, inputs, state
+from harness import infer, json_input, make_inputs, serve_and_fail, tensor_config, wait_until
+from harness.models import python_models
+from harness.models import sequences as seq
+from harness.models.ensembles import step
+from harness.models.sequences import HOUR_US, add, control, flags, inputs, state
+from harness.protocols.events import EventStream
 from harness.traffic import enqueue, pending, send
 from harness.waiting import TIMEOUT_S
 

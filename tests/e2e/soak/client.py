@@ -7,10 +7,11 @@ from http.client import HTTPConnection
 import grpc
 from tritonclient.grpc import service_pb2_grpc
 
-from harness import Reply, encodings
-from harness.encodings import Answer, Tensor
-from harness.events import parse_events
-from harness.grpc_wire import UNLIMITED
+from harness import Reply
+from harness.protocols import encodings
+from harness.protocols.encodings import Answer, Tensor
+from harness.protocols.events import parse_events
+from harness.protocols.grpc_wire import UNLIMITED
 
 from .ledger import Outcome
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.encodings import Tensor
+from harness.protocols.encodings import Tensor
 
 from .models import STAGES
 

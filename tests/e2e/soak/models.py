@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from harness import onnx_models, python_models, sequences, tensor_config
-from harness.ensembles import step
+from harness import onnx_models, tensor_config
+from harness.models import python_models, sequences
+from harness.models.ensembles import step
 
 # The models that a request passes through, in order.
 STAGES = {

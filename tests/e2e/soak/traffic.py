@@ -9,8 +9,8 @@ from functools import partial
 import grpc
 import numpy as np
 
-from harness import encodings, grpc_wire, wire
-from harness.events import EventStream
+from harness.protocols import encodings, grpc_wire, wire
+from harness.protocols.events import EventStream
 from harness.reply import send
 
 from . import models

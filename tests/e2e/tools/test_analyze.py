@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import THALASSA, gpus, onnx_models, row_graphs, wait_until
+from harness import THALASSA, gpus, onnx_models, wait_until
+from harness.models import row_graphs
 from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report, environment
 

@@ -11,7 +11,7 @@ from bench import grpc_load, nginx, wrk
 from bench.load import Post
 from bench.measure import Result, Settings, at_least, at_most, interleave, median_interval
 from harness import ROOT
-from harness.grpc_wire import Connection, framed, infer_request
+from harness.protocols.grpc_wire import Connection, framed, infer_request
 
 ONE_TO_TEN = [7, 2, 9, 4, 1, 10, 3, 8, 5, 6]
 

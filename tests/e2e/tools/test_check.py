@@ -8,8 +8,9 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-from harness import ROOT, onnx_models, python_models, tensor_config
+from harness import ROOT, onnx_models, tensor_config
 from harness.commands import run_tool
+from harness.models import python_models
 
 IRIS = ROOT / "examples/models/iris"
 

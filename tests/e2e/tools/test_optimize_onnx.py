@@ -9,7 +9,7 @@ import openvino
 import pytest
 
 from harness import infer
-from harness.onnx_models import graph, node, scale, tensor
+from harness.models.onnx_models import graph, node, scale, tensor
 from harness.optimize import add_first_release_model, config_of, dims_of, optimize, refusal
 from harness.paths import THALASSA
 from thalassa.optimize.examination import examine

@@ -12,8 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from harness import THALASSA, ensembles, python_models, sequences, wait_until
+from harness import THALASSA, wait_until
 from harness.commands import run_tool
+from harness.models import ensembles, python_models, sequences
 from harness.perf import figures, read_csv, target
 from harness.process import assert_no_sanitizer_report, environment
 

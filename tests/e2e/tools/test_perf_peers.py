@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import Repository, Triton, ensembles, python_models, sequences
+from harness import Repository, Triton
 from harness.commands import run_tool
+from harness.models import ensembles, python_models, sequences
 from harness.perf import figures, read_csv, run_nvidia, target
 
 pytestmark = pytest.mark.full

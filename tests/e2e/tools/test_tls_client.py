@@ -16,11 +16,12 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from harness import debian, wait_until
+from harness import wait_until
 from harness.commands import run_tool
 from harness.perf import figures
 from harness.ports import HOST, reserved_ports
 from harness.process import Process
+from harness.services import debian
 
 PERF_FLAGS = {
     "http": ["https-ca-certificates", "https-client-certificate", "https-private-key"],

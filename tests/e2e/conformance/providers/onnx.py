@@ -20,7 +20,7 @@ def run_package(path: Path, inputs: Arrays, outputs: list[Tensor]) -> Arrays:
 
 
 def build(role: str, datatype: str, path: Path) -> Model:
-    from harness.onnx_models import graph, node, tensor
+    from harness.models.onnx_models import graph, node, tensor
 
     x, y = Tensor("x", datatype, [-1, 4]), Tensor("y", datatype, [-1, 4])
     constants: Arrays = {"order": np.array([2, 0, 3, 1])}

@@ -10,7 +10,7 @@ TYPE_NAMES = {"FP": "f", "UINT": "u", "INT": "i", "BOOL": "boolean"}
 
 
 def build(role: str, datatype: str, path: Path) -> Model:
-    from harness.openvino_models import openvino, ops, parameter, run, save
+    from harness.models.openvino_models import openvino, ops, parameter, run, save
 
     family = datatype.rstrip("0123456789")
     element = getattr(openvino.Type, TYPE_NAMES[family] + datatype.removeprefix(family))

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
 
+from ..reply import Reply
 from .grpc_wire import PARAMETER_FIELDS
-from .reply import Reply
 from .wire import JSON_SIZE
 
 COMPRESSORS: dict[str, tuple[Callable[[bytes], bytes], Callable[[bytes], bytes]]] = {

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from .paths import environment_of
-from .ports import HOST, free_ports
-from .process import Process
-from .reply import send
-from .server import Server
+from ..paths import environment_of
+from ..ports import HOST, free_ports
+from ..process import Process
+from ..reply import send
+from ..server import Server
 
 
 @contextmanager

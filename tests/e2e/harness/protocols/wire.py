@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from .reply import Reply
-from .repository import Repository, tensor_config
-from .server import Server
-from .waiting import TIMEOUT_S
+from ..reply import Reply
+from ..repository import Repository, tensor_config
+from ..server import Server
+from ..waiting import TIMEOUT_S
 
 JSON_SIZE = "Inference-Header-Content-Length"
 

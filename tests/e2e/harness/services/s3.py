@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl, unquote
 from xml.sax.saxutils import escape
 
-from .ports import HOST
-from .waiting import TIMEOUT_S
+from ..ports import HOST
+from ..waiting import TIMEOUT_S
 
 BUCKET = "bucket"
 PAGE = "a+// %2Fé="  # Begins each continuation token.

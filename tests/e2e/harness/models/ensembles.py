@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from .repository import tensor_config
+from ..repository import tensor_config
 
 Names = str | Sequence[str] | Mapping[str, str]
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tritonclient.grpc import InferResult, model_config_pb2, service_pb2, service_pb2_grpc
 from tritonclient.utils import np_to_triton_dtype
 
-from .server import LOCAL_PORTS, Server, tritonserver
+from ..server import LOCAL_PORTS, Server, tritonserver
 
 FLAGS = [
     "--model-control-mode=explicit",

@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from . import python_models
-from .ports import HOST
-from .repository import Repository
-from .waiting import wait_until
+from ..models import python_models
+from ..ports import HOST
+from ..repository import Repository
+from ..waiting import wait_until
 
 ROW = {"INPUT0": np.array([1.5, 2], np.float32)}
 NASTY = 'a"b\\c\nE0101 00:00:00.000000 1] forged\r\x1b[2J\x9b é'

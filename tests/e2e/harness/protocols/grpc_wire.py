@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import np_to_triton_dtype
 
-from .ports import HOST
-from .server import Server
-from .waiting import TIMEOUT_S
+from ..ports import HOST
+from ..server import Server
+from ..waiting import TIMEOUT_S
 
 SERVICE = "/inference.GRPCInferenceService/"
 UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1)]

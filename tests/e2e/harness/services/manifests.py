@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from .paths import ROOT
+from ..paths import ROOT
 
 DEPLOY = ROOT / "deploy"
 

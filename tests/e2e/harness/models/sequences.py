@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..repository import Repository, tensor_config
+from ..server import Server
+from ..tensors import json_input
 from . import onnx_models, python_models
-from .repository import Repository, tensor_config
-from .server import Server
-from .tensors import json_input
 
 HOUR_US = 3_600_000_000
 

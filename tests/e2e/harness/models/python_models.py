@@ -2,7 +2,7 @@
 
 import textwrap
 
-from .repository import tensor_config
+from ..repository import tensor_config
 
 _PRELUDE = '''
 import asyncio, json, os, sys

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .paths import CACHE, ROOT, environment_of
-from .repository import Repository
+from ..paths import CACHE, ROOT, environment_of
+from ..repository import Repository
 
 Arrays = dict[str, NDArray[Any]]
 

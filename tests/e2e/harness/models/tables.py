@@ -6,9 +6,9 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from .reply import Reply
-from .server import Server
-from .tensors import infer
+from ..reply import Reply
+from ..server import Server
+from ..tensors import infer
 
 MISSING = {"BYTES": b"\xff", "INT64": np.iinfo(np.int64).min, "FP64": np.nan, "FP32": np.nan}
 DTYPES = {"BYTES": object, "INT64": np.int64, "FP64": np.float64, "FP32": np.float32}

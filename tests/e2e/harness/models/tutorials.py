@@ -1,6 +1,6 @@
 """A request to the models of tests/tutorials, and its answer."""
 
-from .paths import ROOT
+from ..paths import ROOT
 
 TUTORIALS = ROOT / "tests/tutorials"
 REQUEST = {

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .paths import CACHE
+from ..paths import CACHE
 
 
 def _unpack(package: str, folder: Path) -> None:

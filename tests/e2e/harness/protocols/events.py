@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .reply import Reply
-from .server import Server
+from ..reply import Reply
+from ..server import Server
 from .wire import Connection, post
 
 

@@ -1,0 +1,1 @@
+"""Models and configs for tests to serve, and their expected answers."""

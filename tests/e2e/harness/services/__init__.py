@@ -1,0 +1,1 @@
+"""What a server is deployed beside, real or mocked."""
