@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from thalassa.hosted import ModelError
 
-# Each returns 0 or the number of an error. tests/e2e/backends/test_gpu_abi.py compares them with cuda.h.
+# Each returns 0 or the number of an error. test_gpu_abi.py compares them with cuda.h.
 CALLS: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuGetErrorString": [c_uint, POINTER(c_char_p)],

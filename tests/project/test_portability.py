@@ -3,16 +3,12 @@
 import os
 import re
 import runpy
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from harness import ROOT, THALASSA, wait_until
+from harness import ROOT
 
-LINUX = ROOT / "src/base/linux"
+LINUX = ROOT / "src/os/linux"
 WORKER_LINUX = ROOT / "python/thalassa/worker/linux.py"
 
 HEADERS = r"""
@@ -93,15 +89,3 @@ def test_set_up_asks_for_the_sysroot_of_the_machine(monkeypatch, machine, name):
     setup = runpy.run_path(str(ROOT / "scripts/setup.py"))
     packages = setup["read_list"](ROOT / "deps/conda/build.txt")
     assert [package for package in packages if "linux" in package] == [f"sysroot_{name}"]
-
-
-def test_optimize_takes_its_server_along_when_it_is_killed(repository):
-    repository.add_identity("echo")
-    script = f"""
-import os, pathlib
-from thalassa.optimize.server import serving
-with serving("{THALASSA}", pathlib.Path("{repository}/echo"), False):
-    os.kill(os.getpid(), 9)
-"""
-    assert subprocess.call([sys.executable, "-c", script], cwd=ROOT / "python") == -signal.SIGKILL
-    wait_until(lambda: "Thalassa has stopped" in Path(f"{repository}/echo.log").read_text())

@@ -1,4 +1,4 @@
-"""Files as editors save them, and the litter around them. test_lookalike_characters.py has the mistakes."""
+"""Files as editors save them, and the hidden and backup files around them."""
 
 import json
 import os

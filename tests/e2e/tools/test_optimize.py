@@ -1,12 +1,15 @@
 """`thalassa optimize`, with the real frameworks."""
 
+import signal
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import infer, run_thalassa
+from harness import ROOT, THALASSA, infer, run_thalassa, wait_until
 from harness.optimize import add_first_release_model, dims_of, optimize, python, refusal, written_by
 from thalassa.optimize.rows import batch_sizes
 from thalassa.optimize.samples import Tolerance
@@ -259,3 +262,15 @@ def test_a_framework_s_model_that_the_first_release_wrote_still_serves(
         add_first_release_model(repository, "m", "savedmodel", files / "net")
         answer = infer(serve(repository, python("tensorflow")).client("http"), "m", {"x": x})
         np.testing.assert_allclose(answer["output_0"], np.load(files / "expected.npy"), atol=1e-5)
+
+
+def test_optimize_takes_its_server_along_when_it_is_killed(repository):
+    repository.add_identity("echo")
+    script = f"""
+import os, pathlib
+from thalassa.optimize.server import serving
+with serving("{THALASSA}", pathlib.Path("{repository}/echo"), False):
+    os.kill(os.getpid(), 9)
+"""
+    assert subprocess.call([sys.executable, "-c", script], cwd=ROOT / "python") == -signal.SIGKILL
+    wait_until(lambda: "Thalassa has stopped" in Path(f"{repository}/echo.log").read_text())
