@@ -34,9 +34,30 @@ static thal_status find_graph(const onnx_session *self, char path[PATH_MAX])
                                       "the folder '%s' must hold the graph as model.onnx", given);
 }
 
+/* These take one scale from a whole tensor. Trial rows can miss that if the outputs are labels. */
+static bool quantizes_dynamically(proto_bytes node)
+{
+    proto_bytes type = proto_find(node, NODE_TYPE);
+    return proto_bytes_are(type, "DynamicQuantizeLinear") ||
+           proto_bytes_are(type, "DynamicQuantizeMatMul") ||
+           proto_bytes_are(type, "DynamicQuantizeLSTM");
+}
+
+static thal_status find_batching_obstacle(onnx_session *self, proto_bytes graph)
+{
+    PROTO_EACH (node, graph, GRAPH_NODE) {
+        if (!quantizes_dynamically(node))
+            continue;
+        thal_text_printf(&self->batching_obstacle, "its %.*s takes one scale from all the rows",
+                         PROTO_SHOW(proto_find(node, NODE_TYPE)));
+        return *thal_text_string(&self->batching_obstacle) ? THAL_OK : onnx_fail_memory(self);
+    }
+    return onnx_compare_batch_names(self, graph);
+}
+
 static thal_status examine(onnx_session *self, proto_bytes model, onnx_file *file)
 {
-    ONNX_TRY(onnx_compare_batch_names(self, proto_find(model, MODEL_GRAPH)));
+    ONNX_TRY(find_batching_obstacle(self, proto_find(model, MODEL_GRAPH)));
     onnx_replace_zipmaps(model, &file->rewritten);
     return file->rewritten.failed ? onnx_fail_memory(self) : THAL_OK;
 }

@@ -1,6 +1,6 @@
 /* A round takes up to four rows of very different values, and runs each alone, then all together,
  * then in reverse, then with every second row replaced. Rounds with other values follow, more of
- * them if the model is quick. Last, the batch grows towards its full size. */
+ * them if the model is quick or gives only labels. Last, the batch grows towards its full size. */
 #include "schedule/row_trial.h"
 
 #include "base/checked.h"
@@ -14,6 +14,9 @@ enum {
     LEAST_ROUNDS = 2,
     MOST_ROUNDS = 8,
     EXTRA_ROUNDS_MS = 250,
+    /* A float shows any mixing, but a label changes only near a tie, so it takes many of them. */
+    ENOUGH_LABELS = 1024,
+    LABEL_ROUNDS_MS = 10000,
     GROWTH = 8,
     /* Clients may have to wait for a trial's batch, so it grows no further than this. */
     LONGEST_BATCH_MS = 1000,
@@ -47,6 +50,8 @@ struct thal_row_trial {
     uint64_t spent_ns;
     bool *has_varied; /* For each output: whether it differed between two rows. */
     size_t varied_count;
+    bool has_varied_floats;
+    size_t label_count;     /* Integers, booleans and strings compared, in outputs that vary. */
     const char *last_error; /* Of a row that failed alone. */
 
     stage stage;
@@ -118,9 +123,21 @@ static bool has_evidence(const thal_row_trial *self)
            (self->options.are_real || self->varied_count == self->options.output_count);
 }
 
+/* Not of a model that refuses most of the rows that are made up for it. */
+static bool wants_labels(const thal_row_trial *self)
+{
+    return has_evidence(self) && !self->has_varied_floats && self->label_count < ENOUGH_LABELS &&
+           2 * self->rounds_passed > self->rounds &&
+           self->spent_ns < LABEL_ROUNDS_MS * THAL_NS_PER_MS;
+}
+
 static bool wants_round(const thal_row_trial *self)
 {
-    if (self->rounds == MOST_ROUNDS || (self->options.only_warns && has_evidence(self)))
+    if (self->options.only_warns && has_evidence(self))
+        return false;
+    if (wants_labels(self))
+        return true;
+    if (self->rounds >= MOST_ROUNDS)
         return false;
     return self->rounds_passed < LEAST_ROUNDS || self->spent_ns < EXTRA_ROUNDS_MS * THAL_NS_PER_MS;
 }
@@ -314,6 +331,11 @@ static void pass_round(thal_row_trial *self)
                 !thal_rows_are_equal(output, output_in(self->round.alone[row], output->name));
             self->varied_count += self->has_varied[i];
         }
+        size_t count;
+        if (self->has_varied[i] && thal_datatype_is_real(output->datatype))
+            self->has_varied_floats = true;
+        else if (self->has_varied[i] && thal_shape_count(output->shape, output->rank, &count))
+            self->label_count += THAL_MAX(count, 1) * self->round.alone_count;
     }
     self->rounds_passed++;
     self->outcome.shown_rows = (uint32_t)self->round.rows.count;

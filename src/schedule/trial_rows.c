@@ -228,6 +228,9 @@ static thal_status vary_input(const thal_row_set *examples, unsigned variation, 
                 memcpy(data + at, &value, width); /* Tensors are little-endian. */
             }
         }
+        /* Padding of unlike lengths exposes a model that trims a batch to its longest row. */
+        size_t padding = variation % 2 ? tensor->size / width * row / THAL_TRIAL_ROWS * width : 0;
+        memset(data + tensor->size - padding, 0, padding);
     }
     return THAL_OK;
 }

@@ -26,7 +26,8 @@ void thal_row_set_collect(thal_row_set *set, const thal_config *config,
 
 /* Fills an empty set with `count` rows made from the examples, in turn. Variation 0 leaves them as
  * they are. The others draw each row's floats on a scale of its own, and integers from the range
- * that the examples span. With `adds_one`, that range includes 1. Strings stay as they are. */
+ * that the examples span. With `adds_one`, that range includes 1. In odd variations, rows end in
+ * runs of zeros. Strings stay as they are. */
 THAL_MUST_USE thal_status thal_row_set_vary(const thal_row_set *examples, unsigned variation,
                                             bool adds_one, size_t count, thal_row_set *out_set);
 

@@ -12,7 +12,7 @@ from PIL import Image
 from harness import infer, json_input, run_thalassa, serve_and_fail, tensor_config, wait_until
 from harness.commands import run_tool
 from harness.onnx_models import add_sub, dense, graph, identity, node, tensor
-from harness.row_graphs import APART, MIXING, WIDTH, build, sample
+from harness.row_graphs import APART, MIXING, WIDTH, Builder, build, sample
 from harness.traffic import enqueue, send
 
 MARK = 'parameters { key: "AUTOMATIC_BATCHING" value { string_value: "true" } }\n'
@@ -117,6 +117,42 @@ def test_mixing_that_only_a_full_batch_shows(serve, repository):
     repository.add_onnx("m", build([halves_in_large_batches]))
     server = serve(repository, "--backend-config=default-max-batch-size=16")
     says(server, "m", ALONE)
+
+
+def test_a_model_that_trims_padding_is_found_though_no_client_has_padded(serve, repository):
+    b = Builder(6)
+    used = b("ReduceSum", b("Sign", "x"), b.ints(1), keepdims=0)
+    trimmed = b("Slice", "x", b.ints(0), b("ReduceMax", used), b.ints(1))
+    b.nodes.append(node("ReduceMean", [b("Gather", b.weights(9000), trimmed), b.ints(1)], ["y"]))
+    tensors = [tensor("x", "INT64", (-1, -1))], [tensor("y", "FP32", (-1, 1))]
+    repository.add_onnx("m", graph(b.nodes, *tensors, b.constants))
+    server = serve(repository)
+    ask(server, "m", x=np.random.default_rng(6).integers(1, 9000, (4, 12)))
+    assert says(server, "m", f"(?:{ALONE}|{JOINS})").endswith("changed with the rows beside it")
+
+
+def classifier(layer):
+    """Gives only a label. Its scores have one scale whatever the ids, as after a layer norm."""
+    b = Builder(7)
+    scores = layer(b, b("Gather", b.weights(9000, 1, 8), "x"))
+    b.nodes.append(node("ArgMax", [b("Flatten", scores)], ["y"], axis=1))
+    tensors = [tensor("x", "INT64", (-1, 1))], [tensor("y", "INT64", (-1, 1))]
+    return graph(b.nodes, *tensors, b.constants)
+
+
+def test_quantization_that_seldom_changes_a_label(serve, repository):
+    def by_operator(b, x):
+        return b("DequantizeLinear", *b.all("DynamicQuantizeLinear", 3, x))
+
+    layers = {"plain": APART["softsign"], "spelled": MIXING["quantized"], "named": by_operator}
+    for name, layer in layers.items():
+        repository.add_onnx(name, classifier(layer))
+    server = serve(repository)
+    assert "DynamicQuantizeLinear takes one scale" in says(server, "named", ALONE)
+    for name in layers:
+        ask(server, name, x=np.int64([[5], [700], [3000], [8999]]))
+    says(server, "plain", JOINS)
+    assert says(server, "spelled", f"(?:{ALONE}|{JOINS})").endswith("with the rows beside it")
 
 
 def test_a_batch_grows_only_as_far_as_the_model_takes_it(serve, repository):

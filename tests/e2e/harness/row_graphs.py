@@ -46,6 +46,13 @@ class Builder:
 
 Layer = Callable[[Builder, str], str]
 
+
+def quantized(b: Builder, x: str) -> str:
+    """Dynamic quantization spelled out, so that only trial rows can find it."""
+    step = b("Div", b("ReduceMax", b("Abs", x), keepdims=0), b.constant(127))
+    return b("Mul", b("Round", b("Div", x, step)), step)
+
+
 APART: dict[str, Layer] = {
     "dense": lambda b, x: b("Gemm", x, b.weights(WIDTH, WIDTH), b.weights(WIDTH)),
     "softsign": lambda b, x: b("Softsign", x),
@@ -62,7 +69,7 @@ MIXING: dict[str, Layer] = {
     "over_time": lambda b, x: b("CumSum", x, b.constant(0, np.int64)),
     "reversed": lambda b, x: b("Slice", x, b.ints(-1), b.ints(-(2**62)), b.ints(0), b.ints(-1)),
     "sorted": lambda b, x: b.all("TopK", 2, x, b.row_count(x), axis=0)[0],
-    "quantized": lambda b, x: b("DequantizeLinear", *b.all("DynamicQuantizeLinear", 3, x)),
+    "quantized": quantized,
     "counted": lambda b, x: b("Div", x, b("Cast", b.row_count(x), to=TensorProto.FLOAT)),
     "faintly": lambda b, x: b("Add", x, b("Mul", b("ReduceSum", x, b.ints(0)), b.constant(1e-4))),
 }
