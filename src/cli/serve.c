@@ -167,6 +167,10 @@ static int serve(const char *program, const thal_serve_options *options)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as one to a full disk. */
     raise_descriptor_limit();
+    /* One malloc arena for every two cores. glibc's default is eight for each of the host's cores,
+     * and each arena but the first keeps up to 64 MiB of free memory, even when trimmed. The limit
+     * costs a tiny model about 2% of its requests/s. Resident memory has been shown to stay level
+     * on two cores only; with more, it can vary by that much for each arena. */
     thal_os_limit_heaps((thal_system_cpu_count() + 1) / 2);
     thal_ports_init(&self.ports, options);
 

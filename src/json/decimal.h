@@ -1,4 +1,5 @@
-/* A shortcut for the JSON numbers that fill FP32 tensors, such as -0.41675785183906555.
+/* A shortcut for the JSON numbers that fill FP32 tensors, such as -0.41675785183906555. A float
+ * needs far less work than the exact double that simdjson computes.
  *
  * A float has 24 bits, so sixteen decimals summed as a double settle it unless the sum lies close
  * to the midpoint of two floats. Digits are read eight at a time, and no branch depends on the

@@ -171,7 +171,9 @@ thal_status thal_runtime_init(thal_runtime *runtime)
     runtime->host = host_table;
     runtime->cpu_count = thal_system_cpu_count();
     THAL_TRY(thal_pool_create("executor", MAX_EXECUTORS, &runtime->executors));
-    /* A loop then reads all that has come before a batch runs, which saves switches. */
+    /* On a single core, executors run as SCHED_BATCH, so a loop reads all waiting requests before
+     * a batch starts. Under full load a tiny model gains 8% in requests/s, and its p99 grows by 12%
+     * (100 pairs of runs). With more cores, an executor could end up behind another program. */
     thal_pool_set_preparation(runtime->executors, thal_os_give_way_on_one_core);
     THAL_TRY(thal_pool_create("row-check", runtime->cpu_count, &runtime->row_checks));
     THAL_TRY(thal_timers_create(&runtime->timers));

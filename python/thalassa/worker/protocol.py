@@ -24,6 +24,8 @@ LARGEST_INLINE_TENSOR = 32 << 10
 FD_WORK, FD_EVENTS, FD_REPORTS, FD_INBOUND, FD_OUTBOUND, FD_LIFELINE = range(3, 9)
 
 # A byte for each slot, at the start of inbound memory.
+# The worker reads these flags from shared memory, so they need no message and no thread that can
+# take the GIL.
 FLAG_CANCELLED = 1
 FLAG_CONGESTED = 2
 

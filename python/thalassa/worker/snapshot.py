@@ -1,6 +1,7 @@
 """The server's copy of a model's files, as they were when its version was loaded.
 
 A model is given the user's own paths, so that what it writes lands where the user looks for it.
+A mount namespace could put the copy at those paths, but needs privileges that containers lack.
 Three things keep it from seeing a file that someone else has changed since:
 
 - Imports and Python's `open` read the copy. redirect.py installs that.

@@ -1,4 +1,6 @@
-/* Finds the files that a Python has installed. Every function blocks and keeps no state. */
+/* Finds the files that a Python has installed by searching its folders, because starting Python to
+ * ask would take about as long as the server's whole start-up.
+ * Every function blocks and keeps no state. */
 #ifndef THAL_MODEL_DISCOVERY_PYTHON_PACKAGES_H
 #define THAL_MODEL_DISCOVERY_PYTHON_PACKAGES_H
 

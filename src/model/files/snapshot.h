@@ -2,7 +2,9 @@
  * ROOT/a/b, so relative paths between them hold. ROOT/.manifest lists the originals, each as three
  * strings that end in a NUL: its path, that path without links, and "INODE SIZE MTIME CTIME" with
  * the times in nanoseconds. In ROOT/.imported a Python worker lists those that it copies itself.
- * These functions block. */
+ *
+ * The files are copied because `cp` writes into the same inode, so a hard link or an open
+ * descriptor would see the change. These functions block. */
 #ifndef THAL_MODEL_FILES_SNAPSHOT_H
 #define THAL_MODEL_FILES_SNAPSHOT_H
 

@@ -15,7 +15,8 @@ enum {
 };
 
 /* The kernel sends the signal. The parent-death signal would miss the group's other members, and
- * would tie the child to the thread that started it. */
+ * would tie the child to the thread that started it. This signal can miss only a process that is
+ * being forked at that instant. */
 int thal_os_tether(int read_end, pid_t group, pid_t *out_guard)
 {
     *out_guard = 0;
