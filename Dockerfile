@@ -1,4 +1,4 @@
-# docs/install.md says how to build and run these targets: slim (the default), all and gpu.
+# docs/guides/install.md says how to build and run these targets: slim (the default), all and gpu.
 # BASE may be any Debian or Ubuntu with glibc 2.28 or later.
 ARG BASE=debian:bookworm-slim
 

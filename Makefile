@@ -1,5 +1,5 @@
 # The front door: installs what a target needs into .deps, then drives CMake and the tests.
-# docs/development.md describes each target and variable.
+# docs/internals/development.md describes each target and variable.
 
 SANITIZE ?=
 TARGETS ?=

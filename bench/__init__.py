@@ -1,1 +1,1 @@
-"""Benchmarks, one a file in cases/. docs/development.md says how they measure."""
+"""Benchmarks, one a file in cases/. docs/internals/performance.md says how they measure."""

@@ -1,4 +1,5 @@
-# Thalassa as a KServe runtime: one repository for each InferenceService. See docs/deployment.md.
+# Thalassa as a KServe runtime: one repository for each InferenceService.
+# See docs/guides/deployment.md.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

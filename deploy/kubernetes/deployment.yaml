@@ -1,5 +1,5 @@
 # Thalassa on plain Kubernetes, with its models on the volume claim `models`.
-# See docs/deployment.md.
+# See docs/guides/deployment.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

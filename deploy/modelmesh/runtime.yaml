@@ -1,4 +1,5 @@
-# Thalassa as a ModelMesh runtime, behind the built-in Triton adapter. See docs/deployment.md.
+# Thalassa as a ModelMesh runtime, behind the built-in Triton adapter.
+# See docs/guides/deployment.md.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

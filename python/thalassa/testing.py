@@ -1,4 +1,4 @@
-"""Calls a model.py with NumPy arrays and no server. docs/python.md has examples."""
+"""Calls a model.py with NumPy arrays and no server. docs/guides/python.md has examples."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Makes a relocatable prefix from a build. docs/install.md says why each library is where it is."""
+"""Makes a relocatable prefix from a build. docs/guides/install.md explains the libraries."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 /* Shared libraries that the server opens when it needs them, wherever this copy is installed.
  * Nothing here is compiled in: a build tree has the link PREFIX/THAL_DEPS_LINK to its
- * dependencies, and an installed copy has none. docs/install.md has the layout. */
+ * dependencies, and an installed copy has none. docs/guides/install.md has the layout. */
 #ifndef THAL_OS_INSTALLED_H
 #define THAL_OS_INSTALLED_H
 

@@ -1,4 +1,4 @@
-"""Fixtures for every end-to-end test. docs/development.md describes them."""
+"""Fixtures for every end-to-end test. docs/internals/development.md describes them."""
 
 from contextlib import ExitStack
 

@@ -294,7 +294,7 @@ def test_a_broken_config_is_named(write, text):
 
 
 def test_the_examples_in_the_manual_work(tmp_path, monkeypatch):
-    manual = (Path(__file__).resolve().parents[2] / "docs/python.md").read_text()
+    manual = (Path(__file__).resolve().parents[2] / "docs/guides/python.md").read_text()
     files = re.findall(r"```\w*\n# (\S+)\n(.*?)```", manual, re.S)
     for name, content in files:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-/* Every flag of `thalassa serve` and `tritonserver`. docs/flags.md repeats what --help says.
+/* Every flag of `thalassa serve` and `tritonserver`. `make docs` copies them into the manual.
  *
  * To act on a flag, give it a member of thal_serve_options and turn its row into a FLAG. */
 #include "cli/flags/serve_options.h"

@@ -15,7 +15,7 @@ class Ground(Enum):
 @dataclass(frozen=True)
 class OnPurpose:
     ground: Ground
-    row: str  # How its row in docs/compatibility.md starts.
+    row: str  # How its row in docs/reference/compatibility.md starts.
 
 
 @dataclass(frozen=True)

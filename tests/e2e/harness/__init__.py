@@ -1,4 +1,4 @@
-"""Starts real servers on real model repositories. docs/development.md has the tour."""
+"""Starts real servers on real model repositories. docs/internals/development.md has the tour."""
 
 from .metrics import Metrics
 from .models import onnx_models

@@ -1,4 +1,4 @@
-"""docs/writing-a-backend.md, followed to the letter."""
+"""docs/guides/writing-a-backend.md, followed to the letter."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import subprocess
 
 from harness import DEPS, ROOT
 
-GUIDE = (ROOT / "docs/writing-a-backend.md").read_text()
+GUIDE = (ROOT / "docs/guides/writing-a-backend.md").read_text()
 
 
 def blocks(language):

@@ -69,7 +69,7 @@ def follow(guide, folder):
 
 def test_moving_from_triton(tmp_path):
     shutil.copytree(ROOT / "examples/models", tmp_path / "models")
-    seen = follow("docs/from-triton.md", tmp_path)
+    seen = follow("docs/guides/from-triton.md", tmp_path)
     for text in '"max_batch_size":64', "nv_inference_count", "probabilities", "infer/sec":
         assert text in seen
 

@@ -127,7 +127,7 @@ def server(module_serve, module_repository):
         config = CONFIG + (CONCURRENT if style == "async" else "")
         module_repository.add_python(style, TOKENS + execute, config)
     module_repository.add_python("halves", TOKENS + HALVES, CONFIG)
-    manual = (ROOT / "docs/streaming.md").read_text()
+    manual = (ROOT / "docs/guides/streaming.md").read_text()
     config, source = re.findall(r"^```\w*\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)[:2]
     module_repository.add_python("words", source, config)
     return module_serve(module_repository)
@@ -225,4 +225,4 @@ def test_half_a_character_does_not_end_the_stream(server):
 def test_the_manuals_model_runs(server):
     reply = server.post("/v2/models/words/generate_stream", {"text_input": "hello there"})
     assert [event["text_output"] for event in parse_events(reply.body)] == ["hello", "there"]
-    assert reply.text in (ROOT / "docs/streaming.md").read_text()
+    assert reply.text in (ROOT / "docs/guides/streaming.md").read_text()
