@@ -148,6 +148,9 @@ def test_the_wheel_is_small_and_has_every_extra(wheel):
     extras = "onnx torch tensorflow openvino trees gpu tensorrt".split()
     assert metadata.get_all("Provides-Extra") == extras
     assert set(re.findall(r'extra == "(\w+)"', str(metadata))) == set(extras)
+    needs = [it for it in metadata.get_all("Requires-Dist") if re.search("|".join(extras[:5]), it)]
+    assert all(">=" in it for it in needs)
+    assert any(re.fullmatch(r'pandas\S+; extra == "trees"', it) for it in needs)
     assert metadata["Version"] in run(BUILD / "bin/thalassa", "version")
 
 

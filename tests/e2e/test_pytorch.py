@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from harness import DEPS, ROOT, Repository, infer, json_input, serve_and_fail, tensor_config
+from harness.loading import EXPLICIT, load_every_model
 from harness.paths import CACHE, INSTALL, environment_of
 from harness.procfs import children
 from harness.traffic import enqueue, send
@@ -156,7 +157,7 @@ def server(module_serve, tmp_path_factory, made):
         text = config("index", "RESULT", PAIRS, types=("INT64", "FP32"), dims=[1])
         repository.add(f"{name}_exported", text, version_files={"model.pt2": made / f"{name}.pt2"})
     repository.add("training_exported", version_files={"model.pt2": made / "training.pt2"})
-    return module_serve(repository, python_flag(), "--exit-on-error=false")
+    return load_every_model(module_serve(repository, python_flag(), EXPLICIT))
 
 
 def test_cifar_gives_the_published_values(serve, shared_models):
@@ -337,8 +338,8 @@ def worker_server(module_serve, module_repository, made):
     }
     add("slope", config("x", "y", runtime, **parameters), version_files={"model.py": SLOPE})
     add("script", images(runtime), version_files={"model.pt": made / "traced.pt"})
-    flags = python_flag(), "--exit-on-error=false"
-    return module_serve(module_repository, *flags, env={"CXX": "/nonexistent/g++"})
+    env = {"CXX": "/nonexistent/g++"}
+    return load_every_model(module_serve(module_repository, python_flag(), EXPLICIT, env=env))
 
 
 @pytest.mark.parametrize("model", EXPORTS)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import DEPS, ROOT, Repository, tensor_config
+from harness.loading import EXPLICIT
 from harness.paths import INSTALL, TOOLS, environment_of
 
 from .build import BATCH_ROWS
@@ -42,7 +43,7 @@ def flags_of(provider: Provider) -> list[str]:
     prefix = prefix_of(provider)
     own = [flag.format(environment=prefix, deps=DEPS) for flag in provider.flags]
     python = [] if INSTALL else [f"--python={prefix}"]  # An install finds its own.
-    return [*python, "--exit-on-error=false", *own]
+    return [*python, EXPLICIT, *own]
 
 
 def build_once(provider: Provider, scratch: Path) -> Path:

@@ -9,6 +9,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import Server, infer
+from harness.loading import load_every_model
 from harness.paths import INSTALL
 
 from .contract import all_providers
@@ -73,7 +74,7 @@ class Conformance:
     def served(cls, tmp_path_factory):
         repository, built = deploy(cls.provider, tmp_path_factory.mktemp(cls.provider.name))
         with Server(repository, *flags_of(cls.provider)) as server:
-            yield Served(cls.provider, server, built)
+            yield Served(cls.provider, load_every_model(server), built)
 
     def test_the_intended_runtime_loads_every_model(self, served):
         assert re.search(self.provider.log, served.server.log), served.server.log
@@ -136,7 +137,8 @@ class Conformance:
 
 def class_for(provider):
     lacks = set(provider.lacks) | ({"empty"} if "variable" in provider.lacks else set())
-    members = {"provider": provider, "pytestmark": [pytest.mark.full] if provider.full else []}
+    marks = [pytest.mark.full, pytest.mark.timeout(600)] if provider.full else []
+    members = {"provider": provider, "pytestmark": marks}
     for name, member in vars(Conformance).items():
         if name.startswith("test_") and getattr(member, "feature", None) not in lacks:
             members[name] = member
