@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@ enum {
     DEEPEST = 32,
     CHUNK_SIZE = 256 << 10,
     LARGEST_SCRIPT = 16 << 20,
+    GDBM_MAGIC = 0x13579a, /* A fourth byte tells the variant. */
 };
 
 typedef struct choice {
@@ -73,6 +75,42 @@ static bool is_environment(choice *self, const char *path, bool is_folder)
            strcmp(thal_path_basename(path), thal_path_basename(self->environment)) == 0;
 }
 
+/* SQLite's or GNU dbm's. Their libraries write and lock them unseen by a Python worker. */
+static bool has_database_header(const char *path)
+{
+    static const char sqlite[] = "SQLite format 3";
+    char header[sizeof sqlite] = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    bool is_whole = read(fd, header, sizeof header) == (ssize_t)sizeof header;
+    close(fd);
+    uint32_t magic;
+    memcpy(&magic, header, sizeof magic);
+    return is_whole && (memcmp(header, sqlite, sizeof sqlite) == 0 || magic >> 8 == GDBM_MAGIC);
+}
+
+static bool is_part_of_database(choice *self, const char *path)
+{
+    const char *suffix = strrchr(path, '-');
+    if (suffix && (strcmp(suffix, "-wal") == 0 || strcmp(suffix, "-shm") == 0 ||
+                   strcmp(suffix, "-journal") == 0)) {
+        const char *database = thal_arena_copy(&self->arena, path, (size_t)(suffix - path));
+        self->failed |= !database;
+        if (database && has_database_header(database))
+            return true;
+    }
+    return has_database_header(path);
+}
+
+/* A lock on a copy would keep nobody out. */
+static bool is_named_as_lock(const char *path)
+{
+    const char *name = thal_path_basename(path);
+    const char *dot = strrchr(name, '.');
+    return strcasecmp(dot ? dot + 1 : name, "lock") == 0;
+}
+
 /* A file, or a folder with all below it. Links are followed, unless they lead back up. */
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is capped. */
 static void add(choice *self, const char *path, const ancestor *parent)
@@ -82,6 +120,8 @@ static void add(choice *self, const char *path, const ancestor *parent)
         return;
     if (S_ISREG(info.st_mode)) {
         thal_snapshot_plan *plan = &self->plan;
+        if (plan->python_folder && (is_named_as_lock(path) || is_part_of_database(self, path)))
+            return;
         const char **files = thal_arena_grow(&self->arena, plan->files, plan->count, sizeof *files);
         self->failed |= !files;
         if (files) {
@@ -258,7 +298,7 @@ static void add_operator_libraries(choice *self)
 static void choose_for_python(choice *self, const thal_model_source *source)
 {
     const char *directory = self->model->info.directory;
-    self->plan.is_for_python = true;
+    self->plan.python_folder = directory;
     self->environment = thal_model_parameter(self->model, "EXECUTION_ENV_PATH");
     if (source->is_lone_file) {
         choose_for_lone_file(self);

@@ -99,7 +99,7 @@ static int write_copy(const copying *self, int from, const struct stat *info, ch
     int error = thal_path_make_parents(path, strlen(self->root));
     if (error)
         return error;
-    bool is_library = !self->plan->is_for_python && is_named_as_library(path);
+    bool is_library = !self->plan->python_folder && is_named_as_library(path);
     mode_t mode = is_library || (info->st_mode & S_IXUSR) ? 0700 : 0600;
     int to = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (to < 0)
@@ -147,7 +147,7 @@ static thal_status copy_open_file(copying *self, int fd, const char *path)
     self->bytes_left -= THAL_MIN(self->bytes_left, (uint64_t)before.st_size);
     add_to_manifest(self, path, &before);
     self->is_hopeless =
-        !self->plan->is_for_python && (before.st_size != after.st_size ||
+        !self->plan->python_folder && (before.st_size != after.st_size ||
                                        nanoseconds(before.st_mtim) != nanoseconds(after.st_mtim));
     if (!self->is_hopeless)
         return THAL_OK;
@@ -197,6 +197,9 @@ static thal_status fill(copying *self, thal_workspace *workspace)
 {
     const thal_snapshot_plan *plan = self->plan;
     self->root = thal_workspace_directory(workspace);
+    if (plan->python_folder)
+        THAL_TRY(thal_workspace_write(workspace, ".model", plan->python_folder,
+                                      strlen(plan->python_folder)));
     for (size_t i = 0; i < plan->count; i++)
         THAL_TRY(copy_file(self, plan->files[i]));
     if (self->manifest.failed)

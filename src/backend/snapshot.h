@@ -17,9 +17,10 @@ typedef struct thal_snapshot_plan {
     /* Optional. Within this folder, whatever lies beside a copy or beside a folder that leads to
      * one is there as a link. "" is the file system's root. */
     const char *linked_from;
-    /* Such a model may be writing its own files as they are copied, and it opens its libraries
-     * where they are, so the copies need not be on a disk that lets programs run. */
-    bool is_for_python;
+    /* The folder of a model that runs in a Python worker, or NULL; ROOT/.model names it. Such a
+     * model may be writing its own files as they are copied, and it opens its libraries where
+     * they are, so the copies need not be on a disk that lets programs run. */
+    const char *python_folder;
 } thal_snapshot_plan;
 
 /* False if the user has turned snapshots off. */

@@ -1,5 +1,6 @@
 """A Python model keeps to the files that it was loaded from, and still reads and writes its own."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -295,3 +296,100 @@ second[:9] += 1
     assert ask(server, code) == [2, 2, 3]
     crash(server)
     assert ask(server, code) == [2, 2, 3]
+
+
+def test_a_database_keeps_its_locks_and_its_writes(serve, repository):
+    start = """
+database = sqlite3.connect(HERE / "seen.db", isolation_level=None)
+database.execute("pragma journal_mode = wal")
+database.execute("select * from seen").fetchall()
+"""
+    folder = add(repository, start)
+
+    def run(name, statement):
+        with closing(sqlite3.connect(folder / name)) as database:
+            return database.execute(statement).fetchone()
+
+    for name in "seen.db", "late.db":
+        run(name, "create table seen (n)")
+    server = serve(repository)
+    for n in 1, 2, 3:  # A reader that finds no lock deletes the write-ahead log as it leaves.
+        ask(server, "database.execute('insert into seen values (1)').rowcount")
+        assert run("seen.db", "select count(*) from seen") == (n,)
+    (folder / "model.py").write_text("")
+    crash(server)
+    ask(
+        server,
+        "sqlite3.connect(HERE / 'late.db').executescript('insert into seen values (1)') and 0",
+    )
+    assert run("late.db", "select count(*) from seen") == (1,)
+
+
+def test_versions_share_the_files_that_the_model_writes(serve, repository):
+    folder = add(repository, files={"m/count": "0"})
+    server = serve(repository, *EXPLICIT)
+    count = folder.parent / "count"
+    step = f"Path('{count}').write_text(str(int(Path('{count}').read_text()) + 1))"
+    ask(server, step)
+    other = serve(repository)
+    for each in server, other, server, other:
+        ask(each, step)
+    assert count.read_text() == "5"
+
+
+def test_a_model_sees_the_folders_that_it_removes_and_replaces(serve, repository):
+    files = {f"m/1/{name}/entry": name for name in ("cache", "live", "next")}
+    add(repository, "import shutil; [each.read_text() for each in HERE.glob('*/entry')]", files)
+    server = serve(repository)
+    ask(server, "shutil.rmtree(HERE / 'cache')")
+    ask(server, "[os.rename(HERE / a, HERE / b) for a, b in [('live', 'old'), ('next', 'live')]]")
+    assert ask(server, "(HERE / 'live/entry').read_text()") == "next"
+    for name in "cache", "next":
+        error = send(server, "m", INPUTS, code=f"open(HERE / '{name}/entry').read()").reply().error
+        assert "FileNotFoundError" in error
+
+
+def test_a_scratch_file_is_read_as_a_native_library_just_wrote_it(serve, repository):
+    start = """
+libc = ctypes.CDLL(None)
+
+def convert(name):
+    fd = libc.open(bytes(HERE / name), os.O_WRONLY)
+    libc.write(fd, b"new", 3)
+    libc.close(fd)
+    return (HERE / name).read_text()
+"""
+    add(repository, start, {f"m/1/scratch{n}": "old" for n in range(80)})
+    server = serve(repository)
+    assert [ask(server, f"convert('scratch{n}')") for n in range(80)] == ["new"] * 80
+
+
+def test_a_lock_file_keeps_others_out(serve, repository):
+    start = "import fcntl; held = open(HERE / 'cache.lock'); fcntl.flock(held, fcntl.LOCK_EX)"
+    folder = add(repository, start, {"m/1/cache.lock": ""})
+    serve(repository)
+    with open(folder / "cache.lock") as file, pytest.raises(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@pytest.mark.parametrize("python", [None, "python-oldest"])
+def test_a_worker_in_the_copy_renames_and_removes_the_users_folders(serve, repository, python):
+    start = """
+import tempfile
+
+def save():
+    with tempfile.TemporaryDirectory(dir=HERE) as scratch:
+        os.mkdir(scratch + "/inner")
+        Path(scratch, "inner/input").write_text("a client's")
+    draft = tempfile.mkdtemp(dir=HERE)
+    Path(draft, "state").write_text("kept")
+    os.rename(draft, HERE / "saved")
+    return (HERE / "saved/state").read_text()
+"""
+    folder = add(repository, start)
+    server = serve(repository, "--python", environment_of(python) if python else DEPS)
+    (folder / "model.py").write_text("")
+    crash(server)
+    assert ask(server, "save()") == "kept"
+    assert (folder / "saved/state").read_text() == "kept"
+    assert set(os.listdir(folder)) - {"__pycache__"} == {"model.py", "start.py", "saved"}

@@ -59,6 +59,10 @@ class ModelFiles:
             snapshot.entered_ns = entered_ns
         snapshot.move_mappings()
 
+    def before_batch(self) -> None:
+        if self._snapshot and self._model_writes:
+            self._snapshot.look_before_batch()
+
     def after_first_batch(self) -> None:
         """Some models put off loading their weights until then."""
         if self._snapshot:

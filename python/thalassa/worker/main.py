@@ -158,6 +158,7 @@ def main() -> NoReturn:
     for message in work:
         if message[0] == protocol.WORK_FINALIZE:
             break
+        files.before_batch()
         call_depth.set(message[2])
         if message[0] == protocol.WORK_EXECUTE:
             instance.execute(message[1])

@@ -11,6 +11,7 @@ import sys
 import tokenize
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
@@ -100,8 +101,13 @@ class _StandIn:
         return self._name
 
 
+def _whole_path(path: Any, dir_fd: int | None) -> str:
+    folder = "" if dir_fd is None else os.readlink(f"/proc/self/fd/{dir_fd}")
+    return os.path.join(folder, os.fsdecode(path))
+
+
 def install_files(snapshot: Snapshot) -> None:
-    open_file, open_descriptor = open, os.open
+    open_file, open_descriptor, remove_folder = open, os.open, os.rmdir
 
     def route(file: Any, writes: bool, folder_fd: int | None = None) -> Any:
         """Returns `file` itself unless another is to be used."""
@@ -122,8 +128,19 @@ def install_files(snapshot: Snapshot) -> None:
                 options["opener"] = lambda _, flags: open_descriptor(routed, flags, 0o666)
         return open_file(file, mode, *arguments, **options)
 
+    def routed_rmdir(path: Any, *, dir_fd: int | None = None) -> None:
+        remove_folder(path, dir_fd=dir_fd)
+        with suppress(OSError):
+            if original := snapshot.original_of(_whole_path(path, dir_fd)):
+                remove_folder(original)
+
     def removal(remove: Callable[..., None]) -> _StandIn:
         def call(path: Any, *, dir_fd: int | None = None) -> None:
+            if dir_fd is not None:  # As shutil.rmtree does it.
+                with suppress(OSError):
+                    whole = _whole_path(path, dir_fd)
+                    if route(whole, True) is not whole:
+                        path, dir_fd = whole, None
             routed = route(path, True, dir_fd)
             try:
                 remove(routed, dir_fd=dir_fd)
@@ -135,10 +152,16 @@ def install_files(snapshot: Snapshot) -> None:
 
     def renaming(rename: Callable[..., None]) -> _StandIn:
         def call(src: Any, dst: Any, **options: Any) -> None:
-            if any(options.values()) or snapshot.is_only_in_copy(os.fsdecode(src)):
+            if any(options.values()):
                 return rename(src, dst, **options)
+            if snapshot.is_only_in_copy(os.fsdecode(src)):
+                rename(src, dst, **options)
+                return snapshot.rename_original_folder(os.fsdecode(src), os.fsdecode(dst))
             routed = route(src, True)
             rename(routed, route(dst, True))
+            if os.path.isdir(dst):
+                for folder in src, dst:
+                    snapshot.release_folder(os.fsdecode(folder))
             if routed is not src:
                 snapshot.forget(os.fsdecode(src))
 
@@ -148,6 +171,7 @@ def install_files(snapshot: Snapshot) -> None:
     for owner, name in (builtins, "open"), (io, "open"), (tokenize, "_builtin_open"):
         _patch(owner, name, stand_in)
     _patch(os, "open", _StandIn(open_descriptor, routed_descriptor))
+    _patch(os, "rmdir", _StandIn(remove_folder, routed_rmdir))
     for name in "remove", "unlink":
         _patch(os, name, removal(getattr(os, name)))
     for name in "rename", "replace":

@@ -9,7 +9,8 @@ Three things keep it from seeing a file that someone else has changed since:
   cannot be redirected. Links complete the copy, and Python's writes still go to the originals.
 
 A file that the model itself changes is released: its copy becomes a link, which every instance
-sees. src/backend/snapshot.h describes the layout.
+sees, and so do its copies in the model's other snapshots. src/backend/snapshot.h
+describes the layout.
 """
 
 from __future__ import annotations
@@ -25,6 +26,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 CHUNK = 1 << 20
+LONGEST_TICK_NS = 10_000_000  # By which a file's times can lag the clock.
+MOST_LOOKS = 2000  # Files that a worker checks before its batches, in all.
+WORKSPACE_PREFIX = "thalassa-files-"
 SQLITE_HEADER = b"SQLite format 3\0"
 NOT_AN_ADDITION = re.compile(r"/(\.[^/]*|__pycache__|\d+)$")  # The last is another version.
 OWN_FILES = "keep the files that it writes in a hidden folder, or outside its own"
@@ -72,6 +76,9 @@ class Snapshot:
             self._aliases.setdefault(original.resolved, []).append(path)
         self._names = set(map(os.path.basename, [*self._originals, *self._aliases]))
         self._read: set[str] = set()  # Those that it has read before anyone changed them.
+        self._before_batch: dict[str, str] = {}  # The stamps of the others, while it looks.
+        self._looks_left = MOST_LOOKS
+        self._folders: dict[str, str] = {}  # The model's folder of each snapshot, by its root.
         self._is_starting = False
         self._warned: set[str] = set()
 
@@ -95,20 +102,51 @@ class Snapshot:
     def _spare_name(self) -> str:
         return f"{self.root}/.spare-{os.getpid()}-{threading.get_ident()}"
 
-    def _link(self, path: str) -> None:
+    def _link(self, path: str, root: str = "") -> None:
         """Even on a full disk, no copy is left to be read in the original's place."""
+        copy = (root or self.root) + path
         spare = self._spare_name()
         try:
             os.symlink(path, spare)
-            self._replace(spare, self.root + path)
+            self._replace(spare, copy)
         except OSError:
-            for each in spare, self.root + path:
+            for each in spare, copy:
                 with suppress(OSError):
                     self._unlink(each)
 
     def _release(self, path: str) -> None:
         for alias in self._aliases[self._originals[path].resolved]:
             self._link(alias)
+
+    def _other_roots(self) -> Iterator[str]:
+        """Of the model's other versions, and of a load that is replacing this one."""
+        workspace, name = os.path.split(self.root)
+        place = os.path.dirname(workspace)
+        names: list[str] = []
+        with suppress(OSError):
+            names = os.listdir(place)
+        roots = [f"{place}/{each}/{name}" for each in names if each.startswith(WORKSPACE_PREFIX)]
+        self._folders = {root: self._folders.get(root) or self._folder_of(root) for root in roots}
+        return (
+            k for k, folder in self._folders.items() if folder == self._folder and k != self.root
+        )
+
+    def _folder_of(self, root: str) -> str:
+        """Empty unless it is this user's snapshot of a Python model."""
+        with suppress(OSError):
+            if os.lstat(os.path.dirname(root)).st_uid == os.geteuid():
+                with self._open(f"{root}/.model", "rb") as file:
+                    return os.fsdecode(file.read())
+        return ""
+
+    def _release_elsewhere(self, path: str) -> None:
+        """Or another version would read its old copy, and undo this write with its own."""
+        if is_within(path, self._folder):
+            for root in self._other_roots():
+                with suppress(OSError):
+                    copy = root + path
+                    if os.path.isfile(copy) and os.path.realpath(copy) == copy:
+                        self._link(path, root)
 
     def _release_unasked(self, path: str) -> None:
         self._release(path)
@@ -117,15 +155,29 @@ class Snapshot:
             f"model writes, and is not kept as it was; {OWN_FILES}"
         )
 
-    def path_to_read(self, path: str) -> str:
+    def look_before_batch(self) -> None:
+        """File times are too coarse to tell a change just before a batch from one early in it."""
+        self._before_batch = {}
+        if self._looks_left > 0:
+            self._looks_left -= len(self._originals)
+            self._before_batch = {
+                path: _stamp(path) for path in self._originals.keys() - self._read
+            }
+
+    def _changed_in_call(self, path: str, lag_ns: int) -> bool:
+        if _stamp(path) == self._before_batch.get(path):
+            return False
+        entered_ns = time.time_ns() - time.monotonic_ns() + self.entered_ns()
+        return _changed_at_ns(path) >= entered_ns - lag_ns
+
+    def path_to_read(self, path: str, lag_ns: int = LONGEST_TICK_NS) -> str:
         known = self._find(path)
         if known is None:
             return path
         if not self._has_changed(known):
             self._read.add(known)
             return self.root + known
-        entered_ns = time.time_ns() - time.monotonic_ns() + self.entered_ns()
-        if (self._is_starting or known not in self._read) and _changed_at_ns(known) >= entered_ns:
+        if (self._is_starting or known not in self._read) and self._changed_in_call(known, lag_ns):
             # It has just had a native library or another program write the file for it.
             self._release_unasked(known)
             return path
@@ -161,11 +213,38 @@ class Snapshot:
         known = self._find(path)
         if known:
             self._release(known)
+        self._release_elsewhere(known or os.path.abspath(path))
         return path
+
+    def release_folder(self, folder: str) -> None:
+        """For one that the model has renamed, or put in another's place."""
+        absolute, resolved = os.path.abspath(folder), os.path.realpath(folder)
+        for path, original in self._originals.items():
+            if is_within(path, absolute) or is_within(original.resolved, resolved):
+                self._release(path)
+                self._release_elsewhere(path)
+
+    def original_of(self, path: str) -> str | None:
+        """If the model was given the copy's paths, and this is one."""
+        if self.runs_from_copy and is_within(absolute := os.path.abspath(path), self.root):
+            return absolute[len(self.root) :]
+        return None
+
+    def rename_original_folder(self, old: str, new: str) -> None:
+        """After the model has renamed a folder in the copy, whose files lead to the originals."""
+        source, target = self.original_of(old), self.original_of(new)
+        if not source or not target or not os.path.isdir(source):
+            return
+        files = [f"{at}/{name}" for at, _, names in os.walk(self.root + target) for name in names]
+        if all(map(os.path.islink, files)):  # Or the user's folder would get only a part.
+            with suppress(OSError):
+                self._replace(source, target)
+                for file in files:
+                    self._link(file.removeprefix(self.root))
 
     def forget(self, path: str) -> None:
         """After the model has removed or renamed a file, which may have left a link to nothing."""
-        if self.runs_from_copy and is_within(os.path.abspath(path), self.root):
+        if self.original_of(path):
             with suppress(OSError):
                 self._unlink(path)
 
@@ -174,7 +253,7 @@ class Snapshot:
         absolute = os.path.abspath(path)
         original = absolute.removeprefix(self.root)
         if original in self._originals or is_within(absolute, self.imports_root):
-            return self.path_to_read(path)
+            return self.path_to_read(path, lag_ns=0)
         copy = self.imports_root + original
         # One that is newer than the snapshot may be code that the model generates.
         if not os.path.exists(copy) and 0 < _changed_at_ns(path) <= self._taken_ns:
