@@ -416,3 +416,17 @@ print(json.dumps([Exported(path, config).signature().batching_obstacle for path 
 def test_an_exported_programs_shapes_show_what_is_no_batch(made):
     found = run_script("-c", READ_OBSTACLES, *(made / f"{name}.pt2" for name in OBSTACLES))
     assert found == list(OBSTACLES.values())
+
+
+def test_with_no_config_the_server_neither_tries_state_nor_joins_what_is_no_batch(
+    serve, repository, made
+):
+    for name in ("counter", "pairwise"):
+        repository.add(name, version_files={"model.pt2": made / f"{name}.pt2"})
+    server = serve(repository, python_flag())
+    rows = np.arange(21, dtype=np.float32).reshape(7, 3)
+    answers = infer(server.grpc_client(), "pairwise", {"INPUT__0": rows, "INPUT__1": rows})
+    np.testing.assert_array_equal(answers["OUTPUT__0"], 2 * rows @ rows.T)
+    server.wait_for_log(f"'pairwise'.*{OBSTACLES['pairwise']}")
+    counts = infer(server.grpc_client(), "counter", {"INPUT__0": np.zeros((7, 1), np.int64)})
+    assert counts["OUTPUT__0"].tolist() == [[1]] * 7
