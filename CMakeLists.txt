@@ -71,7 +71,7 @@ target_link_options(thalassa PRIVATE LINKER:--as-needed)
 add_custom_command(TARGET thalassa POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink thalassa $<TARGET_FILE_DIR:thalassa>/tritonserver)
 
-# The parts of src/base that have no state, of which our own backends may link a copy.
+# The parts of src/ that have no state, of which our own backends may link a copy.
 add_library(thalassa_helpers STATIC src/base/arena.c src/os/child.c src/os/program.c
             src/model/discovery/python_search.c src/base/text.c src/base/utf8.c)
 target_include_directories(thalassa_helpers PUBLIC include src)

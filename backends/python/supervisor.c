@@ -160,7 +160,7 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
     worker->dozing = false;
     struct pollfd fds[] = {
         {process->reports.fd, dozing ? 0 : POLLIN, 0},
-        {worker->waker.fd, POLLIN, 0},
+        {worker->waker, POLLIN, 0},
         {process->work.fd, channel_has_unsent(&process->work) ? POLLIN | POLLOUT : POLLIN, 0},
         {channel_has_unsent(&process->events) ? process->events.fd : -1, POLLOUT, 0},
     };
@@ -182,7 +182,7 @@ static bool wait_until(supervision *self, uint64_t deadline_ns)
         shutdown(process->reports.fd, SHUT_RD); /* It can take no more work, so it has ended. */
 
     if (fds[1].revents) {
-        thal_os_waker_clear(&worker->waker);
+        thal_os_waker_clear(worker->waker);
         calls_deliver(worker);
     }
     if ((fds[2].revents & POLLOUT) || fds[3].revents) {

@@ -4,10 +4,11 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void worker_wake(python_worker *worker)
 {
-    thal_os_waker_wake(&worker->waker);
+    thal_os_waker_wake(worker->waker);
 }
 
 bool worker_send(python_worker *worker, python_channel *channel, thal_text *message)
@@ -33,7 +34,8 @@ static thal_status wait_to_leave(python_worker *worker, worker_state state)
 
 static void free_worker(python_worker *worker)
 {
-    thal_os_waker_deinit(&worker->waker);
+    if (worker->waker >= 0)
+        close(worker->waker);
     requests_deinit(worker);
     thal_text_deinit(&worker->event);
     worker->host->status_free(worker->failure);
@@ -68,7 +70,8 @@ thal_status worker_create(python_model *model, const char *draft_json, python_wo
                               .send_lock = PTHREAD_MUTEX_INITIALIZER,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .draft_json = draft_json};
-    int error = thal_os_waker_init(&worker->waker) == 0 ? 0 : errno;
+    worker->waker = thal_os_waker_create();
+    int error = worker->waker < 0 ? errno : 0;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);

@@ -45,7 +45,7 @@ typedef struct python_worker {
     python_model *model;
     const thal_host *host;
     pthread_t thread;
-    thal_os_waker waker;
+    int waker;
 
     /* Held while a batch is written, and while the process is replaced. */
     pthread_mutex_t send_lock;

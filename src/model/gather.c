@@ -1,6 +1,5 @@
 #include "model/gather.h"
 
-#include "base/bytes.h"
 #include "base/checked.h"
 
 typedef struct gathering {
@@ -44,7 +43,7 @@ static thal_status join_data(const gathering *job, size_t index, thal_tensor *jo
     for (size_t i = 0; i < job->count; i++) {
         const thal_tensor *part = &job->requests[i]->body.inputs[index];
         if (part->size)
-            next = thal_bytes_put(next, part->data, part->size);
+            next = mempcpy(next, part->data, part->size);
     }
     return THAL_OK;
 }
@@ -84,8 +83,7 @@ static void put(char **next, thal_datatype datatype, int64_t value)
 {
     int32_t integer = (int32_t)THAL_MIN(value, INT32_MAX);
     float real = (float)value;
-    *next =
-        thal_bytes_put(*next, datatype == THAL_TYPE_FP32 ? (void *)&real : &integer, sizeof real);
+    *next = mempcpy(*next, datatype == THAL_TYPE_FP32 ? (void *)&real : &integer, sizeof real);
 }
 
 static void fill_batch_input(const gathering *job, const thal_config_batch_tensor *wanted,

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -34,8 +35,8 @@ static int spawn(const thal_child_options *options, const int *fds, int count, p
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
     if (!error)
         error =
-            thal_os_spawn(out_pid, options->arguments[0], &actions, &attributes,
-                          (char *const *)options->arguments, (char *const *)options->environment);
+            posix_spawnp(out_pid, options->arguments[0], &actions, &attributes,
+                         (char *const *)options->arguments, (char *const *)options->environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;
@@ -69,10 +70,8 @@ int thal_child_start(thal_child *child, const thal_child_options *options)
     int error = spawn_with_copies(options, ends[0], &started.pid);
     if (error) {
         close(ends[1]);
-    } else if (thal_os_tether(ends[0], started.pid, &started.guard) != 0) {
-        error = errno;
-        thal_child_end(&started);
     } else {
+        thal_os_kill_group_on_close(ends[0], started.pid);
         *child = started;
     }
     close(ends[0]);
@@ -96,7 +95,5 @@ int thal_child_end(const thal_child *child)
     kill(-child->pid, SIGKILL);
     kill(child->pid, SIGKILL);
     close(child->lifeline);
-    if (child->guard)
-        reap(child->guard);
     return reap(child->pid);
 }

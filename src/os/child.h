@@ -22,7 +22,6 @@ typedef struct thal_child_options {
 /* A zeroed one is not running. */
 typedef struct thal_child {
     pid_t pid;
-    pid_t guard;
     int lifeline;
 } thal_child;
 

@@ -1,15 +1,12 @@
-/* All that the server needs of an operating system beyond POSIX. os/linux/ implements it with
- * Linux's own calls and base/posix/ with portable ones; CMake's THALASSA_OS chooses. It depends on
- * libc alone, so a backend may link a copy.
+/* All that the server needs of the operating system beyond POSIX. os/linux/ implements it. It
+ * depends on libc alone, so a backend may link a copy.
  *
  * A function that returns an int fails as libc's do, with -1 and errno. Every descriptor is closed
- * on exec. Without Linux that takes a second call, and a program that is started between the two,
- * other than by the same copy's thal_os_spawn, inherits the descriptor. */
+ * on exec. */
 #ifndef THAL_OS_OS_H
 #define THAL_OS_OS_H
 
 #include <pthread.h>
-#include <spawn.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -25,39 +22,28 @@ int thal_os_accept(int listener);
 int thal_os_socket_pair(int out_fds[2]);
 int thal_os_pipe(int out_fds[2]);
 
-/* A file of `size` zeros that has no path, and is gone with its last descriptor. On Linux it lies
- * in memory and cannot be shrunk; elsewhere it lies in $TMPDIR. `name` shows in listings. */
+/* An in-memory file of `size` zeros that has no path, cannot be shrunk, and is gone with its last
+ * descriptor. `name` shows in listings. */
 int thal_os_anonymous_file(const char *name, off_t size);
 
-/* Says that a range of such a file is no longer needed. Only Linux takes the pages back. */
+/* Frees the memory behind a range of such a file. */
 void thal_os_drop_pages(int fd, uint64_t offset, uint64_t size);
 
-/* Copies from the one's position to its end. */
+/* Copies from the position of `from` to its end. */
 int thal_os_copy_file(int from, int to);
 
-/* Makes an empty file share the other's blocks until either is written. Only Linux can, and only
- * within one file system of a kind such as XFS or Btrfs. */
+/* Makes the empty file `to` a reflink of `from`: they share blocks until either is written. This
+ * works only within one file system of a kind such as XFS or Btrfs. */
 bool thal_os_clone_file(int from, int to);
 
 /* Writes out all that is pending on the file system that holds `fd`. */
 void thal_os_sync_files(int fd);
 
-/* Lets any thread make `fd` readable, until it is cleared. Neither call blocks. */
-typedef struct thal_os_waker {
-    int fd;
-    int write_fd;
-} thal_os_waker;
-
-/* Deinit it even after a failure. */
-int thal_os_waker_init(thal_os_waker *waker);
-void thal_os_waker_deinit(thal_os_waker *waker);
-void thal_os_waker_wake(const thal_os_waker *waker);
-void thal_os_waker_clear(const thal_os_waker *waker);
-
-/* As posix_spawnp, and so it returns 0 or an errno. */
-int thal_os_spawn(pid_t *out_pid, const char *program, const posix_spawn_file_actions_t *actions,
-                  const posix_spawnattr_t *attributes, char *const *arguments,
-                  char *const *environment);
+/* A waker is a descriptor that any thread can make readable, until it is cleared. No call blocks,
+ * and close() destroys it. */
+int thal_os_waker_create(void);
+void thal_os_waker_wake(int waker);
+void thal_os_waker_clear(int waker);
 
 /* poller.c: waits on many descriptors. One thread waits; any may make the other calls. */
 
@@ -67,8 +53,8 @@ enum {
     THAL_OS_READABLE = 1,
     THAL_OS_WRITABLE = 2,
     THAL_OS_CLOSED = 4, /* Only ever reported. A reader may get THAL_OS_READABLE in its place. */
-    /* The owner reads all that has come at each event, and calls thal_os_poller_await_room when a
-     * write falls short. THAL_OS_WRITABLE is then reported once. */
+    /* Edge-triggered: the owner must read all that has come at each event, and THAL_OS_WRITABLE is
+     * reported once after each write that fell short. */
     THAL_OS_EDGES = 8,
 };
 
@@ -88,7 +74,6 @@ void thal_os_poller_destroy(thal_os_poller *poller);
 
 int thal_os_poller_add(thal_os_poller *poller, int fd, uint32_t flags, void *data);
 void thal_os_poller_change(thal_os_poller *poller, int fd, uint32_t flags, void *data);
-void thal_os_poller_await_room(thal_os_poller *poller, int fd);
 /* Before closing the descriptor. */
 void thal_os_poller_remove(thal_os_poller *poller, int fd);
 
@@ -102,21 +87,19 @@ size_t thal_os_poller_wait(thal_os_poller *poller, thal_os_event out_events[THAL
 /* processes.c */
 
 /* Has the process group killed when the pipe's writing end closes, as it does however this process
- * ends. A member of the group must hold `read_end` too. *out_guard is 0, or a child that has joined
- * the group, for the caller to reap. */
-int thal_os_tether(int read_end, pid_t group, pid_t *out_guard);
+ * ends. A member of the group must hold `read_end` too. */
+void thal_os_kill_group_on_close(int read_end, pid_t group);
 
 /* Resident memory, or 0 if that cannot be told: of one process, and of one with its descendants.
- * On Linux the descendants' libraries count once. */
+ * The descendants' libraries count once. */
 uint64_t thal_os_resident_bytes(pid_t pid);
 uint64_t thal_os_family_bytes(pid_t pid);
 
 /* The running binary, with no link in its path. `out_path` holds PATH_MAX bytes. */
 int thal_os_program_path(char *out_path);
 
-/* The file of a handle from dlopen, for as long as it is open, or "" if that cannot be told.
- * `symbol` is one that it defines, or NULL. */
-const char *thal_os_library_path(void *handle, const char *symbol);
+/* The file of a handle from dlopen, for as long as it is open, or "" if that cannot be told. */
+const char *thal_os_library_path(void *handle);
 
 /* machine.c */
 
@@ -127,33 +110,33 @@ typedef struct thal_os_limits {
 } thal_os_limits;
 thal_os_limits thal_os_own_limits(void);
 
-/* If the process has just one core, the calling thread from now on lets whichever wakes it run on,
- * instead of taking the core at once. Its share stays the same. Only Linux hears this. */
+/* If the process has just one core, the calling thread stops preempting the thread that wakes it.
+ * Its share of the core stays the same. */
 void thal_os_give_way_on_one_core(void);
 
-/* The whole machine's use of its cores since it started, and of its memory. Only Linux tells. */
+/* The whole machine's use of its cores since it started, and of its memory. */
 bool thal_os_cpu_ticks(uint64_t *out_busy, uint64_t *out_total);
 bool thal_os_memory_use(uint64_t *out_used_bytes, uint64_t *out_total_bytes);
 
-/* libc.c. The first four are wishes, which only Linux hears. */
+/* libc.c */
 
 /* `name` has at most 15 bytes. */
 void thal_os_name_thread(pthread_t thread, const char *name);
-/* That the calling thread's timed waits end on time, not up to 50 µs late. */
+/* Makes the calling thread's timed waits end on time, not up to 50 µs late. */
 void thal_os_sharpen_timers(void);
-/* That the allocator give its free pages back. */
+/* Returns the allocator's free pages to the system. */
 void thal_os_trim_heap(void);
-/* That it keep at most this many heaps, unless the user has chosen. Before any thread starts. */
+/* Limits the allocator's arenas, unless the user has set a limit. Call it before threads start. */
 void thal_os_limit_heaps(unsigned count);
 /* Initializes a lock at which readers wait behind a writer. No thread may take it twice. */
 void thal_os_rwlock_init(pthread_rwlock_t *lock);
 
-/* False if none can be had without waiting. */
+/* False if the system cannot give random bytes without blocking. */
 bool thal_os_random(void *out_bytes, size_t size);
 
 /* division.c: calls `on_trap` from a signal handler whenever an integer division traps in the
  * library that holds `function`, and goes on with a quotient of 0. Later calls do nothing. Only x86
- * traps, and only on Linux is it survived. */
+ * traps. */
 void thal_os_survive_divisions(void *function, void (*on_trap)(void));
 
 #endif

@@ -1,12 +1,13 @@
 #include "os/program.h"
-#include "base/io.h"
 
+#include "base/io.h"
 #include "os/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -26,8 +27,8 @@ static int spawn_with(const thal_program *program, const posix_spawn_file_action
     sigfillset(&signals);
     posix_spawnattr_setsigdefault(&attributes, &signals);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    error = thal_os_spawn(out_pid, program->arguments[0], actions, &attributes,
-                          (char *const *)program->arguments, program->environment);
+    error = posix_spawnp(out_pid, program->arguments[0], actions, &attributes,
+                         (char *const *)program->arguments, program->environment);
     posix_spawnattr_destroy(&attributes);
     return error;
 }

@@ -21,7 +21,7 @@ FUNCTIONS = r"""
     accept4 pipe2 dup3 prctl prlimit sendfile (vm)?splice copy_file_range fallocate syncfs mremap
     (send|recv)mmsg ppoll getrandom getauxval gettid syscall sysinfo close_range renameat2 statx
     execvpe dlinfo dladdr1 dl_iterate_phdr secure_getenv fopencookie
-    mempcpy memrchr rawmemchr strchrnul strverscmp qsort_r tdestroy
+    rawmemchr strchrnul strverscmp qsort_r tdestroy
 """
 CONSTANTS = r"""
     EPOLL\w+ (MFD|EFD|TFD|F_SEAL|FALLOC_FL|PR_SET|PR_GET)_\w+ F_(SETSIG|ADD_SEALS|[GS]ETPIPE_SZ)
@@ -64,7 +64,7 @@ def test_nothing_linux_only_lies_outside_its_folder():
         for path in sources
         for word in linux_only(path.read_text(), path.suffix)
     ]
-    assert found == [], "use src/os/os.h or src/base/bytes.h, or add to them"
+    assert found == [], "use src/os/os.h, or add to it"
 
 
 @pytest.mark.parametrize(

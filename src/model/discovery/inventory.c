@@ -1,6 +1,5 @@
 #include "model/discovery/inventory.h"
 
-#include "base/bytes.h"
 #include "base/checked.h"
 #include "model/discovery/plugin.h"
 #include "model/discovery/python_search.h"
@@ -34,7 +33,7 @@ static const char *recorded_version(thal_arena *arena, const char *names, const 
             continue;
         const char *version = strchr(thal_path_basename(record), '-') + 1;
         size_t length = strcspn(version, "-");
-        const char *suffix = thal_bytes_find_last(version, '.', length);
+        const char *suffix = memrchr(version, '.', length);
         if (suffix && (!strcmp(suffix, ".dist-info") || !strcmp(suffix, ".egg-info")))
             length = (size_t)(suffix - version);
         const char *copy = thal_arena_copy(arena, version, length);

@@ -108,8 +108,7 @@ static bool try_path(search *self, const char *path, const char *origin)
         note_problem(self, thal_arena_printf(&self->arena, "%s is not %s", path, self->title));
         return false;
     }
-    const char *symbol = self->framework ? self->framework->symbol : NULL;
-    *self->result = (thal_library){.handle = handle, .path = thal_os_library_path(handle, symbol)};
+    *self->result = (thal_library){.handle = handle, .path = thal_os_library_path(handle)};
     thal_log(loaded ? THAL_LOG_VERBOSE : THAL_LOG_INFO, "Opened %s %s (%s)", self->title,
              self->result->path, origin);
     return true;

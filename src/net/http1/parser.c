@@ -1,7 +1,6 @@
 /* Lines are gathered first and read once they are whole, so only the body is ever seen in parts. */
 #include "net/http1/parser.h"
 
-#include "base/bytes.h"
 #include "base/checked.h"
 
 enum {
@@ -134,8 +133,7 @@ static bool read_request_line(thal_http1_parser *parser, thal_view line)
 {
     thal_http1_head *head = &parser->head;
     head->method = take_token(&line);
-    const char *space =
-        take_byte(&line, ' ') ? thal_bytes_find_last(line.data, ' ', line.size) : NULL;
+    const char *space = take_byte(&line, ' ') ? memrchr(line.data, ' ', line.size) : NULL;
     thal_view target = take(&line, space ? (size_t)(space - line.data) : 0);
     if (!space || line.size != strlen(" HTTP/1.1") || memcmp(line.data, " HTTP/", 6) != 0)
         return fail(parser, 400, "the request line is not of the form 'GET /v2 HTTP/1.1'");

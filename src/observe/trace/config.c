@@ -1,6 +1,5 @@
 #include "observe/trace/config.h"
 
-#include "base/bytes.h"
 #include "base/checked.h"
 #include "base/log.h"
 
@@ -92,7 +91,7 @@ static thal_status read_url(thal_trace_config *config, thal_arena *arena, const 
     if (!*host || (separator && !is_word(scheme, "http://") && !is_word(scheme, "https://")))
         return thal_fail(THAL_INVALID_ARG, "write the collector's OTLP/HTTP address, such as "
                                            "http://localhost:4318/v1/traces");
-    const char *at = thal_bytes_find_last(host, '@', strcspn(host, "/"));
+    const char *at = memrchr(host, '@', strcspn(host, "/"));
     config->url = url;
     config->public_url = thal_arena_printf(arena, "%.*s%s", THAL_VIEW(scheme), at ? at + 1 : host);
     return config->public_url ? THAL_OK : thal_fail_memory();

@@ -64,32 +64,18 @@ void thal_os_sync_files(int fd)
     syncfs(fd);
 }
 
-int thal_os_waker_init(thal_os_waker *waker)
+int thal_os_waker_create(void)
 {
-    waker->fd = waker->write_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return waker->fd < 0 ? -1 : 0;
+    return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 }
 
-void thal_os_waker_deinit(thal_os_waker *waker)
+void thal_os_waker_wake(int waker)
 {
-    if (waker->fd >= 0)
-        close(waker->fd);
+    eventfd_write(waker, 1);
 }
 
-void thal_os_waker_wake(const thal_os_waker *waker)
-{
-    eventfd_write(waker->write_fd, 1);
-}
-
-void thal_os_waker_clear(const thal_os_waker *waker)
+void thal_os_waker_clear(int waker)
 {
     eventfd_t count;
-    eventfd_read(waker->fd, &count);
-}
-
-int thal_os_spawn(pid_t *out_pid, const char *program, const posix_spawn_file_actions_t *actions,
-                  const posix_spawnattr_t *attributes, char *const *arguments,
-                  char *const *environment)
-{
-    return posix_spawnp(out_pid, program, actions, attributes, arguments, environment);
+    eventfd_read(waker, &count);
 }

@@ -59,13 +59,6 @@ void thal_os_poller_change(thal_os_poller *poller, int fd, uint32_t flags, void 
     control(poller, EPOLL_CTL_MOD, fd, flags, data);
 }
 
-/* The edge comes unasked. */
-void thal_os_poller_await_room(thal_os_poller *poller, int fd)
-{
-    (void)poller;
-    (void)fd;
-}
-
 void thal_os_poller_remove(thal_os_poller *poller, int fd)
 {
     control(poller, EPOLL_CTL_DEL, fd, 0, NULL);

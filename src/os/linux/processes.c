@@ -17,14 +17,12 @@ enum {
 /* The kernel sends the signal. The parent-death signal would miss the group's other members, and
  * would tie the child to the thread that started it. This signal can miss only a process that is
  * being forked at that instant. */
-int thal_os_tether(int read_end, pid_t group, pid_t *out_guard)
+void thal_os_kill_group_on_close(int read_end, pid_t group)
 {
-    *out_guard = 0;
     /* Some sandboxes lack these, and a child that might be left behind is better than none. */
     fcntl(read_end, F_SETOWN, -group);
     fcntl(read_end, F_SETSIG, SIGKILL);
     fcntl(read_end, F_SETFL, O_ASYNC);
-    return 0;
 }
 
 static uint64_t status_figure(pid_t pid, const char *key)
@@ -48,7 +46,7 @@ static bool descends_from(pid_t pid, pid_t ancestor)
     return pid == ancestor;
 }
 
-/* The kernel's proportional figure would shrink whenever a stranger maps the same libraries. */
+/* This avoids the kernel's PSS, which shrinks when an unrelated process maps the same libraries. */
 uint64_t thal_os_family_bytes(pid_t pid)
 {
     DIR *processes = opendir("/proc");
@@ -83,9 +81,8 @@ int thal_os_program_path(char *out_path)
     return 0;
 }
 
-const char *thal_os_library_path(void *handle, const char *symbol)
+const char *thal_os_library_path(void *handle)
 {
-    (void)symbol;
     struct link_map *map = NULL;
     return dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map) == 0 ? map->l_name : "";
 }

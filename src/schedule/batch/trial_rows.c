@@ -1,6 +1,5 @@
 #include "schedule/batch/trial_rows.h"
 
-#include "base/bytes.h"
 #include "base/checked.h"
 #include "request/half.h"
 #include "schedule/batch/rows.h"
@@ -262,7 +261,7 @@ static thal_status join_input(const thal_row_set *set, const uint8_t *order, siz
     for (size_t i = 0; i < count; i++) {
         const thal_tensor *part = &set->rows[order[i]]->body.inputs[input];
         if (part->size)
-            next = thal_bytes_put(next, part->data, part->size);
+            next = mempcpy(next, part->data, part->size);
     }
     return THAL_OK;
 }

@@ -2,7 +2,6 @@
  * start with their length and strings end with a NUL. So unlike requests have unlike keys. */
 #include "service/cache/lookup.h"
 
-#include "base/bytes.h"
 #include "base/checked.h"
 #include "base/clock.h"
 
@@ -151,10 +150,10 @@ static void join(thal_lookup *self, const thal_text *description)
         thal_budget_refund(&self->service->budget, size);
         return;
     }
-    char *end = thal_bytes_put(bytes, description->data, description->size);
+    char *end = mempcpy(bytes, description->data, description->size);
     for (size_t i = 0; i < body->input_count; i++) {
         if (body->inputs[i].size)
-            end = thal_bytes_put(end, body->inputs[i].data, body->inputs[i].size);
+            end = mempcpy(end, body->inputs[i].data, body->inputs[i].size);
     }
     self->key = (thal_cache_key){.bytes = bytes, .size = size};
 }

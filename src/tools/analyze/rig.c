@@ -1,6 +1,5 @@
 #include "tools/analyze/rig.h"
 
-#include "base/bytes.h"
 #include "base/checked.h"
 #include "base/clock.h"
 #include "tools/perf/perf.h"
@@ -108,7 +107,7 @@ static double sum_series(const char *page, const char *name, unsigned *out_count
     *out_count = 0;
     for (const char *line = page; *line; line += *line == '\n') {
         size_t length = strcspn(line, "\n");
-        const char *labels_end = thal_bytes_find_last(line, '}', length);
+        const char *labels_end = memrchr(line, '}', length);
         if (strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == '{' && labels_end) {
             double value = strtod(labels_end + 1, NULL);
             sum += isfinite(value) && value > 0 ? value : 0;

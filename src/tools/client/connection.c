@@ -119,8 +119,6 @@ static thal_status write_tls(thal_connection *self, const thal_view *pieces, siz
         ssize_t size = thal_tls_transmit(&self->tls.session, rest, count);
         if (size < 0 && errno != EAGAIN)
             return fail_socket(self, errno);
-        if (size < 0)
-            thal_os_poller_await_room(self->poller, self->fd);
         *out_finished = !size;
         if (size <= 0)
             break;
@@ -153,8 +151,6 @@ thal_status thal_connection_write(thal_connection *connection, const thal_view *
     ssize_t size = sendmsg(connection->fd, &message, MSG_NOSIGNAL);
     if (size < 0 && errno != EAGAIN)
         return fail_socket(connection, errno);
-    if (size != (ssize_t)left)
-        thal_os_poller_await_room(connection->poller, connection->fd);
     if (size < 0)
         return THAL_OK;
     connection->connected = true;
@@ -240,8 +236,6 @@ static thal_status handle_tls(thal_connection *self)
         THAL_TRY(shake_hands(self));
     if (self->tls.is_open)
         THAL_TRY(receive(self, true));
-    if (self->tls.session.needs_write)
-        thal_os_poller_await_room(self->poller, self->fd);
     return THAL_OK;
 }
 

@@ -1,6 +1,5 @@
 /* Joins a workload's steps into batches and encodes them, with their data in shared memory if the
  * options ask for that. One region holds every input, and one place for each output. */
-#include "base/bytes.h"
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/io.h"
@@ -92,7 +91,7 @@ static thal_status join_rows(const thal_workload *self, thal_arena *arena,
         (thal_tensor){lead->name, lead->datatype, lead->rank + 1, shape, data, .size = size};
     for (size_t i = 0; i < self->options->batch_size; i++) {
         const thal_tensor *row = &stream->steps[(first + i) % stream->step_count].inputs[input];
-        data = thal_bytes_put(data, row->data, row->size);
+        data = mempcpy(data, row->data, row->size);
     }
     return THAL_OK;
 }

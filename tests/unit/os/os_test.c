@@ -1,4 +1,4 @@
-/* What both implementations of os/os.h must do. */
+/* What an implementation of os/os.h must do. */
 #include "base/io.h"
 #include "os/os.h"
 
@@ -82,16 +82,16 @@ static void an_anonymous_file_has_no_name_and_can_be_copied(void **state)
 static void one_clearing_undoes_any_number_of_wakes(void **state)
 {
     (void)state;
-    thal_os_waker waker;
-    assert_int_equal(thal_os_waker_init(&waker), 0);
-    thal_os_waker_clear(&waker);
-    assert_false(is_readable(waker.fd, 0));
-    for (int i = 0; i < 70000; i++) /* More than a pipe holds. */
-        thal_os_waker_wake(&waker);
-    assert_true(is_readable(waker.fd, 0));
-    thal_os_waker_clear(&waker);
-    assert_false(is_readable(waker.fd, 0));
-    thal_os_waker_deinit(&waker);
+    int waker = thal_os_waker_create();
+    assert_true(waker >= 0);
+    thal_os_waker_clear(waker);
+    assert_false(is_readable(waker, 0));
+    for (int i = 0; i < 70000; i++)
+        thal_os_waker_wake(waker);
+    assert_true(is_readable(waker, 0));
+    thal_os_waker_clear(waker);
+    assert_false(is_readable(waker, 0));
+    close(waker);
 }
 
 /* The flags of the only event, which must carry `data`; 0 if there is none. */
@@ -142,7 +142,6 @@ static void on_edges_room_is_reported_once_after_each_short_write(void **state)
         char bytes[4096] = {0};
         while (send(fds[0], bytes, sizeof bytes, MSG_DONTWAIT) > 0)
             continue;
-        thal_os_poller_await_room(poller, fds[0]);
         assert_int_equal(next_event(poller, fds, 0), 0);
         while (recv(fds[1], bytes, sizeof bytes, MSG_DONTWAIT) > 0)
             continue;

@@ -1,4 +1,3 @@
-#include "base/bytes.h"
 #include "repository/storage/s3/s3.h"
 
 #include <stdio.h>
@@ -76,7 +75,7 @@ static char *to_prefix(thal_arena *arena, const char *path)
     char *prefix = thal_arena_alloc(arena, strlen(path) + 2, 1);
     for (char *end = prefix; prefix && *(path += strspn(path, "/"));) {
         size_t length = strcspn(path, "/");
-        end = thal_bytes_put(end, path, length);
+        end = mempcpy(end, path, length);
         *end++ = '/';
         path += length;
     }
