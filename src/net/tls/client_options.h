@@ -25,4 +25,9 @@ typedef struct thal_tls_client_options {
     const thal_tls_flag_names *flags; /* NULL for --cacert, --cert and --key. */
 } thal_tls_client_options;
 
+static inline bool thal_tls_client_has_files(const thal_tls_client_options *options)
+{
+    return options->root_file || options->certificate_file || options->key_file;
+}
+
 #endif
