@@ -1,4 +1,4 @@
-# Embeds the files of console/ as the table that src/api/console.h declares.
+# Embeds the files of console/ as the table that src/api/http/console.h declares.
 if(CMAKE_SCRIPT_MODE_FILE)
   set(type_css "text/css; charset=utf-8")
   set(type_html "text/html; charset=utf-8")
@@ -19,7 +19,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
     string(APPEND arrays "static const unsigned char ${array}[] = {${bytes}};\n")
     string(APPEND rows "    {\"${name}\", \"${type_${extension}}\", ${array}, sizeof ${array}},\n")
   endforeach()
-  file(WRITE ${OUTPUT} "#include \"api/console.h\"\n${arrays}"
+  file(WRITE ${OUTPUT} "#include \"api/http/console.h\"\n${arrays}"
        "const thal_console_file thal_console_files[] = {\n${rows}    {0},\n};\n")
   return()
 endif()

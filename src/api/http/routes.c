@@ -1,6 +1,6 @@
 #include "api/http/routes.h"
 
-#include "api/console.h"
+#include "api/http/console.h"
 #include "api/kserve/control.h"
 #include "api/kserve/generate.h"
 #include "api/kserve/infer.h"

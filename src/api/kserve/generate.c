@@ -10,7 +10,7 @@
 #include "api/kserve/generate.h"
 
 #include "api/http/routes.h"
-#include "api/kserve/submit.h"
+#include "api/http/submit.h"
 
 /* One response as text. It lives in the response's arena. */
 typedef struct event {

@@ -2,7 +2,7 @@
  * loop. A step that would hold up the loop's other connections runs in the compute pool. */
 #include "api/kserve/infer.h"
 
-#include "api/kserve/submit.h"
+#include "api/http/submit.h"
 #include "base/checked.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "api/kserve/operation.h"
 
-#include "api/kserve/submit.h"
+#include "api/http/submit.h"
 #include "base/checked.h"
 
 #include <stdlib.h>

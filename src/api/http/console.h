@@ -1,7 +1,7 @@
 /* Serves the files of console/, which the build embeds. They hold nothing about this server: the
  * page gets its data from the API, as any client does. */
-#ifndef THAL_API_CONSOLE_H
-#define THAL_API_CONSOLE_H
+#ifndef THAL_API_HTTP_CONSOLE_H
+#define THAL_API_HTTP_CONSOLE_H
 
 #include "api/http/job.h"
 

@@ -1,6 +1,6 @@
 /* The way from a body to the service, which infer and generate share. */
-#ifndef THAL_API_KSERVE_SUBMIT_H
-#define THAL_API_KSERVE_SUBMIT_H
+#ifndef THAL_API_HTTP_SUBMIT_H
+#define THAL_API_HTTP_SUBMIT_H
 
 #include "api/http/job.h"
 

@@ -1,4 +1,4 @@
-#include "api/kserve/submit.h"
+#include "api/http/submit.h"
 
 #include "api/http/routes.h"
 

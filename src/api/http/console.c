@@ -1,4 +1,4 @@
-#include "api/console.h"
+#include "api/http/console.h"
 
 /* Trusted Types make the browser refuse every way of turning a string into markup. */
 static const char policy[] =
