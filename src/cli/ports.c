@@ -118,7 +118,7 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
         thal_grpc_options grpc = options->grpc;
         grpc.address.tls = ports->protection.grpc_tls;
         grpc.address.limit = &ports->connections;
-        grpc.gate = ports->protection.gate;
+        grpc.auth = ports->protection.auth;
         THAL_TRY(thal_grpc_server_create(service, ports->loops, &grpc, &ports->grpc));
         announce(&ports->each[THAL_PORT_GRPC], thal_grpc_server_listener(ports->grpc));
     }
@@ -126,7 +126,7 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
         thal_http_options http = options->http;
         http.address.tls = ports->protection.http_tls;
         http.address.limit = &ports->connections;
-        http.gate = ports->protection.gate;
+        http.auth = ports->protection.auth;
         THAL_TRY(thal_http_server_create(service, ports->loops, &http, &ports->http));
         announce(&ports->each[THAL_PORT_HTTP], thal_http_server_listener(ports->http));
     }

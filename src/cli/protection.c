@@ -67,17 +67,17 @@ thal_status thal_protection_init(thal_protection *protection, const thal_serve_o
 
     thal_flag_list http_rules = options->given.http_restrictions;
     thal_flag_list grpc_rules = options->given.grpc_restrictions;
-    thal_gate_options gate = {
+    thal_auth_options auth = {
         .key_file = options->given.api_key_file,
         .restricted = {[THAL_PROTOCOL_HTTP] = {http_rules.items, http_rules.count},
                        [THAL_PROTOCOL_GRPC] = {grpc_rules.items, grpc_rules.count}},
     };
-    return thal_gate_create(&gate, &protection->gate);
+    return thal_auth_create(&auth, &protection->auth);
 }
 
 void thal_protection_deinit(thal_protection *protection)
 {
     thal_tls_destroy(protection->http_tls);
     thal_tls_destroy(protection->grpc_tls);
-    thal_gate_destroy(protection->gate);
+    thal_auth_destroy(protection->auth);
 }

@@ -1,4 +1,4 @@
-/* What guards the ports: TLS and the gate, made from the flags. */
+/* What guards the ports: TLS and authentication, made from the flags. */
 #ifndef THAL_PROTECTION_H
 #define THAL_PROTECTION_H
 
@@ -8,7 +8,7 @@
 typedef struct thal_protection {
     thal_tls *http_tls;
     thal_tls *grpc_tls;
-    thal_gate *gate;
+    thal_auth *auth;
 } thal_protection;
 
 /* Reads the certificates and keys. The options must outlive it, and it needs deinit even after a

@@ -19,7 +19,7 @@ typedef struct restriction {
     thal_view value;
 } restriction;
 
-struct thal_gate {
+struct thal_auth {
     thal_arena arena;
     thal_view *keys;
     size_t key_count;
@@ -103,7 +103,7 @@ static bool is_one_word(thal_view text)
     return text.size > 0;
 }
 
-static thal_status add_key(thal_gate *gate, thal_view key, const char *path, size_t line)
+static thal_status add_key(thal_auth *auth, thal_view key, const char *path, size_t line)
 {
     thal_lookalike lookalike = thal_lookalike_find(key.data, key.size);
     if (lookalike.size)
@@ -114,28 +114,28 @@ static thal_status add_key(thal_gate *gate, thal_view key, const char *path, siz
                          "line %zu of '%s' is not a key; write one a line, of up to %d printable "
                          "ASCII characters and no spaces",
                          line, path, LONGEST_KEY);
-    thal_view *keys = thal_arena_grow(&gate->arena, gate->keys, gate->key_count, sizeof *keys);
+    thal_view *keys = thal_arena_grow(&auth->arena, auth->keys, auth->key_count, sizeof *keys);
     if (!keys)
         return thal_fail_memory();
-    gate->keys = keys;
-    keys[gate->key_count++] = key;
+    auth->keys = keys;
+    keys[auth->key_count++] = key;
     return THAL_OK;
 }
 
-static thal_status read_keys(thal_gate *gate, const char *path)
+static thal_status read_keys(thal_auth *auth, const char *path)
 {
     char *bytes;
     size_t size;
-    THAL_TRY(thal_text_file_read(&gate->arena, path, LARGEST_KEY_FILE, &bytes, &size));
+    THAL_TRY(thal_text_file_read(&auth->arena, path, LARGEST_KEY_FILE, &bytes, &size));
     for (size_t start = 0, line = 1; start < size; line++) {
         const char *newline = memchr(bytes + start, '\n', size - start);
         size_t end = newline ? (size_t)(newline - bytes) : size;
         thal_view key = trimmed((thal_view){bytes + start, end - start});
         if (key.size && key.data[0] != '#')
-            THAL_TRY(add_key(gate, key, path, line));
+            THAL_TRY(add_key(auth, key, path, line));
         start = end + 1;
     }
-    if (!gate->key_count)
+    if (!auth->key_count)
         return thal_fail(THAL_INVALID_ARG,
                          "'%s' holds no key; add one: openssl rand -hex 32 >> '%s'", path, path);
     return THAL_OK;
@@ -158,7 +158,7 @@ static thal_status restrict_api(restriction *each_api, thal_view name, restricti
                      THAL_VIEW(name));
 }
 
-static thal_status read_rule(thal_gate *gate, thal_protocol protocol, const char *text)
+static thal_status read_rule(thal_auth *auth, thal_protocol protocol, const char *text)
 {
     const char *colon = text + strcspn(text, ":=");
     const char *equals = *colon == ':' ? strchr(colon, '=') : NULL;
@@ -166,54 +166,54 @@ static thal_status read_rule(thal_gate *gate, thal_protocol protocol, const char
     if (!equals || !equals[1] || !is_one_word(key))
         return thal_fail(THAL_INVALID_ARG, "write APIS:KEY=VALUE with no part empty, as in "
                                            "model-repository,trace:admin-key=SECRET");
-    restriction rule = {thal_arena_printf(&gate->arena, "%s%.*s", protocols[protocol].header_prefix,
+    restriction rule = {thal_arena_printf(&auth->arena, "%s%.*s", protocols[protocol].header_prefix,
                                           THAL_VIEW(key)),
                         {equals + 1, strlen(equals + 1)}};
     if (!rule.header)
         return thal_fail_memory();
     while (text <= colon) {
         thal_view name = {text, strcspn(text, ",:")};
-        THAL_TRY(restrict_api(gate->restrictions[protocol], name, rule));
+        THAL_TRY(restrict_api(auth->restrictions[protocol], name, rule));
         text += name.size + 1;
     }
     return THAL_OK;
 }
 
-static thal_status init(thal_gate *gate, const thal_gate_options *options)
+static thal_status init(thal_auth *auth, const thal_auth_options *options)
 {
     for (thal_protocol protocol = 0; protocol < THAL_PROTOCOL_COUNT; protocol++) {
         for (size_t i = 0; i < options->restricted[protocol].count; i++) {
-            thal_status status = read_rule(gate, protocol, options->restricted[protocol].rules[i]);
+            thal_status status = read_rule(auth, protocol, options->restricted[protocol].rules[i]);
             THAL_TRY(thal_status_prefix(status, "%s", protocols[protocol].flag));
         }
     }
     if (!options->key_file)
         return THAL_OK;
-    return thal_status_prefix(read_keys(gate, options->key_file), "--api-key-file");
+    return thal_status_prefix(read_keys(auth, options->key_file), "--api-key-file");
 }
 
-thal_status thal_gate_create(const thal_gate_options *options, thal_gate **out_gate)
+thal_status thal_auth_create(const thal_auth_options *options, thal_auth **out_auth)
 {
-    *out_gate = NULL;
+    *out_auth = NULL;
     if (!options->key_file && !options->restricted[THAL_PROTOCOL_HTTP].count &&
         !options->restricted[THAL_PROTOCOL_GRPC].count)
         return THAL_OK;
-    thal_gate *gate = calloc(1, sizeof *gate);
-    if (!gate)
+    thal_auth *auth = calloc(1, sizeof *auth);
+    if (!auth)
         return thal_fail_memory();
-    thal_status status = init(gate, options);
+    thal_status status = init(auth, options);
     if (status)
-        thal_gate_destroy(gate);
+        thal_auth_destroy(auth);
     else
-        *out_gate = gate;
+        *out_auth = auth;
     return status;
 }
 
-void thal_gate_destroy(thal_gate *gate)
+void thal_auth_destroy(thal_auth *auth)
 {
-    if (gate)
-        thal_arena_deinit(&gate->arena);
-    free(gate);
+    if (auth)
+        thal_arena_deinit(&auth->arena);
+    free(auth);
 }
 
 /* Does the same work for each byte of `given`, wherever the two differ and however long `secret`
@@ -228,49 +228,49 @@ static bool equals_secret(thal_view given, thal_view secret)
     return difference == 0;
 }
 
-static void try_key(const thal_gate *gate, thal_view key, thal_credentials *credentials)
+static void try_key(const thal_auth *auth, thal_view key, thal_credentials *credentials)
 {
     if (credentials->key_count++ >= KEYS_PER_REQUEST || key.size > LONGEST_KEY)
         return;
-    for (size_t i = 0; i < gate->key_count; i++)
-        credentials->has_valid_key |= equals_secret(key, gate->keys[i]);
+    for (size_t i = 0; i < auth->key_count; i++)
+        credentials->has_valid_key |= equals_secret(key, auth->keys[i]);
 }
 
-bool thal_gate_is_secret(const thal_gate *gate, thal_view name)
+bool thal_auth_is_secret(const thal_auth *auth, thal_view name)
 {
-    if (!gate)
+    if (!auth)
         return false;
     for (size_t protocol = 0; protocol < THAL_PROTOCOL_COUNT; protocol++) {
         for (size_t api = 0; api < THAL_API_COUNT; api++) {
-            const char *header = gate->restrictions[protocol][api].header;
+            const char *header = auth->restrictions[protocol][api].header;
             if (header && is_named(name, header))
                 return true;
         }
     }
-    return gate->key_count && (is_named(name, "authorization") || is_named(name, "x-api-key"));
+    return auth->key_count && (is_named(name, "authorization") || is_named(name, "x-api-key"));
 }
 
-void thal_gate_read_header(const thal_gate *gate, thal_view name, thal_view value,
+void thal_auth_read_header(const thal_auth *auth, thal_view name, thal_view value,
                            thal_credentials *credentials)
 {
     static const char scheme[] = "Bearer ";
     const size_t scheme_size = sizeof scheme - 1;
-    if (!gate)
+    if (!auth)
         return;
     if (is_named(name, "x-api-key"))
-        try_key(gate, value, credentials);
+        try_key(auth, value, credentials);
     else if (is_named(name, "authorization") && value.size > scheme_size &&
              strncasecmp(value.data, scheme, scheme_size) == 0)
-        try_key(gate, trimmed((thal_view){value.data + scheme_size, value.size - scheme_size}),
+        try_key(auth, trimmed((thal_view){value.data + scheme_size, value.size - scheme_size}),
                 credentials);
     for (size_t api = 0; api < THAL_API_COUNT; api++) {
-        const restriction *rule = &gate->restrictions[credentials->protocol][api];
+        const restriction *rule = &auth->restrictions[credentials->protocol][api];
         if (rule->header && is_named(name, rule->header) && equals_secret(value, rule->value))
             credentials->unlocked |= 1U << api;
     }
 }
 
-thal_status thal_gate_admit(const thal_gate *gate, thal_api api,
+thal_status thal_auth_admit(const thal_auth *auth, thal_api api,
                             const thal_credentials *credentials, thal_refusal *out_refusal)
 {
     if (api == THAL_API_NONE) {
@@ -278,10 +278,10 @@ thal_status thal_gate_admit(const thal_gate *gate, thal_api api,
         return thal_fail(THAL_INTERNAL, "this route belongs to no API of service/auth.h, so nobody "
                                         "may use it; this is a bug in the server");
     }
-    if (!gate)
+    if (!auth)
         return THAL_OK;
     bool is_keyless = api == THAL_API_HEALTH || api == THAL_API_METRICS || api == THAL_API_CONSOLE;
-    bool needs_key = gate->key_count && !is_keyless;
+    bool needs_key = auth->key_count && !is_keyless;
     if (needs_key && !credentials->has_valid_key) {
         *out_refusal = THAL_REFUSAL_UNAUTHENTICATED;
         return thal_fail(THAL_INVALID_ARG,
@@ -290,7 +290,7 @@ thal_status thal_gate_admit(const thal_gate *gate, thal_api api,
                          credentials->key_count ? "the API key is not valid"
                                                 : "this server needs an API key");
     }
-    const char *header = gate->restrictions[credentials->protocol][api].header;
+    const char *header = auth->restrictions[credentials->protocol][api].header;
     if (header && !(credentials->unlocked & 1U << api)) {
         *out_refusal = THAL_REFUSAL_RESTRICTED;
         return thal_fail(THAL_UNAVAILABLE,

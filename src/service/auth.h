@@ -1,12 +1,12 @@
-/* Decides from a request's headers whether it may use an API, for HTTP and gRPC alike. A gate never
- * changes, so any thread may ask it. No message of it holds a key. */
+/* Decides from a request's headers whether it may use an API, for HTTP and gRPC alike. A thal_auth
+ * never changes, so any thread may use it. Its messages never contain a key. */
 #ifndef THAL_SERVICE_AUTH_H
 #define THAL_SERVICE_AUTH_H
 
 #include "base/status.h"
 #include "proto/message.h"
 
-typedef struct thal_gate thal_gate;
+typedef struct thal_auth thal_auth;
 
 /* Every route and method belongs to one. */
 typedef enum thal_api {
@@ -34,19 +34,19 @@ typedef enum thal_protocol {
     THAL_PROTOCOL_COUNT,
 } thal_protocol;
 
-/* Its strings are borrowed, and must outlive the gate. */
-typedef struct thal_gate_options {
+/* Its strings are borrowed, and must outlive the thal_auth. */
+typedef struct thal_auth_options {
     const char *key_file; /* One API key a line. May be NULL. */
     struct {
         const char *const *rules; /* Each is "API,API:HEADER=VALUE". */
         size_t count;
     } restricted[THAL_PROTOCOL_COUNT];
-} thal_gate_options;
+} thal_auth_options;
 
-/* Blocks to read the file. *out_gate is NULL if there is nothing to guard, and the functions below
- * take that as a gate which asks for nothing. */
-THAL_MUST_USE thal_status thal_gate_create(const thal_gate_options *options, thal_gate **out_gate);
-void thal_gate_destroy(thal_gate *gate);
+/* Blocks to read the file. *out_auth is NULL if there is nothing to guard, and the functions below
+ * then let every request in. */
+THAL_MUST_USE thal_status thal_auth_create(const thal_auth_options *options, thal_auth **out_auth);
+void thal_auth_destroy(thal_auth *auth);
 
 /* What a request's headers have proved so far. Start with zeroes and `protocol`. */
 typedef struct thal_credentials {
@@ -59,9 +59,9 @@ typedef struct thal_credentials {
 } thal_credentials;
 
 /* Whether a header of this name carries a secret, and so must be neither logged nor forwarded. */
-bool thal_gate_is_secret(const thal_gate *gate, thal_view name);
+bool thal_auth_is_secret(const thal_auth *auth, thal_view name);
 
-void thal_gate_read_header(const thal_gate *gate, thal_view name, thal_view value,
+void thal_auth_read_header(const thal_auth *auth, thal_view name, thal_view value,
                            thal_credentials *credentials);
 
 typedef enum thal_refusal {
@@ -71,7 +71,7 @@ typedef enum thal_refusal {
 } thal_refusal;
 
 /* After the last header. *out_refusal is set on failure. */
-THAL_MUST_USE thal_status thal_gate_admit(const thal_gate *gate, thal_api api,
+THAL_MUST_USE thal_status thal_auth_admit(const thal_auth *auth, thal_api api,
                                           const thal_credentials *credentials,
                                           thal_refusal *out_refusal);
 

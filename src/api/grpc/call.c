@@ -216,8 +216,8 @@ static void on_header(thal_http2_stream *stream, thal_view name, thal_view value
                          limit));
     else if (strcmp(name.data, ":path") == 0)
         read_path(call, value.data);
-    else if (thal_gate_is_secret(call->server->options.gate, name))
-        thal_gate_read_header(call->server->options.gate, name, value, &call->credentials);
+    else if (thal_auth_is_secret(call->server->options.auth, name))
+        thal_auth_read_header(call->server->options.auth, name, value, &call->credentials);
     else if (strncmp(name.data, "grpc-", strlen("grpc-")) == 0)
         read_grpc_header(call, name.data, value);
     else if (strcmp(name.data, "triton_grpc_error") == 0)
@@ -275,7 +275,7 @@ static bool admit(thal_grpc_call *call)
     };
     thal_refusal refusal;
     thal_status status =
-        thal_gate_admit(call->server->options.gate, call->api, &call->credentials, &refusal);
+        thal_auth_admit(call->server->options.auth, call->api, &call->credentials, &refusal);
     if (!status)
         return true;
     thal_grpc_call_finish_as(call, codes[refusal], status);

@@ -11,7 +11,7 @@ typedef struct thal_grpc_server thal_grpc_server;
 /* What it points to is borrowed, and must outlive the server. */
 typedef struct thal_grpc_options {
     thal_address address;
-    const thal_gate *gate;   /* May be NULL. */
+    const thal_auth *auth;   /* May be NULL. */
     size_t max_message_size; /* Before and after inflating. At most INT32_MAX. */
     size_t max_header_size;  /* Caps one call's metadata. */
     uint32_t max_streams;    /* Streaming calls on one connection. */

@@ -7,11 +7,11 @@ bool thal_http_admit_client(thal_http_job *job)
     static const int statuses[] = {[THAL_REFUSAL_UNAUTHENTICATED] = 401,
                                    [THAL_REFUSAL_RESTRICTED] = 403,
                                    [THAL_REFUSAL_NO_API] = 500};
-    const thal_gate *gate = job->server->options.gate;
+    const thal_auth *auth = job->server->options.auth;
     thal_credentials credentials = {.protocol = THAL_PROTOCOL_HTTP};
     thal_view headers = thal_exchange_head(job->exchange)->headers;
-    for (thal_view name, value; gate && thal_http1_next_header(&headers, &name, &value);)
-        thal_gate_read_header(gate, (thal_view){name.data, name.size},
+    for (thal_view name, value; auth && thal_http1_next_header(&headers, &name, &value);)
+        thal_auth_read_header(auth, (thal_view){name.data, name.size},
                               (thal_view){value.data, value.size}, &credentials);
 
     const thal_http_route *route = job->route;
@@ -22,7 +22,7 @@ bool thal_http_admit_client(thal_http_job *job)
         return false;
     }
     thal_refusal refusal;
-    thal_status status = thal_gate_admit(gate, api, &credentials, &refusal);
+    thal_status status = thal_auth_admit(auth, api, &credentials, &refusal);
     if (!status)
         return true;
     if (refusal == THAL_REFUSAL_UNAUTHENTICATED)

@@ -1,4 +1,4 @@
-/* Takes a request through the service's gate. */
+/* Checks a request's credentials, and the limit on connections. */
 #ifndef THAL_API_HTTP_ACCESS_H
 #define THAL_API_HTTP_ACCESS_H
 

@@ -11,7 +11,7 @@ typedef struct thal_http_server thal_http_server;
 /* What it points to is borrowed, and must outlive the server. */
 typedef struct thal_http_options {
     thal_address address;
-    const thal_gate *gate;  /* May be NULL. */
+    const thal_auth *auth;  /* May be NULL. */
     bool metrics_only;      /* Serves /metrics and nothing else. */
     bool allow_console;     /* Serves the console at /. */
     size_t max_input_size;  /* Caps JSON, raw and inflated bodies, but not a binary tail. */

@@ -7,7 +7,7 @@ static thal_status forward_headers(thal_http_job *job)
     const thal_forward *forward = job->server->forward;
     thal_view headers = thal_exchange_head(job->exchange)->headers;
     for (thal_view name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
-        if (thal_gate_is_secret(job->server->options.gate, (thal_view){name.data, name.size}))
+        if (thal_auth_is_secret(job->server->options.auth, (thal_view){name.data, name.size}))
             continue;
         THAL_TRY(thal_forward_header(forward, name.data, name.size, value.data, value.size,
                                      job->request));
