@@ -209,13 +209,6 @@ uint64_t thal_model_memory_used(const thal_model *model)
     return bytes;
 }
 
-bool thal_model_is_repeatable(const thal_model *model)
-{
-    const thal_backend *backend = &model->backend;
-    return backend->is_repeatable ? backend->is_repeatable(model->state)
-                                  : backend->flags & THAL_BACKEND_REPEATABLE;
-}
-
 thal_status thal_model_check_health(thal_model *model)
 {
     thal_instance *down = NULL;

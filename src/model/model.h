@@ -65,7 +65,12 @@ THAL_MUST_USE thal_status thal_model_decline_gpu(thal_model *model, thal_status 
 uint64_t thal_model_memory_used(const thal_model *model);
 
 /* Whether running it has no side effects. Does not block. */
-bool thal_model_is_repeatable(const thal_model *model);
+static inline bool thal_model_is_repeatable(const thal_model *model)
+{
+    const thal_backend *backend = &model->backend;
+    return backend->is_repeatable ? backend->is_repeatable(model->state)
+                                  : backend->flags & THAL_BACKEND_REPEATABLE;
+}
 
 /* Fails, with the reason, if every instance is down. Does not block. */
 THAL_MUST_USE thal_status thal_model_check_health(thal_model *model);

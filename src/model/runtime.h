@@ -17,6 +17,7 @@ typedef struct thal_backend_setting {
 
 typedef struct thal_runtime {
     /* Set, and owned, by whoever embeds the runtime. */
+    thal_host host; /* See host.h. */
     thal_metrics *metrics;
     const char *backend_directory; /* May be NULL. */
     const thal_backend_setting *settings;
@@ -27,8 +28,7 @@ typedef struct thal_runtime {
     thal_gpus gpus;
     struct thal_limiter *limiter; /* NULL unless rates are limited. */
 
-    /* Set by thal_runtime_init, except the entries of `host` that call upward. */
-    thal_host host;
+    /* Set by thal_runtime_init. */
     thal_pool *executors;
     thal_pool *row_checks; /* Small, so that loading many models does not crowd out clients. */
     thal_timers *timers;

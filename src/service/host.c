@@ -2,6 +2,7 @@
 #include "service/state.h"
 
 #include "base/checked.h"
+#include "model/host.h"
 
 static thal_service *service_of(const thal_host *host)
 {
@@ -48,6 +49,7 @@ static void model_depends_on(thal_model *model, const char *name)
 
 void thal_service_fill_host(thal_host *host)
 {
+    *host = thal_host_table;
     host->infer = infer;
     host->model_depends_on = model_depends_on;
     host->model_is_ready = model_is_ready;

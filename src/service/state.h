@@ -32,7 +32,7 @@ struct thal_service {
     thal_latch unloaded;
 };
 
-/* Fills in the entries of the host table that lead back into the service. */
+/* Fills the host table, including the entries that lead back into the service. */
 void thal_service_fill_host(thal_host *host);
 
 /* Whether that version is loaded and can serve. May block briefly. */
