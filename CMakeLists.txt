@@ -73,7 +73,7 @@ add_custom_command(TARGET thalassa POST_BUILD
 
 # The parts of src/ that have no state, of which our own backends may link a copy.
 add_library(thalassa_helpers STATIC src/base/arena.c src/os/child.c src/os/program.c
-            src/model/discovery/python_search.c src/base/text.c src/base/utf8.c)
+            src/model/discovery/python_search.c src/base/text.c src/base/utf8.c src/proto/wire.c)
 target_include_directories(thalassa_helpers PUBLIC include src)
 target_link_libraries(thalassa_helpers PUBLIC thalassa_os PRIVATE PkgConfig::LIBS)
 target_link_options(thalassa_helpers INTERFACE LINKER:--as-needed)

@@ -77,7 +77,7 @@ PROGRAMS = {
     ),
     "files": Program(
         seeds.files,
-        r"/(npy|file_kind|common/protobuf|tensorflow/(saved_model|effects))\.c",
+        r"/(npy|file_kind|common/protobuf|tensorflow/(source|saved_model|effects))\.c",
         [*NUMBERS, *VARINTS, b"True", b"'descr':", b"'shape':", b"VarHandleOp", b"legacy_init_op"],
     ),
     "replies": Program(
