@@ -1,7 +1,7 @@
 /* Files that users bring: NumPy arrays, any model file as it is sniffed, and TensorFlow's. */
 #include "fuzz.h"
 
-#include "config/file_kind.h"
+#include "model/discovery/file_kind.h"
 #include "tensorflow/model.h"
 #include "tools/infer/npy.h"
 

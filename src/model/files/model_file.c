@@ -1,7 +1,7 @@
 #include "model/files/model_file.h"
 
 #include "base/checked.h"
-#include "config/file_kind.h"
+#include "model/discovery/file_kind.h"
 #include "os/file.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "config/file_kind.h"
+#include "model/discovery/file_kind.h"
 
 #include "base/checked.h"
 

@@ -1,6 +1,6 @@
 /* Tells what a file seems to be from its content, and whether it has its end. */
-#ifndef THAL_FILE_KIND_H
-#define THAL_FILE_KIND_H
+#ifndef THAL_MODEL_DISCOVERY_FILE_KIND_H
+#define THAL_MODEL_DISCOVERY_FILE_KIND_H
 
 #include "base/status.h"
 

@@ -3,7 +3,7 @@
 #include "config/internal.h"
 
 #include "base/spelling.h"
-#include "config/file_kind.h"
+#include "model/discovery/file_kind.h"
 #include "os/file.h"
 
 #include <strings.h>
