@@ -140,13 +140,11 @@ thal_status thal_config_autocomplete(thal_config *config, const thal_signature *
 {
     thal_config_side inputs = thal_config_side_of(signature, true);
     thal_config_side outputs = thal_config_side_of(signature, false);
-    /* On Triton these two complete any config; the others leave a whole one as it is. */
-    bool thorough = thal_config_has_backend(config, "tensorflow") ||
-                    thal_config_has_backend(config, "tensorrt");
-    if (!thorough && thal_config_spells_out(config, "input") &&
+    bool extends = config->traits.extends_whole_configs;
+    if (!extends && thal_config_spells_out(config, "input") &&
         thal_config_spells_out(config, "output"))
         return THAL_OK;
     fill_batching(config, inputs, outputs);
-    THAL_TRY(fill_side(config, inputs, thorough));
+    THAL_TRY(fill_side(config, inputs, extends));
     return fill_side(config, outputs, false);
 }

@@ -41,6 +41,7 @@ static thal_status copy_state(thal_config_state *to, const thal_config_state *fr
     thal_config *copy = &to->config;
     const thal_config *config = &from->config;
     thal_arena *arena = &copy->arena;
+    copy->traits = config->traits;
     thal_pb_copy(copy->message, config->message);
     bool copied = copy_string(arena, from->origin, &to->origin) &&
                   copy_string(arena, config->name, &copy->name) &&
@@ -177,25 +178,4 @@ size_t thal_config_select_versions(const thal_config *config, int64_t *versions,
             versions[kept++] = versions[i];
     }
     return kept;
-}
-
-static const thal_config_tensor *find(const thal_config_tensor *tensors, size_t count,
-                                      const char *name)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(tensors[i].name, name) == 0)
-            return &tensors[i];
-    }
-    return NULL;
-}
-
-const thal_config_tensor *thal_config_input(const thal_config *config, const char *name)
-{
-    const thal_config_tensor *listed = find(config->inputs, config->input_count, name);
-    return listed || !config->matrix ? listed : find(config->matrix, 1, name);
-}
-
-const thal_config_tensor *thal_config_output(const thal_config *config, const char *name)
-{
-    return find(config->outputs, config->output_count, name);
 }

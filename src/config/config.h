@@ -44,9 +44,25 @@ typedef struct thal_config_batch_tensor {
     thal_datatype datatype;
 } thal_config_batch_tensor;
 
-/* The parameter with which auto-complete marks the batching that it added. A copy of the completed
- * config, as `analyze` and `check --print-config` write it, then asks for no more than that. */
+/* The parameter with which auto-complete marks the batching that it added. A saved copy of the
+ * config, from `analyze` or `check --print-config`, then behaves as the original did. */
 #define THAL_AUTOMATIC_BATCHING "AUTOMATIC_BATCHING"
+
+/* How the rules differ for a model's backend. model/discovery/traits.c has each backend's. */
+typedef struct thal_config_traits {
+    /* Auto-complete adds inputs and batching even to a config that spells out all its tensors. */
+    bool extends_whole_configs;
+    bool has_two_cpu_instances; /* The default count of a CPU group is 2, not 1. */
+    bool needs_gpu;
+    bool takes_accelerators;  /* optimization.execution_accelerators */
+    bool takes_engine_fields; /* profile, is_shape_tensor and is_non_linear_format_io */
+    bool sees_input_order;    /* A model can read a request's inputs by position. */
+    /* It scores rows of a table, whose cells may be missing. Its optional inputs are the columns
+     * that it ignores. */
+    bool is_table;
+    /* A raw request to a table of one column fills that column, which may be text, not `matrix`. */
+    bool takes_raw_column;
+} thal_config_traits;
 
 typedef struct thal_config {
     thal_pb message; /* inference.ModelConfig */
@@ -59,20 +75,18 @@ typedef struct thal_config {
     const char *backend;   /* "" for an ensemble. */
     const char *platform;  /* May be "". */
     const char *model_filename;
+    thal_config_traits traits;
 
     /* Set once it is complete. */
     uint32_t max_batch_size;
     /* The user set no max_batch_size, so it bounds batches only. A request may have any number of
      * rows, and its inputs may differ in their first dimensions. */
     bool takes_any_rows;
-    bool batches_unasked; /* Requests are joined only once rows are shown to stay apart. */
+    bool batches_unasked; /* Auto-complete added the batching, so the row check must pass first. */
     bool decoupled;
     bool cached; /* It asks for the response cache, and the server has one. */
     const thal_config_tensor *inputs;
     size_t input_count;
-    /* Its backend scores rows of a table, whose cells may be missing. Its optional inputs are the
-     * columns that it ignores. */
-    bool is_table;
     /* NULL, or an unlisted input that holds all of a table's columns and is sent in their place. */
     const thal_config_tensor *matrix;
     const thal_config_tensor *outputs;
@@ -83,7 +97,20 @@ typedef struct thal_config {
     size_t batch_output_count;
 } thal_config;
 
+/* Where one model lies. */
+typedef struct thal_config_source {
+    const char *name;
+    const char *directory;
+    const char *version_directory; /* Looked into to detect the backend. May be NULL. */
+    const char *file_name; /* For a lone file in version_directory: no config file is read. */
+    const char *json;      /* In place of the config file. May be NULL. */
+} thal_config_source;
+
 typedef struct thal_config_options {
+    /* Required. For a model that is no ensemble, it settles backend, platform and
+     * default_model_filename in the message, and sets `traits`. */
+    thal_status (*detect_backend)(thal_config *config, const thal_config_source *source);
+
     bool auto_complete;
     const char *config_name;         /* Prefer configs/NAME.pbtxt. May be NULL. */
     uint32_t default_max_batch_size; /* For a model that can batch and does not say how far. */
@@ -95,15 +122,6 @@ typedef struct thal_config_options {
 
 /* With `every_problem`, this stands between the problems in a failure's message. */
 #define THAL_CONFIG_SEPARATOR "\x1e"
-
-/* Where one model lies. */
-typedef struct thal_config_source {
-    const char *name;
-    const char *directory;
-    const char *version_directory; /* Looked into to detect the backend. May be NULL. */
-    const char *file_name; /* For a lone file in version_directory: no config file is read. */
-    const char *json;      /* In place of the config file. May be NULL. */
-} thal_config_source;
 
 /* Reads the config file if there is one, checks what can be checked without the model, and fills
  * in name, backend, platform, default_model_filename and version_policy. The options are copied;
@@ -158,12 +176,15 @@ THAL_MUST_USE thal_status thal_config_fail(const thal_config *config, thal_pb me
                                            const char *field, const char *format, ...)
     THAL_PRINTF(4, 5);
 
+/* Logs a warning that starts in the same way. */
+void thal_config_warn(const thal_config *config, thal_pb message, const char *field,
+                      const char *format, ...) THAL_PRINTF(4, 5);
+
 /* NULL if there is none of that name. `matrix` counts as an input. */
 const thal_config_tensor *thal_config_input(const thal_config *config, const char *name);
 const thal_config_tensor *thal_config_output(const thal_config *config, const char *name);
 
-/* The most rows that a request may have, by a config as a server reports it; 0 if it does not say.
- */
+/* The most rows that a request may have, by the config that a server reports; 0 for no limit. */
 static inline int64_t thal_config_row_limit(thal_pb message)
 {
     bool is_automatic = thal_pb_find(message, "parameters", THAL_AUTOMATIC_BATCHING).message;

@@ -126,15 +126,15 @@ static thal_status check_names(const thal_config *config, thal_request_body *bod
     return THAL_OK;
 }
 
-/* Only a Python model can read inputs by position, and a step's are not sent in any order. */
+/* The inputs of an ensemble's step come from no client, so they have no order to keep. */
 static bool sees_order(const thal_config *config, const thal_request *request)
 {
     size_t count = request->body.input_count;
     return count > 1 && count <= config->input_count && !request->parent &&
-           strcmp(config->backend, "python") == 0;
+           config->traits.sees_input_order;
 }
 
-/* On Triton, a request's inputs pass through two tables on their way to the model. */
+/* On Triton, a request's inputs pass through two hash tables on their way to the model. */
 static thal_status set_input_order(thal_request *request, thal_named *sent)
 {
     thal_request_body *body = &request->body;
@@ -162,7 +162,7 @@ thal_status thal_config_fail_rows(const thal_config *config, const thal_tensor *
 thal_status thal_config_admit(const thal_config *config, thal_request *request)
 {
     thal_request_body *body = &request->body;
-    if (request->refusal_unless_table && !config->is_table)
+    if (request->refusal_unless_table && !config->traits.is_table)
         return thal_fail(THAL_INVALID_ARG, "%s", request->refusal_unless_table);
     thal_named *sent = NULL;
     body->input_order = NULL;
@@ -177,7 +177,7 @@ thal_status thal_config_admit(const thal_config *config, thal_request *request)
     if (sent)
         THAL_TRY(set_input_order(request, sent));
     bool batched = config->max_batch_size > 0;
-    bool shares_rows = batched && (!config->takes_any_rows || config->is_table);
+    bool shares_rows = batched && (!config->takes_any_rows || config->traits.is_table);
     bool has_all = body->input_count == config->input_count && body->input_count > 1;
     for (size_t i = 0; i < body->input_count; i++) {
         thal_tensor *input = &body->inputs[i];
@@ -225,9 +225,8 @@ static thal_datatype raw_datatype(const thal_config_tensor *declared, size_t siz
 
 thal_status thal_config_describe_raw(const thal_config *config, thal_request *request)
 {
-    /* The one column of a scikit-learn model may be text, which is sent raw too. */
     bool takes_matrix =
-        config->matrix && (config->input_count > 1 || strcmp(config->backend, "fil") == 0);
+        config->matrix && (config->input_count > 1 || !config->traits.takes_raw_column);
     if (config->input_count != 1 && !takes_matrix)
         return thal_fail(THAL_INVALID_ARG,
                          "a raw request needs a model with one input, but model '%s' has %zu; "

@@ -67,28 +67,26 @@ static void place_group(const thal_config *config, thal_pb group, placement *pla
     if (place->count > 0)
         return;
     /* A group that was meant for a GPU keeps the count that it would have had there. */
-    bool doubled = thal_config_has_backend(config, "onnxruntime") ||
-                   thal_config_has_backend(config, "tensorflow");
+    bool doubled = config->traits.has_two_cpu_instances;
     place->count = doubled && place->kind == THAL_GROUP_CPU && asked != THAL_GROUP_GPU ? 2 : 1;
 }
 
 static thal_status check_group(const thal_config *config, thal_pb group, const placement *place)
 {
     int64_t kind = thal_pb_int(group, "kind");
-    bool is_tensorrt = thal_config_has_backend(config, "tensorrt");
     if (kind < 0 || kind > THAL_GROUP_MODEL)
         return thal_config_fail(config, group, "kind", "unknown kind; write kind: KIND_CPU");
     if (kind == THAL_GROUP_GPU && place->kind != kind &&
         !thal_config_state_of(config)->options.gpu_fallback)
-        return thal_config_fail(config, group, "kind", "KIND_GPU needs a GPU, but %s%s",
-                                place->obstacle,
-                                is_tensorrt ? ""
-                                            : ". To run on the CPU, write kind: KIND_CPU, or start "
-                                              "the server with --gpu-fallback=cpu");
+        return thal_config_fail(
+            config, group, "kind", "KIND_GPU needs a GPU, but %s%s", place->obstacle,
+            config->traits.needs_gpu ? ""
+                                     : ". To run on the CPU, write kind: KIND_CPU, or start "
+                                       "the server with --gpu-fallback=cpu");
     if (kind != THAL_GROUP_GPU && kind != THAL_GROUP_AUTO && thal_pb_has(group, "gpus"))
         return thal_config_fail(config, group, "gpus",
                                 "only a KIND_GPU group can list gpus; remove them");
-    if (thal_pb_has(group, "profile") && !is_tensorrt)
+    if (thal_pb_has(group, "profile") && !config->traits.takes_engine_fields)
         return thal_config_fail(config, group, "profile",
                                 "only TensorRT models have a profile; remove it");
     return THAL_OK;

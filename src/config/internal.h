@@ -13,7 +13,7 @@ typedef struct thal_config_state {
     const char *origin;       /* What messages start with: the config file, or else the model. */
     const char *gpu_obstacle; /* Why the backend cannot use a GPU, or NULL. */
     bool is_limit_amended;    /* The backend, and not the user, set max_batch_size. */
-    bool is_cpu_only;         /* It never could, so an idle GPU is not worth a warning. */
+    bool is_cpu_only;         /* The backend has no GPU support, so an idle GPU gets no warning. */
 } thal_config_state;
 
 static inline const thal_config_state *thal_config_state_of(const thal_config *config)
@@ -69,27 +69,11 @@ THAL_MUST_USE thal_status thal_config_create(const thal_schema *schema,
                                              const thal_config_options *options,
                                              thal_config_state **out_state);
 
-/* messages.c. Logs what thal_config_fail would return. */
-void thal_config_warn(const thal_config *config, thal_pb message, const char *field,
-                      const char *format, ...) THAL_PRINTF(4, 5);
-/* Fails unless the file that `field` names stays inside the model's folder. */
+/* messages.c: fails unless the file that `field` names stays inside the model's folder. */
 THAL_MUST_USE thal_status thal_config_check_file_name(const thal_config *config, thal_pb message,
                                                       const char *field);
-static inline bool thal_config_has_backend(const thal_config *config, const char *backend)
-{
-    return strcmp(config->backend, backend) == 0;
-}
 
-/* detect.c: settles backend, platform and default_model_filename in the message. */
-THAL_MUST_USE thal_status thal_config_detect(thal_config *config, const thal_config_source *source);
-
-/* trees.c. Finding gives the XGBoost or LightGBM model in `folder` (which may be NULL), or NULL;
- * only default_model_filename counts if that is set. Adopting sets the backend and that field. */
-THAL_MUST_USE thal_status thal_config_find_trees(thal_config *config, const char *folder,
-                                                 const char **out_name);
-THAL_MUST_USE thal_status thal_config_adopt_trees(thal_config *config, const char *folder);
-
-/* tables.c: once the tensors are built, sets `is_table`, `matrix` and each `any_datatype`. */
+/* tables.c: once the tensors are built, sets `matrix` and each `any_datatype`. */
 THAL_MUST_USE thal_status thal_config_settle_table(thal_config *config);
 
 /* validate.c: what does not depend on the tensors or on max_batch_size. */

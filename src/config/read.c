@@ -127,6 +127,25 @@ static void fill_version_policy(thal_pb message)
         thal_pb_set_int(thal_pb_mutable(policy, "latest"), "num_versions", 1);
 }
 
+static thal_status settle_backend(thal_config *config, const thal_config_source *source)
+{
+    thal_pb message = config->message;
+    const char *backend = thal_pb_string(message, "backend");
+    const char *platform = thal_pb_string(message, "platform");
+    bool has_steps = thal_pb_has(message, "ensemble_scheduling");
+    if (!has_steps && strcmp(platform, "ensemble") != 0)
+        return thal_config_state_of(config)->options.detect_backend(config, source);
+    if (!has_steps)
+        return thal_config_fail(config, message, "platform",
+                                "an ensemble needs steps; add ensemble_scheduling { step [...] }");
+    if (*backend || (*platform && strcmp(platform, "ensemble") != 0))
+        return thal_config_fail(config, message, *backend ? "backend" : "platform",
+                                "a model with ensemble_scheduling has no backend of its own; "
+                                "write platform: \"ensemble\" in place of this line");
+    thal_pb_set_string(message, "platform", "ensemble");
+    return THAL_OK;
+}
+
 static thal_status read_config(thal_config_state *state, const thal_config_source *source,
                                const char *config_name)
 {
@@ -140,7 +159,7 @@ static thal_status read_config(thal_config_state *state, const thal_config_sourc
     if (status && !state->options.every_problem)
         return status;
     fill_version_policy(config->message);
-    thal_status detection = thal_config_detect(config, source);
+    thal_status detection = settle_backend(config, source);
     if (detection)
         return thal_config_join(status, detection);
     config->backend = thal_pb_string(config->message, "backend");

@@ -1,5 +1,5 @@
-/* Models that score tables. Their backends convert datatypes themselves, and take the columns
- * either by name or as one matrix, if the config has the parameter `flexible_inputs`. They add it
+/* Models that score tables. If the config has the parameter `flexible_inputs`, the backend converts
+ * datatypes itself, and takes the columns either by name or as one matrix. It adds that parameter
  * unless the user has given the inputs' types. */
 #include "config/internal.h"
 
@@ -27,10 +27,8 @@ static thal_status add_matrix(thal_config *config)
 
 thal_status thal_config_settle_table(thal_config *config)
 {
-    config->is_table =
-        thal_config_has_backend(config, "fil") || thal_config_has_backend(config, "sklearn");
     thal_pb flexible = thal_pb_find(config->message, "parameters", "flexible_inputs");
-    if (!config->is_table || !flexible.message ||
+    if (!config->traits.is_table || !flexible.message ||
         !thal_view_is(thal_pb_view(flexible, "string_value"), "true"))
         return THAL_OK;
     /* The array is const only to those who read a finished config. */

@@ -3,6 +3,27 @@
 
 #include "request/tensor.h"
 
+static const thal_config_tensor *find(const thal_config_tensor *tensors, size_t count,
+                                      const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(tensors[i].name, name) == 0)
+            return &tensors[i];
+    }
+    return NULL;
+}
+
+const thal_config_tensor *thal_config_input(const thal_config *config, const char *name)
+{
+    const thal_config_tensor *listed = find(config->inputs, config->input_count, name);
+    return listed || !config->matrix ? listed : find(config->matrix, 1, name);
+}
+
+const thal_config_tensor *thal_config_output(const thal_config *config, const char *name)
+{
+    return find(config->outputs, config->output_count, name);
+}
+
 static thal_status read_shape(thal_config *config, thal_pb message, const char *field,
                               const char *name, const int64_t **out_shape, uint32_t *out_rank)
 {
@@ -84,7 +105,7 @@ static thal_status read_reshape(thal_config *config, thal_pb message, const char
 static thal_status read_tensor(thal_config *config, thal_pb message, const char *role,
                                thal_config_tensor *tensor)
 {
-    static const char *const tensorrt_only[] = {"is_shape_tensor", "is_non_linear_format_io"};
+    static const char *const engine_fields[] = {"is_shape_tensor", "is_non_linear_format_io"};
     tensor->name = thal_pb_string(message, "name");
     if (!*tensor->name || strlen(tensor->name) != thal_pb_view(message, "name").size)
         return thal_config_fail(config, message, "name",
@@ -102,10 +123,10 @@ static thal_status read_tensor(thal_config *config, thal_pb message, const char 
                                 "dims: [1]%s",
                                 role, tensor->name,
                                 config->max_batch_size ? " and reshape: { shape: [] }" : "");
-    for (size_t i = 0; i < THAL_COUNT(tensorrt_only); i++) {
-        if (thal_pb_has(message, tensorrt_only[i]) && !thal_config_has_backend(config, "tensorrt"))
-            return thal_config_fail(config, message, tensorrt_only[i],
-                                    "%s is only for TensorRT models; remove it", tensorrt_only[i]);
+    for (size_t i = 0; i < THAL_COUNT(engine_fields); i++) {
+        if (thal_pb_has(message, engine_fields[i]) && !config->traits.takes_engine_fields)
+            return thal_config_fail(config, message, engine_fields[i],
+                                    "%s is only for TensorRT models; remove it", engine_fields[i]);
     }
     return read_reshape(config, message, role, tensor);
 }

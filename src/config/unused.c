@@ -61,9 +61,7 @@ void thal_config_warn_unused(const thal_config *config)
                          "response_cache.enable has no effect on this server, which has no cache; "
                          "start it with --cache-config=local,size=BYTES");
     thal_pb optimization = thal_pb_child(config->message, "optimization");
-    if (thal_pb_has(optimization, "execution_accelerators") &&
-        !thal_config_has_backend(config, "onnxruntime") &&
-        !thal_config_has_backend(config, "tensorflow"))
+    if (thal_pb_has(optimization, "execution_accelerators") && !config->traits.takes_accelerators)
         warn(config, optimization, "optimization", "execution_accelerators");
     THAL_CONFIG_EACH (state, thal_pb_child(config->message, "sequence_batching"), "state") {
         if (thal_pb_has(state, "use_same_buffer_for_input_output"))

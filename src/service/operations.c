@@ -116,7 +116,7 @@ static void describe_tensors(const thal_config *config, const thal_config_tensor
                              size_t count, thal_pb metadata, const char *field)
 {
     for (size_t i = 0; i < count; i++) {
-        if (config->is_table && tensors[i].optional)
+        if (config->traits.is_table && tensors[i].optional)
             continue;
         thal_pb tensor = thal_pb_add_child(metadata, field);
         thal_pb_set_string(tensor, "name", tensors[i].name);

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/log.h"
+#include "model/discovery/detect.h"
 #include "schedule/limiter.h"
 
 #include <stdlib.h>
@@ -63,7 +64,8 @@ static thal_status init(thal_service *service)
     thal_loader loader = {
         .schema = service->schema,
         .runtime = runtime,
-        .config = {.auto_complete = options->auto_complete,
+        .config = {.detect_backend = thal_backend_detect,
+                   .auto_complete = options->auto_complete,
                    .config_name = options->config_name,
                    .gpu_fallback = options->gpu_fallback,
                    .has_cache = options->cache_size > 0,

@@ -11,7 +11,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/Schema.cmake)
 set(patterns
     base/*.c base/*.cc os/*.c os/linux/*.c memory/*.c json/*.c json/*.cc device/gpu.c
     proto/*.c request/*.c config/*.c net/compress.c net/http1/parser.c net/tls/*.c
-    model/discovery/detect.c model/discovery/file_kind.c model/discovery/trees.c
+    model/discovery/detect.c model/discovery/file_kind.c model/discovery/traits.c
+    model/discovery/trees.c
     observe/trace/traceparent.c service/service.c repository/storage/s3/address.c
     repository/storage/s3/listing.c repository/storage/s3/xml.c
     api/grpc/contents.c api/grpc/decode.c api/grpc/encode.c api/grpc/framing.c api/http/routes.c

@@ -1,7 +1,7 @@
 /* Model configs in the text format and in JSON, and the checks that follow reading one. */
 #include "fuzz.h"
 
-#include "config/config.h"
+#include "model/discovery/detect.h"
 
 static thal_text as_text(thal_pb message)
 {
@@ -19,7 +19,8 @@ static thal_pb empty_config(thal_pb_store *store)
 static void check_rules(const char *json, const thal_signature *signature, bool every_problem)
 {
     thal_config_source source = {.name = "m", .directory = "/nonexistent/m", .json = json};
-    thal_config_options options = {.auto_complete = true,
+    thal_config_options options = {.detect_backend = thal_backend_detect,
+                                   .auto_complete = true,
                                    .default_max_batch_size = 4,
                                    .gpu_fallback = true,
                                    .has_cache = true,

@@ -1,9 +1,8 @@
-/* Works out which backend runs a model: from `backend`, `platform`, the name of the model file,
- * the files in the version folder, their content, or the model's own name, in that order. */
-#include "config/internal.h"
+#include "model/discovery/detect.h"
 
 #include "base/spelling.h"
 #include "model/discovery/file_kind.h"
+#include "model/discovery/traits.h"
 #include "os/file.h"
 
 #include <strings.h>
@@ -12,107 +11,165 @@ typedef struct model_format {
     const char *backend;
     const char *platform;
     const char *file_name;
-    const char *other_suffix; /* Besides that of file_name. May be NULL. */
+    const char *other_suffix;
 } model_format;
 
-/* In order of precedence. */
-static const model_format formats[] = {
-    {"tensorflow", "tensorflow_savedmodel", "model.savedmodel", NULL},
-    {"tensorflow", "tensorflow_graphdef", "model.graphdef", ".pb"},
-    {"tensorrt", "tensorrt_plan", "model.plan", ".engine"},
-    {"onnxruntime", "onnxruntime_onnx", "model.onnx", ".ort"},
-    {"openvino", "", "model.xml", NULL},
-    {"pytorch", "pytorch_libtorch", "model.pt", ".torchscript"},
-    {"pytorch", "torch_aoti", "model.pt2", NULL},
-    {"python", "", "model.py", NULL},
-    /* After model.py, which often has one of these beside it. */
-    {"openvino", "", "model.tflite", NULL},
-    {"openvino", "", "model.pdmodel", NULL},
-    {"sklearn", "", "model.joblib", ".pkl"},
-    {"tensorflow", "tensorflow_savedmodel", "saved_model.pb", NULL},
-    {"keras", "", "model.keras", NULL},
-    {"keras", "", "model.h5", ".hdf5"},
-};
+typedef struct detection {
+    thal_config *config;
+    const char *folder;    /* The version folder. May be NULL. */
+    const char *lone_file; /* May be NULL. */
+    model_format *formats; /* Those of every backend, in order of precedence. */
+    size_t format_count;
+} detection;
 
-static const model_format *find_platform(const char *platform)
+static thal_status add_formats(detection *self, const thal_backend_traits *backend, int tier)
 {
-    for (size_t i = 0; *platform && i < THAL_COUNT(formats); i++) {
-        if (strcmp(formats[i].platform, platform) == 0)
-            return &formats[i];
+    for (size_t i = 0; i < THAL_MAX_FORMATS; i++) {
+        const thal_model_format *it = &backend->formats[i];
+        if (!it->file_name || it->tier != tier)
+            continue;
+        self->formats = thal_arena_grow(&self->config->arena, self->formats, self->format_count,
+                                        sizeof *self->formats);
+        if (!self->formats)
+            return thal_fail_memory();
+        self->formats[self->format_count++] =
+            (model_format){backend->name, it->platform, it->file_name, it->other_suffix};
+    }
+    return THAL_OK;
+}
+
+static const model_format *find_platform(const detection *self, const char *platform)
+{
+    for (size_t i = 0; *platform && i < self->format_count; i++) {
+        if (strcmp(self->formats[i].platform, platform) == 0)
+            return &self->formats[i];
     }
     return NULL;
 }
 
-static const model_format *find_backend(const char *backend)
+static const model_format *find_backend(const detection *self, const char *backend)
 {
-    for (size_t i = 0; i < THAL_COUNT(formats); i++) {
-        if (strcmp(formats[i].backend, backend) == 0)
-            return &formats[i];
+    for (size_t i = 0; i < self->format_count; i++) {
+        if (strcmp(self->formats[i].backend, backend) == 0)
+            return &self->formats[i];
     }
     return NULL;
 }
 
-static bool has_suffix(const model_format *format, const char *file_name)
+/* A default name outranks a suffix: saved_model.pb is not taken for another format's *.pb. */
+static bool suits_name(const detection *self, const model_format *format, const char *file_name)
 {
-    if (strcmp(file_name, "saved_model.pb") == 0) /* Any other .pb is a frozen graph. */
-        return strcmp(format->file_name, file_name) == 0;
+    for (size_t i = 0; i < self->format_count; i++) {
+        if (strcmp(self->formats[i].file_name, file_name) == 0)
+            return format == &self->formats[i];
+    }
     const char *suffix = strrchr(file_name, '.');
     return suffix && (strcasecmp(suffix, strchr(format->file_name, '.')) == 0 ||
                       (format->other_suffix && strcasecmp(suffix, format->other_suffix) == 0));
 }
 
-static bool is_in_folder(thal_config *config, const model_format *format, const char *folder)
+/* NULL if there is no folder. */
+static const char *path_in_folder(const detection *self, const char *name)
 {
-    if (!folder)
-        return false;
-    const char *path = thal_path_join(&config->arena, folder, format->file_name);
-    config->message.store->failed |= !path;
+    if (!self->folder)
+        return NULL;
+    const char *path = thal_path_join(&self->config->arena, self->folder, name);
+    self->config->message.store->failed |= !path;
+    return path;
+}
+
+static bool is_in_folder(const detection *self, const model_format *format)
+{
+    const char *path = path_in_folder(self, format->file_name);
     return path && thal_path_exists(path);
 }
 
-/* Among the formats of `backend`, or among all if it is "". */
-static const model_format *find_by_file(thal_config *config, const char *backend,
-                                        const char *folder)
+/* Searches the formats of `backend`, or all of them if it is "". */
+static const model_format *find_by_file(const detection *self, const char *backend)
 {
-    const char *file_name = thal_pb_string(config->message, "default_model_filename");
-    for (size_t i = 0; i < THAL_COUNT(formats); i++) {
-        const model_format *format = &formats[i];
+    const char *file_name = thal_pb_string(self->config->message, "default_model_filename");
+    for (size_t i = 0; i < self->format_count; i++) {
+        const model_format *format = &self->formats[i];
         if (*backend && strcmp(format->backend, backend) != 0)
             continue;
-        if (*file_name ? has_suffix(format, file_name) : is_in_folder(config, format, folder))
+        if (*file_name ? suits_name(self, format, file_name) : is_in_folder(self, format))
             return format;
     }
-    return find_backend(backend);
+    return find_backend(self, backend);
 }
 
-/* Keras is a part of TensorFlow to most who use it, so their configs name TensorFlow. */
-static const model_format *prefer_keras(thal_config *config, const model_format *format,
-                                        const char *folder)
+/* A config may name the backend that the file's own is `part_of`, as TensorFlow for Keras. */
+static const model_format *prefer_part(const detection *self, const model_format *format)
 {
-    if (!format || strcmp(format->backend, "tensorflow") != 0)
+    const model_format *found = find_by_file(self, "");
+    const char *whole = found ? thal_backend_traits_of(found->backend)->part_of : NULL;
+    if (!whole || strcmp(whole, format->backend) != 0)
         return format;
-    const model_format *found = find_by_file(config, "", folder);
-    if (!found || strcmp(found->backend, "keras") != 0)
-        return format;
-    thal_pb_clear(config->message, "platform");
+    thal_pb_clear(self->config->message, "platform");
     return found;
 }
 
-static thal_status fail_platform(const thal_config *config, const char *platform,
+static bool is_model_of(const detection *self, const thal_backend_traits *backend, const char *name)
+{
+    return backend->is_model_file(name, path_in_folder(self, name));
+}
+
+/* Gives the file that `backend` recognizes, or NULL. Only default_model_filename counts, if set. */
+static thal_status find_by_content(const detection *self, const thal_backend_traits *backend,
+                                   const char **out_name)
+{
+    thal_config *config = self->config;
+    const char *given = thal_pb_string(config->message, "default_model_filename");
+    *out_name = *given && is_model_of(self, backend, given) ? given : NULL;
+    if (*given || !self->folder || !thal_path_is_directory(self->folder))
+        return THAL_OK;
+    const char **names;
+    size_t count;
+    THAL_TRY(thal_directory_list(&config->arena, self->folder, &names, &count));
+    for (size_t i = 0; i < count; i++) {
+        if (!is_model_of(self, backend, names[i]))
+            continue;
+        if (*out_name)
+            return thal_config_fail(config, config->message, "default_model_filename",
+                                    "both '%s' and '%s' are models; remove one, or write "
+                                    "default_model_filename: \"%s\" in config.pbtxt",
+                                    *out_name, names[i], *out_name);
+        *out_name = names[i];
+    }
+    return THAL_OK;
+}
+
+/* Leaves *backend alone unless one recognizes a file. */
+static thal_status find_backend_by_content(const detection *self, const char **backend)
+{
+    const char *found = NULL;
+    for (size_t i = 0; !found && thal_backend_traits_at(i); i++) {
+        const thal_backend_traits *it = thal_backend_traits_at(i);
+        if (it->is_model_file)
+            THAL_TRY(find_by_content(self, it, &found));
+        if (found)
+            *backend = it->name;
+    }
+    return THAL_OK;
+}
+
+static thal_status fail_platform(const detection *self, const char *platform,
                                  const model_format *expected)
 {
+    const thal_config *config = self->config;
     if (expected)
         return thal_config_fail(config, config->message, "platform",
                                 "platform \"%s\" does not go with backend \"%s\"; remove the "
                                 "platform, or write platform: \"%s\"",
                                 platform, expected->backend, expected->platform);
     thal_spelling spelling = {.typed = platform};
-    for (size_t i = 0; i < THAL_COUNT(formats); i++) {
-        if (strcasestr(formats[i].platform, platform)) {
-            spelling.best = formats[i].platform;
+    for (size_t i = 0; i < self->format_count; i++) {
+        const char *known = self->formats[i].platform;
+        if (strcasestr(known, platform)) {
+            spelling.best = known;
             break;
         }
-        thal_spelling_offer(&spelling, formats[i].platform);
+        thal_spelling_offer(&spelling, known);
     }
     if (spelling.best && *spelling.best)
         return thal_config_fail(config, config->message, "platform",
@@ -124,15 +181,14 @@ static thal_status fail_platform(const thal_config *config, const char *platform
                             platform);
 }
 
-/* A lone file may be known by its content alone, which it may have lost. */
-static thal_status check_lone_file(thal_config *config, const char *folder, const char *name)
+/* A file that only its content identifies goes undetected when it is empty or a Git LFS pointer. */
+static thal_status check_substance(const detection *self, const char *name)
 {
-    const char *path = thal_path_join(&config->arena, folder, name);
-    return path ? thal_file_check_substance(path) : thal_fail_memory();
+    const char *path = path_in_folder(self, name);
+    return path ? thal_file_check_substance(path) : THAL_OK;
 }
 
-/* What the version folder holds, and the first of those that only its name keeps from being found.
- */
+/* The files in the version folder, and the first that has a known suffix but the wrong name. */
 typedef struct folder_survey {
     const char **names;
     size_t count;
@@ -140,15 +196,15 @@ typedef struct folder_survey {
     const char *right_name;
 } folder_survey;
 
-static thal_status survey_folder(thal_config *config, const char *folder, folder_survey *out)
+static thal_status survey_folder(const detection *self, folder_survey *out)
 {
     *out = (folder_survey){0};
-    if (folder)
-        THAL_TRY(thal_directory_list(&config->arena, folder, &out->names, &out->count));
-    for (size_t i = 0; i < out->count * THAL_COUNT(formats) && !out->misnamed; i++) {
-        const char *name = out->names[i / THAL_COUNT(formats)];
-        const model_format *format = &formats[i % THAL_COUNT(formats)];
-        if (has_suffix(format, name) && strcmp(name, format->file_name) != 0) {
+    if (self->folder)
+        THAL_TRY(thal_directory_list(&self->config->arena, self->folder, &out->names, &out->count));
+    for (size_t i = 0; i < out->count * self->format_count && !out->misnamed; i++) {
+        const char *name = out->names[i / self->format_count];
+        const model_format *format = &self->formats[i % self->format_count];
+        if (suits_name(self, format, name) && strcmp(name, format->file_name) != 0) {
             out->misnamed = name;
             out->right_name = format->file_name;
         }
@@ -156,10 +212,11 @@ static thal_status survey_folder(thal_config *config, const char *folder, folder
     return THAL_OK;
 }
 
-static thal_status fail_lone_file(thal_config *config, const thal_config_source *source)
+static thal_status fail_lone_file(const detection *self)
 {
-    THAL_TRY(check_lone_file(config, source->version_directory, source->file_name));
-    if (strcasestr(source->file_name, ".pbtxt"))
+    const thal_config *config = self->config;
+    THAL_TRY(check_substance(self, self->lone_file));
+    if (strcasestr(self->lone_file, ".pbtxt"))
         return thal_config_fail(config, config->message, NULL,
                                 "this is a config, not a model; name the model's folder instead");
     return thal_config_fail(config, config->message, NULL,
@@ -169,54 +226,40 @@ static thal_status fail_lone_file(thal_config *config, const thal_config_source 
                             "a model folder whose config.pbtxt names the backend");
 }
 
-static thal_status fail_undetected(thal_config *config, const thal_config_source *source)
+static thal_status fail_undetected(const detection *self)
 {
-    if (source->file_name)
-        return fail_lone_file(config, source);
-    const char *folder = source->version_directory;
+    const thal_config *config = self->config;
+    if (self->lone_file)
+        return fail_lone_file(self);
     folder_survey found;
-    THAL_TRY(survey_folder(config, folder, &found));
+    THAL_TRY(survey_folder(self, &found));
     if (found.misnamed)
         return thal_config_fail(config, config->message, "default_model_filename",
                                 "cannot tell which backend runs this model; rename '%s' to "
                                 "%s, or write default_model_filename: \"%s\" in config.pbtxt",
                                 found.misnamed, found.right_name, found.misnamed);
     if (found.count == 1)
-        THAL_TRY(check_lone_file(config, folder, found.names[0]));
+        THAL_TRY(check_substance(self, found.names[0]));
     return thal_config_fail(
         config, config->message, "default_model_filename",
         "cannot tell which backend runs this model, as '%s' holds %s%s; put model.onnx, model.py, "
         "model.pt, model.xml, model.plan or model.savedmodel there, or name a backend in "
         "config.pbtxt, as in backend: "
         "\"onnxruntime\"",
-        folder ? folder : config->directory, found.count ? found.names[0] : "nothing",
+        self->folder ? self->folder : config->directory, found.count ? found.names[0] : "nothing",
         found.count > 1 ? " and others" : "");
 }
 
 /* A name such as yolo.v8 is seldom meant to choose the backend 'v8'. */
-static void doubt_backend_in_name(thal_config *config, const char *folder, const char *backend)
+static void doubt_backend_in_name(const detection *self, const char *backend)
 {
     folder_survey found;
-    thal_status_free(survey_folder(config, folder, &found));
+    thal_status_free(survey_folder(self, &found));
     if (found.misnamed)
-        thal_config_warn(config, config->message, NULL,
+        thal_config_warn(self->config, self->config->message, NULL,
                          "the backend '%s' is taken from the end of the model's name, as there is "
                          "no model file of a known name; if '%s' is the model, rename it to %s",
                          backend, found.misnamed, found.right_name);
-}
-
-static thal_status detect_ensemble(thal_config *config, const char *backend, const char *platform)
-{
-    thal_pb message = config->message;
-    if (!thal_pb_has(message, "ensemble_scheduling"))
-        return thal_config_fail(config, message, "platform",
-                                "an ensemble needs steps; add ensemble_scheduling { step [...] }");
-    if (*backend || (*platform && strcmp(platform, "ensemble") != 0))
-        return thal_config_fail(config, message, *backend ? "backend" : "platform",
-                                "a model with ensemble_scheduling has no backend of its own; "
-                                "write platform: \"ensemble\" in place of this line");
-    thal_pb_set_string(message, "platform", "ensemble");
-    return THAL_OK;
 }
 
 static void adopt(thal_pb message, const model_format *format)
@@ -228,16 +271,28 @@ static void adopt(thal_pb message, const model_format *format)
         thal_pb_set_string(message, "default_model_filename", format->file_name);
 }
 
-thal_status thal_config_detect(thal_config *config, const thal_config_source *source)
+static thal_status adopt_by_content(const detection *self, const thal_backend_traits *backend)
 {
-    thal_pb message = config->message;
+    thal_pb message = self->config->message;
+    thal_pb_set_string(message, "backend", backend->name);
+    if (thal_pb_has(message, "default_model_filename"))
+        return THAL_OK;
+    const char *usual = backend->default_file(message);
+    const char *found = NULL;
+    if (!is_model_of(self, backend, usual))
+        THAL_TRY(find_by_content(self, backend, &found));
+    thal_pb_set_string(message, "default_model_filename", found ? found : usual);
+    return THAL_OK;
+}
+
+static thal_status detect(const detection *self)
+{
+    thal_pb message = self->config->message;
     const char *backend = thal_pb_string(message, "backend");
     const char *platform = thal_pb_string(message, "platform");
-    if (thal_pb_has(message, "ensemble_scheduling") || strcmp(platform, "ensemble") == 0)
-        return detect_ensemble(config, backend, platform);
 
     /* Tutorials teach platform: "onnxruntime", which is the name of a backend. */
-    const model_format *alias = find_backend(platform);
+    const model_format *alias = find_backend(self, platform);
     if (alias && (!*backend || strcmp(backend, platform) == 0)) {
         backend = alias->backend;
         if (*alias->platform) {
@@ -246,31 +301,43 @@ thal_status thal_config_detect(thal_config *config, const thal_config_source *so
         }
     }
 
-    const model_format *format = find_platform(platform);
+    const model_format *format = find_platform(self, platform);
     if (!format || (*backend && strcmp(backend, format->backend) != 0)) {
         /* A backend without platforms of its own, such as python, may be given any. */
-        format = find_by_file(config, backend, source->version_directory);
+        format = find_by_file(self, backend);
         if (*platform && (format ? *format->platform : !*backend))
-            return fail_platform(config, platform, *backend ? format : NULL);
+            return fail_platform(self, platform, *backend ? format : NULL);
     }
-    const char *trees = NULL;
-    if (!*backend && !*platform && (!format || source->file_name))
-        THAL_TRY(thal_config_find_trees(config, source->version_directory, &trees));
-    if (trees || strcmp(backend, "fil") == 0)
-        return thal_config_adopt_trees(config, source->version_directory);
+    if (!*backend && !*platform && (!format || self->lone_file))
+        THAL_TRY(find_backend_by_content(self, &backend));
 
-    const char *dot = source->file_name ? NULL : strchr(config->name, '.');
     if (!format && !*backend) {
+        const char *dot = self->lone_file ? NULL : strchr(self->config->name, '.');
         if (!dot || !dot[1] || (dot[1] >= '0' && dot[1] <= '9'))
-            return fail_undetected(config, source);
-        if (strcmp(dot + 1, "fil") == 0)
-            return thal_config_adopt_trees(config, source->version_directory);
-        thal_pb_set_string(message, "backend", dot + 1);
-        format = find_backend(dot + 1);
-        if (!format)
-            doubt_backend_in_name(config, source->version_directory, dot + 1);
+            return fail_undetected(self);
+        backend = dot + 1;
+        thal_pb_set_string(message, "backend", backend);
+        format = find_backend(self, backend);
+        if (!thal_backend_traits_of(backend)->name)
+            doubt_backend_in_name(self, backend);
     }
+    const thal_backend_traits *named = thal_backend_traits_of(backend);
+    if (named->is_model_file)
+        return adopt_by_content(self, named);
     if (format)
-        adopt(message, prefer_keras(config, format, source->version_directory));
+        adopt(message, prefer_part(self, format));
+    return THAL_OK;
+}
+
+thal_status thal_backend_detect(thal_config *config, const thal_config_source *source)
+{
+    detection self = {
+        .config = config, .folder = source->version_directory, .lone_file = source->file_name};
+    for (int tier = 0; tier <= THAL_LAST_FORMAT_TIER; tier++) {
+        for (size_t i = 0; thal_backend_traits_at(i); i++)
+            THAL_TRY(add_formats(&self, thal_backend_traits_at(i), tier));
+    }
+    THAL_TRY(detect(&self));
+    config->traits = thal_backend_traits_of(thal_pb_string(config->message, "backend"))->config;
     return THAL_OK;
 }

@@ -126,31 +126,31 @@ typedef struct signature {
 #define SERVE_AS(backend) "serve it with backend: \"" backend "\""
 #define EXPORT "export the model to a format that this backend reads"
 #define USE_PYTHON "load it in a model.py, or " EXPORT
-#define JSON {"JSON", " fil ", "if XGBoost wrote it, " SERVE_AS("fil"), false}
+#define JSON {"JSON", THAL_FILE_JSON, "if XGBoost wrote it, " SERVE_AS("fil"), false}
 
 /* clang-format off */
 static const signature signatures[] = {
-    {0, "<?xml", is_whole_openvino, {"XML", " openvino ", "if it is OpenVINO's, " SERVE_AS("openvino"), false}},
-    {0, "<net ", is_whole_openvino, {"an OpenVINO model", " openvino ", SERVE_AS("openvino"), false}},
-    {0, "tree\nversion=", is_whole_lightgbm, {"a LightGBM model", " fil ", SERVE_AS("fil"), false}},
-    {0, "PK\3\4", is_whole_zip, {"a zip archive, as PyTorch and Keras write", " pytorch keras ",
+    {0, "<?xml", is_whole_openvino, {"XML", THAL_FILE_XML, "if it is OpenVINO's, " SERVE_AS("openvino"), false}},
+    {0, "<net ", is_whole_openvino, {"an OpenVINO model", THAL_FILE_XML, SERVE_AS("openvino"), false}},
+    {0, "tree\nversion=", is_whole_lightgbm, {"a LightGBM model", THAL_FILE_LIGHTGBM, SERVE_AS("fil"), false}},
+    {0, "PK\3\4", is_whole_zip, {"a zip archive, as PyTorch and Keras write", THAL_FILE_ZIP,
                                  "name the backend that goes with it, or unpack it", false}},
-    {0, "\x89HDF\r\n", is_whole_hdf5, {"an HDF5 file, as Keras writes", " keras ", SERVE_AS("keras"), false}},
-    {0, "\x1f\x8b\x08", NULL, {"compressed with gzip", " sklearn ", "unpack it", false}},
-    {0, "\x93NUMPY", NULL, {"a NumPy array", "", EXPORT, false}},
-    {0, "GGUF", NULL, {"a GGUF model", "", USE_PYTHON, false}},
-    {0, "ftrt", NULL, {"a TensorRT engine", " tensorrt ", SERVE_AS("tensorrt"), false}},
-    {4, "ORTM", NULL, {"an ONNX Runtime model", " onnxruntime ", SERVE_AS("onnxruntime"), false}},
-    {4, "TFL3", NULL, {"a TensorFlow Lite model", " openvino ", SERVE_AS("openvino"), false}},
-    {8, "{\"", NULL, {"weights in the safetensors format", "", USE_PYTHON, true}},
+    {0, "\x89HDF\r\n", is_whole_hdf5, {"an HDF5 file, as Keras writes", THAL_FILE_HDF5, SERVE_AS("keras"), false}},
+    {0, "\x1f\x8b\x08", NULL, {"compressed with gzip", THAL_FILE_GZIP, "unpack it", false}},
+    {0, "\x93NUMPY", NULL, {"a NumPy array", THAL_FILE_UNREADABLE, EXPORT, false}},
+    {0, "GGUF", NULL, {"a GGUF model", THAL_FILE_UNREADABLE, USE_PYTHON, false}},
+    {0, "ftrt", NULL, {"a TensorRT engine", THAL_FILE_TENSORRT, SERVE_AS("tensorrt"), false}},
+    {4, "ORTM", NULL, {"an ONNX Runtime model", THAL_FILE_ORT, SERVE_AS("onnxruntime"), false}},
+    {4, "TFL3", NULL, {"a TensorFlow Lite model", THAL_FILE_TFLITE, SERVE_AS("openvino"), false}},
+    {8, "{\"", NULL, {"weights in the safetensors format", THAL_FILE_UNREADABLE, USE_PYTHON, true}},
     {0, "{\"", is_whole_json, JSON},
     {0, "{\n", is_whole_json, JSON},
-    {0, "{L", is_whole_json, {"an XGBoost model", " fil ", SERVE_AS("fil"), true}},
-    {0, "\x80", is_whole_pickle, {"a Python pickle", " sklearn ", "if it holds a scikit-learn model, "
+    {0, "{L", is_whole_json, {"an XGBoost model", THAL_FILE_JSON, SERVE_AS("fil"), true}},
+    {0, "\x80", is_whole_pickle, {"a Python pickle", THAL_FILE_PICKLE, "if it holds a scikit-learn model, "
                                   SERVE_AS("sklearn") "; otherwise " EXPORT, true}},
-    {0, "\x08", is_whole_protobuf, {"an ONNX or TensorFlow model", " onnxruntime tensorflow openvino ",
+    {0, "\x08", is_whole_protobuf, {"an ONNX or TensorFlow model", THAL_FILE_PROTOBUF,
                                     "name the backend that goes with it", true}},
-    {0, "\x0a", is_whole_protobuf, {"a TensorFlow graph", " tensorflow openvino ", SERVE_AS("tensorflow"), true}},
+    {0, "\x0a", is_whole_protobuf, {"a TensorFlow graph", THAL_FILE_GRAPHDEF, SERVE_AS("tensorflow"), true}},
 };
 /* clang-format on */
 

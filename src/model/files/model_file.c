@@ -1,7 +1,7 @@
 #include "model/files/model_file.h"
 
-#include "base/checked.h"
 #include "model/discovery/file_kind.h"
+#include "model/discovery/traits.h"
 #include "os/file.h"
 
 #include <errno.h>
@@ -13,35 +13,14 @@ enum {
     MAX_FILES = 1000,
 };
 
-typedef struct format {
-    const char *backend;
-    const char *title;
-    const char *inner_file;     /* If the model may be a folder: its main file. */
-    const char *weights_suffix; /* If its weights lie beside it. */
-} format;
-
-/* Other backends may read anything, or no file at all. */
-static const format formats[] = {
-    {"onnxruntime", "an ONNX model", "model.onnx", NULL},
-    {"tensorflow", "a TensorFlow model", "saved_model.pb", NULL},
-    {"openvino", "an OpenVINO model", "saved_model.pb", ".bin"},
-    {"pytorch", "a PyTorch model", NULL, NULL},
-    {"tensorrt", "a TensorRT engine", NULL, NULL},
-    {"keras", "a Keras model", NULL, NULL},
-    {"fil", "an XGBoost or LightGBM model", NULL, NULL},
-    {"sklearn", "a scikit-learn model", NULL, NULL},
-};
-
-static const format *format_of(const thal_model *model)
+/* NULL if nothing is known of what the model's file should hold. */
+static const thal_backend_traits *format_of(const thal_model *model)
 {
     /* A model that brings its own code decides for itself what its file holds. */
     if (strstr(thal_pb_string(model->config->message, "runtime"), ".py"))
         return NULL;
-    for (size_t i = 0; i < THAL_COUNT(formats); i++) {
-        if (strcmp(formats[i].backend, model->config->backend) == 0)
-            return &formats[i];
-    }
-    return NULL;
+    const thal_backend_traits *traits = thal_backend_traits_of(model->config->backend);
+    return traits->model_title ? traits : NULL;
 }
 
 static thal_status check_pointer(const char *path)
@@ -51,13 +30,13 @@ static thal_status check_pointer(const char *path)
     return is_pointer ? thal_file_check_substance(path) : THAL_OK;
 }
 
-static thal_status check_content(thal_model *model, const format *expected, bool may_guess)
+static thal_status check_content(thal_model *model, const thal_backend_traits *expected,
+                                 bool may_guess)
 {
     const char *path = model->info.path;
     if (expected->inner_file && thal_path_is_directory(path))
         path = thal_path_join(&model->arena, path, expected->inner_file);
-    const char *word = thal_arena_printf(&model->arena, " %s ", expected->backend);
-    if (!path || !word)
+    if (!path)
         return thal_fail_memory();
     thal_file_verdict verdict;
     if (!thal_file_judge(path, &verdict))
@@ -69,10 +48,10 @@ static thal_status check_content(thal_model *model, const format *expected, bool
         return THAL_OK;
     if (!kind)
         return thal_fail(THAL_INVALID_ARG, "'%s' may not be %s at all; check how it was saved",
-                         path, expected->title);
-    if (!strstr(kind->backends, word))
+                         path, expected->model_title);
+    if (!(expected->reads & kind->type))
         return thal_fail(THAL_INVALID_ARG, "'%s' seems to be %s, not %s; %s", path, kind->title,
-                         expected->title, kind->fix);
+                         expected->model_title, kind->fix);
     if (verdict.is_truncated)
         return thal_fail(THAL_INVALID_ARG,
                          "'%s' is truncated: it breaks off after %" PRIu64
@@ -90,7 +69,7 @@ static int stem_length(const char *path)
 
 thal_status thal_model_file_check(thal_model *model)
 {
-    const format *expected = format_of(model);
+    const thal_backend_traits *expected = format_of(model);
     if (!expected)
         return THAL_OK;
     THAL_TRY(check_content(model, expected, false));
@@ -135,7 +114,7 @@ static thal_status find_bad_file(thal_arena *arena, const char *folder, const ch
 static thal_status find_cause(thal_model *model)
 {
     THAL_TRY(check_access(model->info.version_directory));
-    const format *expected = format_of(model);
+    const thal_backend_traits *expected = format_of(model);
     if (expected)
         THAL_TRY(check_content(model, expected, true));
     /* Weights are named after the model's file, unless its own code loads them. */

@@ -1,6 +1,7 @@
 #include "tools/analyze/study.h"
 
 #include "base/checked.h"
+#include "model/discovery/traits.h"
 #include "os/system.h"
 
 #include <inttypes.h>
@@ -8,23 +9,9 @@
 
 #define KIND_GPU 1
 
-static const struct {
-    const char *backend;
-    const char *parameter;
-} thread_parameters[] = {
-    {"onnxruntime", "intra_op_thread_count"},
-    {"openvino", "INFERENCE_NUM_THREADS"},
-    {"pytorch", "INTRA_OP_THREAD_COUNT"},
-    {"tensorflow", "TF_NUM_INTRA_THREADS"},
-};
-
 static const char *thread_parameter(thal_pb config)
 {
-    for (size_t i = 0; i < THAL_COUNT(thread_parameters); i++) {
-        if (thal_view_is(thal_pb_view(config, "backend"), thread_parameters[i].backend))
-            return thread_parameters[i].parameter;
-    }
-    return NULL;
+    return thal_backend_traits_of(thal_pb_string(config, "backend"))->thread_parameter;
 }
 
 static uint32_t configured_threads(thal_pb config)

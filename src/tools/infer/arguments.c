@@ -1,5 +1,6 @@
 /* Decides which input each argument is for, and what kind of thing it is. */
 #include "base/checked.h"
+#include "model/discovery/traits.h"
 #include "os/file.h"
 #include "os/text_file.h"
 #include "tools/infer/internal.h"
@@ -23,7 +24,7 @@ static thal_status read_spec(thal_infer_job *job, thal_pb input, thal_input_spec
                               .rank = (uint32_t)rank,
                               .shape = shape};
     const char *platform = thal_pb_string(job->metadata, "platform");
-    spec->is_cell = strcmp(platform, "fil") == 0 || strcmp(platform, "sklearn") == 0;
+    spec->is_cell = thal_backend_traits_of(platform)->config.is_table;
     if (spec->datatype == THAL_TYPE_INVALID || rank > THAL_MAX_RANK)
         return thal_fail(THAL_UNSUPPORTED,
                          "the server describes input '%s' as '%.*s' with %zu dimensions, which "

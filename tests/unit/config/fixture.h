@@ -3,7 +3,7 @@
 #define THAL_CONFIG_FIXTURE_H
 
 #include "base/checked.h"
-#include "config/config.h"
+#include "model/discovery/detect.h"
 #include "os/file.h"
 
 #include <ftw.h>
@@ -33,7 +33,8 @@ static inline int fixture_setup(void **state)
     assert_non_null(f);
     *state = f;
     assert_null(thal_schema_create(&f->schema));
-    f->options = (thal_config_options){.auto_complete = true, .default_max_batch_size = 4};
+    f->options = (thal_config_options){
+        .detect_backend = thal_backend_detect, .auto_complete = true, .default_max_batch_size = 4};
     f->source.name = "m";
     f->source.directory = mkdtemp(thal_arena_string(&f->arena, P_tmpdir "/thalassa-XXXXXX"));
     assert_non_null(f->source.directory);
