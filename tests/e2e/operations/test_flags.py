@@ -164,10 +164,10 @@ def test_the_manual_says_what_help_says():
     assert result.status == 0
     entries = re.findall(r"^  (--\S+)\n((?:      .*\n)+)", result.log, re.MULTILINE)
     assert len(entries) == result.log.count("\n  --") > 0
-    manual = (ROOT / "docs/reference/flags.md").read_text().partition("## All flags")[2]
+    manual = (ROOT / "docs/reference/flags.md").read_text().partition("`make docs`")[2]
     rows = re.findall(r"^\| `(--\S+)` \| (.*) \|$", manual, re.MULTILINE)
     documented = [(flag.replace("\\|", "|"), text.replace("`", "")) for flag, text in rows]
-    assert documented == [(flag, " ".join(text.split())) for flag, text in entries]
+    assert documented == [(flag, " ".join(text.split())) for flag, text in entries], "run make docs"
 
 
 def test_thalassa_serve_listens_only_locally_by_default(models):
