@@ -51,7 +51,7 @@ MARKERS := $(if $(filter thread,$(SANITIZE)),concurrency and not full,not full)
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all run configure-tests build-tests test test-unit test-e2e test-sanitize test-full \
-	test-newest test-aarch64 wheel dist install chromium lint format bench fuzz soak clean
+	test-newest test-aarch64 wheel dist install chromium lint format docs bench fuzz soak clean
 
 all: deps-build
 	@$(CONFIGURE) >/dev/null
@@ -148,6 +148,9 @@ format: deps-test
 	@$(TOOLS) clang-format -i $(C_FILES)
 	@$(TOOLS) ruff check --select I --fix --quiet
 	@$(TOOLS) ruff format
+
+docs: all
+	@"$(PYTHON)" scripts/flag_reference.py $(BUILD)/bin/thalassa docs/reference/flags.md
 
 bench: deps-bench deps-mlserver deps-nvidia-tools deps-triton deps-full build-tests
 	@$(WITH_BUILD) PYTHONPATH=tests/e2e python -m bench $(ARGS)

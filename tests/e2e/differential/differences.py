@@ -35,7 +35,7 @@ BAD_SETTINGS = OnPurpose(Ground.BAD_REQUEST, "A bad trace or log setting")
 REGION_ERRORS = OnPurpose(Ground.BAD_REQUEST, "A shared memory key that does not exist")
 SEQUENCE_ID_WRAPS = OnPurpose(Ground.BAD_REQUEST, "A `sequence_id` that does not fit")
 WORDING = OnPurpose(Ground.CAUSE_AND_FIX, "Error messages")
-LITTER = OnPurpose(Ground.FEATURE, "Litter in a repository")
+HIDDEN_FOLDERS = OnPurpose(Ground.FEATURE, "A hidden or temporary folder")
 OWN_METRICS = OnPurpose(Ground.FEATURE, "Only `nv_` metrics")
 PROTOBUF_SPANS = OnPurpose(Ground.FEATURE, "Spans are posted as JSON")
 

@@ -93,8 +93,12 @@ def test_litter(repository):
     index = field(post("/v2/repository/index"), lambda rows: [row["name"] for row in rows])
     with Triton(repository, "--exit-on-error=false") as oracle, Server(repository) as thalassa:
         both = Pair(oracle, thalassa)
-        both.differ(differences.LITTER, index, triton=["__MACOSX", "plain"], thalassa=["plain"])
-        both.differ(differences.LITTER, get("/v2/health/ready"), triton=Failure(400), thalassa=None)
+        both.differ(
+            differences.HIDDEN_FOLDERS, index, triton=["__MACOSX", "plain"], thalassa=["plain"]
+        )
+        both.differ(
+            differences.HIDDEN_FOLDERS, get("/v2/health/ready"), triton=Failure(400), thalassa=None
+        )
 
 
 def test_versions(pair, protocol):
