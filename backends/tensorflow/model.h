@@ -119,7 +119,7 @@ thal_status tf_read_init_ops(tf_model *self);
 /* operations.c: opens each op_library_filename of the config. */
 thal_status tf_load_custom_operations(const tf_model *self);
 
-/* graph.c */
+/* source.c */
 typedef struct tf_source {
     char *memory;         /* The caller frees it, also on failure. */
     thal_view meta_graph; /* Absent for a GraphDef. */
@@ -132,6 +132,8 @@ thal_status tf_locate(tf_model *self);
 thal_status tf_read_file(const tf_model *self, const char *path, char **out_memory,
                          size_t *out_size);
 thal_status tf_read_source(const tf_model *self, tf_source *out_source);
+
+/* graph.c */
 /* The caller deletes *out_graph, also on failure. */
 thal_status tf_import(const tf_model *self, thal_view graph_def, int device, TF_Graph **out_graph);
 /* `name` is "node" or "node:index". Gives a NULL `oper` if the graph has no such thing. */
@@ -141,6 +143,8 @@ static inline bool tf_is_same_tensor(TF_Output a, TF_Output b)
     return a.oper == b.oper && a.index == b.index;
 }
 TF_Operation *tf_find_operation(const tf_model *self, TF_Graph *graph, const char *name);
+/* Appends to `steps`, if the graph has that operation. */
+thal_status tf_add_step(tf_model *self, thal_view operation, const char *purpose);
 /* Without a leading ^ and a trailing :index. */
 thal_view tf_node_name(thal_view name);
 
@@ -151,9 +155,7 @@ typedef struct tf_names {
 
 void tf_names_add(tf_names *names, thal_view name);
 
-/* saved_model.c */
-thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source);
-/* Sets the signature, the feeds and the steps. */
+/* saved_model.c. Sets the signature, the feeds and the steps. */
 thal_status tf_describe_saved_model(tf_model *self, thal_view meta_graph);
 
 /* graph_signature.c */
@@ -168,7 +170,6 @@ typedef struct tf_effects {
 thal_status tf_find_effects(tf_model *self, thal_view graph_def, tf_effects *out_effects);
 
 /* session.c */
-thal_status tf_add_step(tf_model *self, thal_view operation, const char *purpose);
 thal_status tf_count_gpus(const tf_model *self, int *out_count);
 /* Gives a session that lasts until tf_close_sessions. Thread-safe. */
 thal_status tf_join_session(tf_model *self, int device, tf_session **out_session);

@@ -2,18 +2,14 @@
 #include "model.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-/* Field numbers in TensorFlow's saved_model.proto, meta_graph.proto and those that they import. */
+/* Field numbers in TensorFlow's meta_graph.proto and those that it imports. */
 enum {
-    SAVED_MODEL_META_GRAPH = 2,
-    META_GRAPH_INFO = 1,
     META_GRAPH_SAVER = 3,
     META_GRAPH_COLLECTION = 4,
     META_GRAPH_SIGNATURE = 5,
     META_GRAPH_ASSET = 6,
-    INFO_TAG = 4,
     SAVER_FILENAME_TENSOR = 1,
     SAVER_RESTORE_OPERATION = 3,
     COLLECTION_NODE_LIST = 1,
@@ -31,109 +27,8 @@ enum {
     DIM_SIZE = 1,
 };
 
-enum {
-    MAX_TAGS = 16
-};
-
 #define INIT_SIGNATURE "__saved_model_init_op"
 #define TRAIN_SIGNATURE "__saved_model_train_op"
-
-typedef struct tag_set {
-    char text[256];
-    const char *tags[MAX_TAGS];
-    size_t count;
-} tag_set;
-
-static thal_status split_tags(const tf_model *self, tag_set *set)
-{
-    const char *text = self->options.tags ? self->options.tags : "serve";
-    if (strlen(text) >= sizeof set->text)
-        return self->host->fail(THAL_INVALID_ARG, "TF_GRAPH_TAG is too long");
-    memcpy(set->text, text, strlen(text) + 1);
-    set->count = 0;
-    char *rest = NULL;
-    for (char *tag = strtok_r(set->text, ", ", &rest); tag && set->count < MAX_TAGS;
-         tag = strtok_r(NULL, ", ", &rest))
-        set->tags[set->count++] = tag;
-    return THAL_OK;
-}
-
-static bool has_tags(thal_view meta_graph, const tag_set *set)
-{
-    thal_view info = proto_find(meta_graph, META_GRAPH_INFO);
-    size_t matches = 0;
-    PROTO_EACH (tag, info, INFO_TAG) {
-        for (size_t i = 0; i < set->count; i++)
-            matches += thal_view_is(tag, set->tags[i]);
-    }
-    return matches == set->count && matches == proto_count(info, INFO_TAG);
-}
-
-static thal_status choose_meta_graph(const tf_model *self, thal_view file, const tag_set *set,
-                                     thal_view *out_meta_graph)
-{
-    size_t count = proto_is_whole(file) ? proto_count(file, SAVED_MODEL_META_GRAPH) : 0;
-    if (!count)
-        return self->host->fail(
-            THAL_INVALID_ARG,
-            "'%s' is cut short, or is not a SavedModel; copy it again. A frozen "
-            "graph goes in the version's folder as model.graphdef",
-            self->file);
-    tf_names tags = {0};
-    PROTO_EACH (meta_graph, file, SAVED_MODEL_META_GRAPH) {
-        *out_meta_graph = meta_graph;
-        if (has_tags(meta_graph, set) || (count == 1 && !self->options.tags))
-            return THAL_OK;
-        PROTO_EACH (tag, proto_find(meta_graph, META_GRAPH_INFO), INFO_TAG)
-            tf_names_add(&tags, tag);
-    }
-    return self->host->fail(THAL_INVALID_ARG,
-                            "the SavedModel has no graph tagged '%s'; its tags are %s. Set the "
-                            "parameter TF_GRAPH_TAG to all the tags of one graph, with commas",
-                            self->options.tags ? self->options.tags : "serve", tags.text);
-}
-
-/* Only TensorFlow's own loader reads the text format. Its session is thrown away. */
-static thal_status convert_text(const tf_model *self, const TF_SessionOptions *options,
-                                const tag_set *set, tf_source *out_source)
-{
-    const tf_api *api = self->api;
-    TF_Graph *graph = api->NewGraph();
-    TF_Buffer *binary = api->NewBuffer();
-    TF_Status *status = api->NewStatus();
-    TF_Session *session = api->LoadSessionFromSavedModel(options, NULL, self->folder, set->tags,
-                                                         (int)set->count, graph, binary, status);
-    if (session) {
-        api->DeleteSession(session, status);
-        out_source->memory = malloc(binary->length + 1);
-    }
-    if (out_source->memory) {
-        memcpy(out_source->memory, binary->data, binary->length);
-        out_source->meta_graph = (thal_view){out_source->memory, binary->length};
-    }
-    api->DeleteBuffer(binary);
-    api->DeleteGraph(graph);
-    THAL_TRY(tf_check(self, status, "load saved_model.pbtxt"));
-    return out_source->memory ? THAL_OK : tf_fail_memory(self);
-}
-
-thal_status tf_read_meta_graph(const tf_model *self, tf_source *out_source)
-{
-    tag_set set = {0};
-    THAL_TRY(split_tags(self, &set));
-    if (strcmp(strrchr(self->file, '.'), ".pbtxt") == 0) {
-        TF_SessionOptions *options;
-        thal_status status = tf_session_options(self, TF_CPU, &options);
-        if (!status)
-            status = convert_text(self, options, &set, out_source);
-        self->api->DeleteSessionOptions(options);
-        return status;
-    }
-    size_t size;
-    THAL_TRY(tf_read_file(self, self->file, &out_source->memory, &size));
-    return choose_meta_graph(self, (thal_view){out_source->memory, size}, &set,
-                             &out_source->meta_graph);
-}
 
 static thal_status choose_signature(const tf_model *self, thal_view meta_graph,
                                     thal_view *out_signature)

@@ -43,23 +43,6 @@ static thal_status call_run(const tf_session *session, tf_call *call, const TF_O
     return tf_check(session->model, status, purpose);
 }
 
-thal_status tf_add_step(tf_model *self, thal_view operation, const char *purpose)
-{
-    tf_step *step = tf_keep(self, 1, sizeof *step);
-    const char *name = thal_arena_printf(&self->arena, "%.*s", THAL_VIEW(operation));
-    if (!step || !name)
-        return tf_fail_memory(self);
-    if (!tf_find_operation(self, self->graph, name))
-        return self->host->fail(THAL_INVALID_ARG, "cannot %s: the graph has no operation '%s'",
-                                purpose, name);
-    *step = (tf_step){.operation = name, .purpose = purpose};
-    tf_step **end = &self->steps;
-    while (*end)
-        end = &(*end)->next;
-    *end = step;
-    return THAL_OK;
-}
-
 static thal_status fail_missing(const tf_model *self, const char *name)
 {
     return self->host->fail(THAL_INVALID_ARG, "the graph has no '%s'; check the config", name);

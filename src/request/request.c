@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "request/parameter.h"
 #include "request/placement.h"
-#include "request/response.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -201,11 +200,6 @@ void thal_request_respond(thal_request *request, thal_response *response, bool f
         request->on_response(request->context, response, final);
     if (final)
         thal_request_release(request);
-}
-
-void thal_request_fail(thal_request *request, thal_status error)
-{
-    thal_request_respond(request, thal_response_create_error(error), true);
 }
 
 const thal_wanted_output *thal_request_find_output(const thal_request *request, const char *name)

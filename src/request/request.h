@@ -118,9 +118,6 @@ THAL_MUST_USE thal_status thal_request_add_parameter(thal_request *request,
  * ownership and the owner's reference. The receiver runs on this thread, so hold no lock. */
 void thal_request_respond(thal_request *request, thal_response *response, bool final);
 
-/* Completes the request with `error`, which it takes. */
-void thal_request_fail(thal_request *request, thal_status error);
-
 /* The rest may be called from any thread by anyone who holds a reference. */
 
 /* The request's entry for an output, or NULL if it does not name that one. */

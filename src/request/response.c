@@ -40,6 +40,11 @@ thal_response *thal_response_create_error(thal_status error)
     return response;
 }
 
+void thal_request_fail(thal_request *request, thal_status error)
+{
+    thal_request_respond(request, thal_response_create_error(error), true);
+}
+
 static thal_status copy_body(thal_response *response, const thal_response_body *from)
 {
     thal_response_body *body = &response->body;

@@ -33,6 +33,9 @@ thal_response *thal_response_create(size_t output_capacity);
 /* Takes the error. NULL when memory is short. */
 thal_response *thal_response_create_error(thal_status error);
 
+/* For the request's owner: completes it with `error`, which it takes. */
+void thal_request_fail(thal_request *request, thal_status error);
+
 /* Copies `body`, shares its tensor data and takes its error. NULL when memory is short. */
 thal_response *thal_response_create_from(const thal_response_body *body);
 

@@ -11,6 +11,12 @@
 
 #define FIRST_RESPONSE_FAMILY "nv_inference_first_response_histogram_ms"
 
+const double thal_latency_bounds_s[THAL_LATENCY_BOUND_COUNT] = {
+    25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.005, 0.01, 0.025,
+    0.05,  0.1,   0.25,   0.5,    1,      2.5,   5,      10,    30,   60};
+const double thal_batch_bounds[THAL_BATCH_BOUND_COUNT] = {1,  2,   4,   8,   16,  32,
+                                                          64, 128, 256, 512, 1024};
+
 /* Statistics are kept for a model as a whole, so they name a GPU only if it runs nowhere else. */
 static const thal_gpu *only_gpu(const thal_stats *stats, thal_pb config)
 {

@@ -33,12 +33,6 @@ typedef struct thal_response_totals {
     duration kinds[THAL_RESPONSE_CANCELLED + 1];
 } response_totals;
 
-const double thal_latency_bounds_s[THAL_LATENCY_BOUND_COUNT] = {
-    25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.005, 0.01, 0.025,
-    0.05,  0.1,   0.25,   0.5,    1,      2.5,   5,      10,    30,   60};
-const double thal_batch_bounds[THAL_BATCH_BOUND_COUNT] = {1,  2,   4,   8,   16,  32,
-                                                          64, 128, 256, 512, 1024};
-
 thal_status thal_stats_create(thal_metrics *metrics, thal_pb config, int64_t version,
                               thal_stats **out_stats)
 {

@@ -1,7 +1,8 @@
-/* An ensemble and its requests, for the three files that run them:
- *   ensemble.c       what threads and requests share: who drives a run, and each step's limit
- *   ensemble_run.c   one request: which steps start, what is answered, and how it ends
- *   ensemble_flow.c  the tensors between its steps */
+/* An ensemble and its requests, for the files that run them. Each uses only those below it.
+ *   ensemble.c  the scheduler: creates a run for each request, and drives it
+ *   run.c       one request: which steps start, what is answered, and how it ends
+ *   flow.c      the tensors between its steps
+ *   wakeup.c    how other threads wake a run, and each step's limit */
 #ifndef THAL_SCHEDULE_ENSEMBLE_STATE_H
 #define THAL_SCHEDULE_ENSEMBLE_STATE_H
 
@@ -84,10 +85,14 @@ struct thal_ensemble_run {
     uint64_t output_ns;
 };
 
-/* ensemble.c */
+/* wakeup.c */
 
 /* From any thread: has the driver run `event`, and then advance. */
 void thal_ensemble_post(thal_ensemble_run *run, thal_task *event);
+/* The watcher of a run's request. It is called under that request's lock, where the run cannot be
+ * driven, so it leaves that to the ensemble's timer, whose callback is the second. */
+thal_callback thal_ensemble_wake_later;
+thal_callback thal_ensemble_drive_woken;
 /* Takes a place among a step's calls, or queues for one: the run then advances when it has it. */
 bool thal_ensemble_gate_enter(thal_ensemble_run *run, size_t node);
 /* Gives back a place that was taken. */
@@ -95,12 +100,12 @@ void thal_ensemble_gate_leave(thal_ensemble_run *run, size_t node);
 /* Stops queueing, if it was. */
 void thal_ensemble_gate_withdraw(thal_ensemble_run *run, size_t node);
 
-/* ensemble_run.c */
+/* run.c */
 
 /* Starts and answers whatever can be. */
 void thal_ensemble_advance(thal_ensemble_run *run);
 
-/* ensemble_flow.c */
+/* flow.c */
 
 /* Puts an item that is not ready on the edges that leave a node. The caller gets no reference.
  * NULL when memory is short. */
