@@ -53,7 +53,7 @@ static bool is_served(const onnx_session *self, thal_view graph, const first_dim
             return true;
     }
     PROTO_EACH (initializer, graph, GRAPH_INITIALIZER) {
-        if (proto_bytes_compare(proto_find(initializer, INITIALIZER_NAME), dimension->tensor) == 0)
+        if (thal_view_equal(proto_find(initializer, INITIALIZER_NAME), dimension->tensor))
             return false;
     }
     return !count;
@@ -70,8 +70,8 @@ static thal_status compare(onnx_session *self, thal_view graph, const regex_t *g
         PROTO_EACH (value, graph, sides[i].field) {
             first_dimension next = {sides[i].role, proto_find(value, VALUE_NAME),
                                     first_dimension_name(value)};
-            if (proto_bytes_compare(next.name, first.name) == 0 ||
-                is_generated(generated, next.name) || !is_served(self, graph, &next))
+            if (thal_view_equal(next.name, first.name) || is_generated(generated, next.name) ||
+                !is_served(self, graph, &next))
                 continue;
             if (!first.role) {
                 first = next;

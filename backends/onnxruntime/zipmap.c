@@ -7,7 +7,7 @@ static bool is_read(thal_view graph, thal_view name)
 {
     PROTO_EACH (node, graph, GRAPH_NODE) {
         PROTO_EACH (input, node, NODE_INPUT) {
-            if (proto_bytes_compare(input, name) == 0)
+            if (thal_view_equal(input, name))
                 return true;
         }
     }
@@ -25,25 +25,25 @@ static bool is_final_zipmap(thal_view graph, thal_view node)
 static thal_view find_zipmap(thal_view graph, thal_view name)
 {
     PROTO_EACH (node, graph, GRAPH_NODE) {
-        if ((!name.data || proto_bytes_compare(proto_find(node, NODE_OUTPUT), name) == 0) &&
+        if ((!name.data || thal_view_equal(proto_find(node, NODE_OUTPUT), name)) &&
             is_final_zipmap(graph, node))
             return node;
     }
     return (thal_view){0};
 }
 
-/* Integers come one to a field, or packed into one, where each ends in a byte below 0x80. */
+/* Integer labels come one to a field, or packed into one field. */
 static size_t count_labels(thal_view zipmap)
 {
     size_t count = 0;
     PROTO_EACH (attribute, zipmap, NODE_ATTRIBUTE) {
-        for (proto_field field; proto_take(&attribute, &field);) {
-            if (field.number == ATTRIBUTE_INTEGERS && field.bytes.data) {
-                for (size_t i = 0; i < field.bytes.size; i++)
-                    count += (uint8_t)field.bytes.data[i] < 0x80;
-            } else {
-                count += field.number == ATTRIBUTE_INTEGERS || field.number == ATTRIBUTE_STRINGS;
-            }
+        count += proto_count(attribute, ATTRIBUTE_STRINGS);
+        for (thal_wire_reader field = {.rest = attribute}; thal_wire_next(&field);) {
+            if (field.tag != THAL_WIRE_VARINT(ATTRIBUTE_INTEGERS) &&
+                field.tag != THAL_WIRE_BYTES(ATTRIBUTE_INTEGERS))
+                continue;
+            for (uint64_t label; thal_wire_take_varint(&field.bytes, &label);)
+                count++;
         }
     }
     return count;
@@ -52,53 +52,54 @@ static size_t count_labels(thal_view zipmap)
 static void copy_field(thal_text *writer, uint32_t number, thal_view message, uint32_t from)
 {
     thal_view value = proto_find(message, from);
-    proto_put_bytes(writer, number, value.data, value.size);
+    thal_wire_add_bytes(writer, number, value.data, value.size);
 }
 
-static void put_identity(thal_text *graph, thal_view zipmap)
+static void put_identity(thal_text *text, thal_view zipmap)
 {
-    thal_text node = {0};
-    copy_field(&node, NODE_INPUT, zipmap, NODE_INPUT);
-    copy_field(&node, NODE_OUTPUT, zipmap, NODE_OUTPUT);
-    proto_put_bytes(&node, NODE_TYPE, "Identity", strlen("Identity"));
-    proto_put_message(graph, GRAPH_NODE, &node);
+    size_t node = thal_wire_begin(text, GRAPH_NODE);
+    copy_field(text, NODE_INPUT, zipmap, NODE_INPUT);
+    copy_field(text, NODE_OUTPUT, zipmap, NODE_OUTPUT);
+    thal_wire_add_string(text, NODE_TYPE, "Identity");
+    thal_wire_end(text, node, 0);
 }
 
 /* Declares FP32 [rows, labels]. */
-static void put_declaration(thal_text *graph, uint32_t number, thal_view zipmap)
+static void put_declaration(thal_text *text, uint32_t number, thal_view zipmap)
 {
-    thal_text dimension = {0};
-    thal_text shape = {0};
-    thal_text tensor = {0};
-    thal_text type = {0};
-    thal_text value = {0};
-    proto_put_message(&shape, SHAPE_DIMENSION, &dimension);
-    proto_put_integer(&dimension, DIMENSION_SIZE, count_labels(zipmap));
-    proto_put_message(&shape, SHAPE_DIMENSION, &dimension);
-    proto_put_integer(&tensor, TENSOR_ELEMENT_TYPE, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
-    proto_put_message(&tensor, TENSOR_SHAPE, &shape);
-    proto_put_message(&type, TYPE_TENSOR, &tensor);
-    copy_field(&value, VALUE_NAME, zipmap, NODE_OUTPUT);
-    proto_put_message(&value, VALUE_TYPE, &type);
-    proto_put_message(graph, number, &value);
+    size_t value = thal_wire_begin(text, number);
+    copy_field(text, VALUE_NAME, zipmap, NODE_OUTPUT);
+    size_t type = thal_wire_begin(text, VALUE_TYPE);
+    size_t tensor = thal_wire_begin(text, TYPE_TENSOR);
+    thal_wire_add_integer(text, TENSOR_ELEMENT_TYPE, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
+    size_t shape = thal_wire_begin(text, TENSOR_SHAPE);
+    thal_wire_add_bytes(text, SHAPE_DIMENSION, NULL, 0);
+    size_t labels = thal_wire_begin(text, SHAPE_DIMENSION);
+    thal_wire_add_integer(text, DIMENSION_SIZE, count_labels(zipmap));
+    thal_wire_end(text, labels, 0);
+    thal_wire_end(text, shape, 0);
+    thal_wire_end(text, tensor, 0);
+    thal_wire_end(text, type, 0);
+    thal_wire_end(text, value, 0);
 }
 
-static void put_graph(thal_text *model, thal_view graph)
+static void put_graph(thal_text *text, thal_view graph)
 {
-    thal_text copy = {0};
-    proto_field field;
-    for (thal_view rest = graph; proto_take(&rest, &field);) {
-        bool declares = field.number == GRAPH_OUTPUT || field.number == GRAPH_VALUE_INFO;
+    size_t start = thal_wire_begin(text, MODEL_GRAPH);
+    thal_wire_reader field = {.rest = graph};
+    for (const char *from = graph.data; thal_wire_next(&field); from = field.rest.data) {
+        bool declares = field.tag == THAL_WIRE_BYTES(GRAPH_OUTPUT) ||
+                        field.tag == THAL_WIRE_BYTES(GRAPH_VALUE_INFO);
         thal_view name = declares ? proto_find(field.bytes, VALUE_NAME) : (thal_view){0};
         thal_view zipmap = name.data ? find_zipmap(graph, name) : name;
         if (zipmap.data)
-            put_declaration(&copy, (uint32_t)field.number, zipmap);
-        else if (field.number == GRAPH_NODE && is_final_zipmap(graph, field.bytes))
-            put_identity(&copy, field.bytes);
+            put_declaration(text, field.tag >> 3, zipmap);
+        else if (field.tag == THAL_WIRE_BYTES(GRAPH_NODE) && is_final_zipmap(graph, field.bytes))
+            put_identity(text, field.bytes);
         else
-            thal_text_append(&copy, field.encoding.data, field.encoding.size);
+            thal_text_append(text, from, (size_t)(field.rest.data - from));
     }
-    proto_put_message(model, MODEL_GRAPH, &copy);
+    thal_wire_end(text, start, 0);
 }
 
 void onnx_replace_zipmaps(thal_view model, thal_text *out_model)
@@ -106,10 +107,11 @@ void onnx_replace_zipmaps(thal_view model, thal_text *out_model)
     thal_view graph = proto_find(model, MODEL_GRAPH);
     if (!proto_is_whole(graph) || !find_zipmap(graph, (thal_view){0}).data)
         return;
-    for (proto_field field; proto_take(&model, &field);) {
-        if (field.number == MODEL_GRAPH)
+    thal_wire_reader field = {.rest = model};
+    for (const char *from = model.data; thal_wire_next(&field); from = field.rest.data) {
+        if (field.tag == THAL_WIRE_BYTES(MODEL_GRAPH))
             put_graph(out_model, field.bytes);
         else
-            thal_text_append(out_model, field.encoding.data, field.encoding.size);
+            thal_text_append(out_model, from, (size_t)(field.rest.data - from));
     }
 }

@@ -102,31 +102,32 @@ thal_status tf_session_options(const tf_model *self, int device, TF_SessionOptio
 {
     const tf_options *options = &self->options;
     thal_text config = {0};
-    proto_put_integer(&config, CONFIG_INTRA_THREADS, (uint64_t)options->intra_threads);
-    proto_put_integer(&config, CONFIG_INTER_THREADS, (uint64_t)options->inter_threads);
-    proto_put_integer(&config, CONFIG_PER_SESSION_THREADS, options->own_threads);
-    proto_put_integer(&config, CONFIG_SOFT_PLACEMENT, options->soft_placement);
+    thal_wire_add_integer(&config, CONFIG_INTRA_THREADS, (uint64_t)options->intra_threads);
+    thal_wire_add_integer(&config, CONFIG_INTER_THREADS, (uint64_t)options->inter_threads);
+    thal_wire_add_integer(&config, CONFIG_PER_SESSION_THREADS, options->own_threads);
+    thal_wire_add_integer(&config, CONFIG_SOFT_PLACEMENT, options->soft_placement);
 
-    thal_text gpus = {0};
+    size_t gpus =
+        thal_wire_begin(&config, device == TF_CPU ? CONFIG_DEVICE_COUNT : CONFIG_GPU_OPTIONS);
     if (device == TF_CPU) {
-        proto_put_bytes(&gpus, PROTO_MAP_KEY, "GPU", strlen("GPU"));
-        proto_put_integer(&gpus, PROTO_MAP_VALUE, 0);
-        proto_put_message(&config, CONFIG_DEVICE_COUNT, &gpus);
+        thal_wire_add_string(&config, PROTO_MAP_KEY, "GPU");
+        thal_wire_add_integer(&config, PROTO_MAP_VALUE, 0);
     } else {
-        proto_put_double(&gpus, GPU_MEMORY_FRACTION, options->gpu_memory_fraction);
-        proto_put_integer(&gpus, GPU_ALLOW_GROWTH, options->gpu_memory_fraction == 0);
-        proto_put_message(&config, CONFIG_GPU_OPTIONS, &gpus);
+        thal_wire_add_varint(&config, THAL_WIRE_FIXED64(GPU_MEMORY_FRACTION));
+        thal_text_append(&config, &options->gpu_memory_fraction, sizeof(double));
+        thal_wire_add_integer(&config, GPU_ALLOW_GROWTH, options->gpu_memory_fraction == 0);
     }
+    thal_wire_end(&config, gpus, 0);
 
-    thal_text optimizer = {0};
-    thal_text rewrite = {0};
-    thal_text graph = {0};
-    proto_put_integer(&optimizer, OPTIMIZER_JIT_LEVEL, (uint64_t)(int64_t)options->jit_level);
-    proto_put_integer(&rewrite, REWRITE_MIXED_PRECISION,
-                      options->mixed_precision && device != TF_CPU);
-    proto_put_message(&graph, GRAPH_OPTIMIZER_OPTIONS, &optimizer);
-    proto_put_message(&graph, GRAPH_REWRITE_OPTIONS, &rewrite);
-    proto_put_message(&config, CONFIG_GRAPH_OPTIONS, &graph);
+    size_t graph = thal_wire_begin(&config, CONFIG_GRAPH_OPTIONS);
+    size_t optimizer = thal_wire_begin(&config, GRAPH_OPTIMIZER_OPTIONS);
+    thal_wire_add_integer(&config, OPTIMIZER_JIT_LEVEL, (uint64_t)(int64_t)options->jit_level);
+    thal_wire_end(&config, optimizer, 0);
+    size_t rewrite = thal_wire_begin(&config, GRAPH_REWRITE_OPTIONS);
+    thal_wire_add_integer(&config, REWRITE_MIXED_PRECISION,
+                          options->mixed_precision && device != TF_CPU);
+    thal_wire_end(&config, rewrite, 0);
+    thal_wire_end(&config, graph, 0);
 
     *out_options = self->api->NewSessionOptions();
     TF_Status *status = self->api->NewStatus();

@@ -1,9 +1,13 @@
 /* Protobuf's wire format, read in place and written straight into a text. Inference messages go
- * this way and not through reflection, so that they cost no tree of messages and no copy. */
+ * this way and not through reflection, so that they cost no tree of messages and no copy.
+ * It has no state, so backends link it too. */
 #ifndef THAL_WIRE_H
 #define THAL_WIRE_H
 
-#include "proto/message.h"
+#include "base/text.h"
+#include "base/view.h"
+
+#include <stdint.h>
 
 /* A field's number and wire type, as they are encoded. A reader that switches on these skips a
  * field of the wrong type as unknown, as protobuf requires. */
