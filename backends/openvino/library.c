@@ -15,11 +15,11 @@ thal_status openvino_fail_memory(const openvino_network *self)
 /* Joins the lines of a message, less those that only tell where in OpenVINO it passed through. */
 static void condense(const char *message, char *text, size_t capacity)
 {
-    static const char trail[] = "Exception from ";
+    static const char stack_frame[] = "Exception from ";
     size_t used = 0;
     while (*message && used < capacity) {
         size_t length = strcspn(message, "\n");
-        if (length && strncmp(message, trail, strlen(trail)) != 0)
+        if (length && strncmp(message, stack_frame, strlen(stack_frame)) != 0)
             used += (size_t)snprintf(text + used, capacity - used, "%s%.*s", used ? " " : "",
                                      (int)length, message);
         message += length + (message[length] == '\n');

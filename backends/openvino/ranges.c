@@ -19,7 +19,7 @@ static bool fits_fp32(double value)
 }
 
 /* Gives the first value that does not fit as text, or leaves that empty. */
-static void find_misfit(const thal_tensor *input, char *text, size_t size)
+static void find_out_of_range(const thal_tensor *input, char *text, size_t size)
 {
 #define FIND(type, fits, format)                                                                   \
     for (size_t i = 0; i < input->size / sizeof(type); i++) {                                      \
@@ -51,7 +51,7 @@ static void find_misfit(const thal_tensor *input, char *text, size_t size)
 thal_status openvino_check_range(const openvino_network *self, const thal_tensor *input)
 {
     char value[32] = "";
-    find_misfit(input, value, sizeof value);
+    find_out_of_range(input, value, sizeof value);
     if (!*value)
         return THAL_OK;
     const char *type = input->datatype == THAL_TYPE_FP64 ? "FP32" : "INT32";

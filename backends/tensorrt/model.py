@@ -1,4 +1,4 @@
-"""The TensorRT backend. It has run only against stand-ins for TensorRT and CUDA, not on a GPU."""
+"""The TensorRT backend. It has run only against mocks of TensorRT and CUDA, not on a GPU."""
 
 from __future__ import annotations
 

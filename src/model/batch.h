@@ -15,8 +15,8 @@ struct thal_batch {
     size_t count;
     size_t capacity;
     uint32_t rows;
-    bool is_series; /* Each request is an execution of its own. */
-    bool is_trial;  /* See thal_request. */
+    bool is_prefetched; /* Each request is an execution of its own. */
+    bool is_trial;      /* See thal_request. */
     thal_timing timing;
 
     /* For backends that take joined tensors. */

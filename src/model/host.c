@@ -55,7 +55,7 @@ static void request_times(thal_request *request, uint64_t start_ns, uint64_t end
     uint64_t now_ns = thal_now_ns();
     if (start_ns < timing->compute_start_ns || end_ns < start_ns || now_ns < end_ns)
         return;
-    if (request->in_series)
+    if (request->is_prefetched)
         timing->compute_start_ns = start_ns; /* Until then it was still waiting its turn. */
     timing->input_end_ns = start_ns;
     timing->output_start_ns = end_ns;
@@ -64,12 +64,12 @@ static void request_times(thal_request *request, uint64_t start_ns, uint64_t end
 
 static void instance_run_ahead(thal_instance *instance, uint32_t count)
 {
-    atomic_store_explicit(&instance->run_ahead, count, memory_order_relaxed);
+    atomic_store_explicit(&instance->prefetch_limit, count, memory_order_relaxed);
 }
 
 static bool batch_is_series(const thal_batch *batch)
 {
-    return batch->is_series;
+    return batch->is_prefetched;
 }
 
 static void request_reschedule(thal_request *request)

@@ -155,11 +155,11 @@ static void execute_batch(thal_task *task)
     for (size_t i = 0; i < batch->count; i++) {
         thal_request *request = batch->requests[i];
         request->timing.compute_start_ns = now_ns;
-        request->in_series = batch->is_series;
-        if (batch->is_series)
+        request->is_prefetched = batch->is_prefetched;
+        if (batch->is_prefetched)
             thal_stats_record_execution(model->stats, request->rows);
     }
-    if (stats_of(instance) && !batch->is_series)
+    if (stats_of(instance) && !batch->is_prefetched)
         thal_stats_record_execution(model->stats, batch->rows);
 
     /* The batch's own pin goes when it is finished, which may be before this call returns. */
@@ -172,7 +172,7 @@ void thal_batch_finish(thal_batch *batch)
 {
     thal_instance *instance = THAL_CONTAINER(batch, thal_instance, batch);
     thal_model *model = instance->model;
-    size_t executions = batch->is_series ? batch->count : 1;
+    size_t executions = batch->is_prefetched ? batch->count : 1;
     thal_timing *timing = &batch->timing;
     timing->output_start_ns = timing->compute_end_ns =
         timing->input_end_ns + (thal_now_ns() - timing->input_end_ns) / executions;

@@ -21,7 +21,7 @@ struct thal_instance {
     bool passive;
     _Atomic(thal_health) health;
     _Atomic(thal_feeder *) feeder;
-    atomic_uint run_ahead; /* See instance_run_ahead in backend.h. */
+    atomic_uint prefetch_limit; /* See instance_run_ahead in backend.h. */
 
     /* The feeder's, until it starts the batch. */
     bool busy;

@@ -69,9 +69,9 @@ struct thal_request {
     thal_link expiry_link;
     uint64_t expiry_ns;
     void *queue_level;
-    void *order_slot;
+    void *order_entry;
     struct thal_sequence_state *sequence_state; /* As in thal_run. */
-    bool in_series;                             /* It went to its instance ahead of its turn. */
+    bool is_prefetched;                         /* It went to its instance ahead of its turn. */
     bool rescheduled;                           /* Its backend wants it again. */
     bool is_trial; /* The server made it to check the model, so no statistic counts it. */
 

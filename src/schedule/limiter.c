@@ -1,6 +1,6 @@
 /* Turns are shared by stride scheduling: each batch moves its instance's `pass` on by its priority,
- * and the lowest pass goes first. One that cannot go yet holds up only those that want some of the
- * same resources, so a large demand is not starved and unrelated models are not delayed. */
+ * and the lowest pass grants first. One that cannot go yet holds up only those that want some of
+ * the same resources, so a large demand is not starved and unrelated models are not delayed. */
 #include "schedule/limiter.h"
 
 #include "base/checked.h"
@@ -35,7 +35,7 @@ typedef enum permit_state {
 } permit_state;
 
 typedef struct permit {
-    thal_link link; /* In line, while it is waiting. */
+    thal_link link; /* In waiting, while it is waiting. */
     thal_permits *owner;
     _Atomic(permit_state) state;
     demand *demands;
@@ -59,8 +59,8 @@ struct thal_limiter {
     size_t limit_count;
     pthread_mutex_t lock; /* Guards what follows, and every pool, demand and permit. */
     thal_link pools;
-    thal_link line; /* Lowest pass first. */
-    uint64_t pass;  /* The latest that ran, so that idleness earns no credit. */
+    thal_link waiting; /* Lowest pass first. */
+    uint64_t pass;     /* The latest that ran, so that idleness earns no credit. */
     uint64_t round;
 };
 
@@ -73,7 +73,7 @@ thal_status thal_limiter_create(const thal_resource_limit *limits, size_t count,
     *limiter =
         (thal_limiter){.limits = limits, .limit_count = count, .lock = PTHREAD_MUTEX_INITIALIZER};
     thal_list_init(&limiter->pools);
-    thal_list_init(&limiter->line);
+    thal_list_init(&limiter->waiting);
     return THAL_OK;
 }
 
@@ -84,18 +84,18 @@ void thal_limiter_destroy(thal_limiter *limiter)
     free(limiter);
 }
 
-static void join_line(thal_limiter *limiter, permit *self)
+static void enqueue(thal_limiter *limiter, permit *self)
 {
     self->state = PERMIT_WAITING;
     self->pass = THAL_MAX(self->pass, limiter->pass);
-    thal_link *place = &limiter->line;
-    while (place->previous != &limiter->line &&
+    thal_link *place = &limiter->waiting;
+    while (place->previous != &limiter->waiting &&
            THAL_CONTAINER(place->previous, permit, link)->pass > self->pass)
         place = place->previous;
     thal_list_insert(place, &self->link);
 }
 
-static bool can_go(const permit *self, uint64_t round)
+static bool can_grant(const permit *self, uint64_t round)
 {
     for (size_t i = 0; i < self->demand_count; i++) {
         const pool *its = self->demands[i].pool;
@@ -106,19 +106,19 @@ static bool can_go(const permit *self, uint64_t round)
 }
 
 /* Grants what can be granted. `asking` (optional) is not called back, since it is here. */
-static void serve_line(thal_limiter *limiter, const permit *asking)
+static void grant_waiting(thal_limiter *limiter, const permit *asking)
 {
     uint64_t round = ++limiter->round;
-    THAL_LIST_EACH (link, &limiter->line) {
+    THAL_LIST_EACH (link, &limiter->waiting) {
         permit *each = THAL_CONTAINER(link, permit, link);
-        bool goes = can_go(each, round);
+        bool grants = can_grant(each, round);
         for (size_t i = 0; i < each->demand_count; i++) {
-            if (goes)
+            if (grants)
                 each->demands[i].pool->used += each->demands[i].count;
             else
                 each->demands[i].pool->blocked_round = round;
         }
-        if (!goes)
+        if (!grants)
             continue;
         thal_list_remove(link);
         each->state = PERMIT_GRANTED;
@@ -144,8 +144,8 @@ bool thal_permits_take(thal_permits *permits, const thal_instance *instance)
     permit *self = &permits->items[instance - permits->model->instances];
     pthread_mutex_lock(&limiter->lock);
     if (self->state == PERMIT_IDLE) {
-        join_line(limiter, self);
-        serve_line(limiter, self);
+        enqueue(limiter, self);
+        grant_waiting(limiter, self);
     }
     bool granted = self->state == PERMIT_GRANTED;
     if (granted) {
@@ -171,8 +171,8 @@ void thal_permits_return(thal_permits *permits, const thal_instance *instance, b
     pthread_mutex_lock(&limiter->lock);
     release(self);
     if (wants_more)
-        join_line(limiter, self);
-    serve_line(limiter, NULL);
+        enqueue(limiter, self);
+    grant_waiting(limiter, NULL);
     pthread_mutex_unlock(&limiter->lock);
 }
 
@@ -187,7 +187,7 @@ static void on_timer(void *context)
         if (permits->items[i].state == PERMIT_GRANTED)
             release(&permits->items[i]);
     }
-    serve_line(permits->limiter, NULL);
+    grant_waiting(permits->limiter, NULL);
     pthread_mutex_unlock(&permits->limiter->lock);
 }
 
@@ -239,7 +239,7 @@ static void resize_pool(pool *self)
 
 /* A model that has the resource as global where `asked` has not, or the reverse. The versions that
  * are about to be replaced do not count, or an update could never change it. */
-static const thal_model *find_dissenter(const thal_limiter *limiter, const demand *asked)
+static const thal_model *find_conflict(const thal_limiter *limiter, const demand *asked)
 {
     bool is_global = asked->pool->device == THAL_EVERY_DEVICE;
     THAL_LIST_EACH (link, &limiter->pools) {
@@ -280,12 +280,12 @@ static thal_status add_demand(permit *self, thal_pb resource, int32_t device)
             "an instance needs %u of resource '%s', but --rate-limit-resource "
             "gives %ju, so it could never run; lower the one or raise the other",
             added->count, its->name, (uintmax_t)its->size);
-    const thal_model *dissenter = find_dissenter(limiter, added);
-    if (dissenter)
+    const thal_model *conflict = find_conflict(limiter, added);
+    if (conflict)
         return thal_config_fail(model->config, resource, "global",
                                 "resource '%s' is both global and per device, here and in model "
                                 "'%s'; write the same `global` in both",
-                                its->name, dissenter->info.name);
+                                its->name, conflict->info.name);
     return THAL_OK;
 }
 
@@ -355,7 +355,7 @@ thal_status thal_permits_create(const thal_model *model, thal_callback *on_grant
     pthread_mutex_lock(&limiter->lock);
     thal_status status = permits->timer ? init_permits(permits) : thal_fail_memory();
     if (!status)
-        serve_line(limiter, NULL); /* Pools may have grown. */
+        grant_waiting(limiter, NULL); /* Pools may have grown. */
     pthread_mutex_unlock(&limiter->lock);
     if (status)
         thal_permits_destroy(permits);
@@ -377,7 +377,7 @@ void thal_permits_destroy(thal_permits *permits)
             resize_pool(each->demands[j].pool);
         }
     }
-    serve_line(permits->limiter, NULL);
+    grant_waiting(permits->limiter, NULL);
     pthread_mutex_unlock(&permits->limiter->lock);
     thal_timer_destroy(permits->timer);
     thal_arena_deinit(&permits->arena);

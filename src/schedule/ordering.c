@@ -4,20 +4,20 @@
 #include "base/clock.h"
 #include "request/response.h"
 
-typedef struct slot {
+typedef struct entry {
     thal_link link;
     thal_ordering *ordering;
-    thal_request *request; /* A reference, which also keeps the slot alive. */
+    thal_request *request; /* A reference, which also keeps the entry alive. */
     void (*deliver)(thal_request *request, thal_response *response, bool final);
     thal_task_queue held; /* Responses before the final one. */
     thal_response *last;
     bool complete;
-} slot;
+} entry;
 
 void thal_ordering_init(thal_ordering *ordering)
 {
     *ordering = (thal_ordering){.lock = PTHREAD_MUTEX_INITIALIZER};
-    thal_list_init(&ordering->slots);
+    thal_list_init(&ordering->entries);
     thal_pins_init(&ordering->users);
 }
 
@@ -31,9 +31,9 @@ void thal_ordering_deinit(thal_ordering *ordering)
 /* With the lock held. Returns false if nothing is due. */
 static bool deliver_next(thal_ordering *ordering)
 {
-    if (thal_list_is_empty(&ordering->slots))
+    if (thal_list_is_empty(&ordering->entries))
         return false;
-    slot *head = THAL_CONTAINER(ordering->slots.next, slot, link);
+    entry *head = THAL_CONTAINER(ordering->entries.next, entry, link);
     thal_task *held = thal_task_pop(&head->held);
     if (!held && !head->complete)
         return false;
@@ -52,7 +52,7 @@ static bool deliver_next(thal_ordering *ordering)
 
 static void hold(thal_request *request, thal_response *response, bool final)
 {
-    slot *its = request->order_slot;
+    entry *its = request->order_entry;
     thal_ordering *ordering = its->ordering;
     /* Not as congestion, too: a producer that paused here might owe the earlier answer. */
     if (response)
@@ -77,7 +77,7 @@ static void hold(thal_request *request, thal_response *response, bool final)
 
 thal_status thal_ordering_prepare(thal_ordering *ordering, thal_request *request)
 {
-    slot *its = request->order_slot = THAL_ARENA_NEW(&request->arena, slot, 1);
+    entry *its = request->order_entry = THAL_ARENA_NEW(&request->arena, entry, 1);
     if (!its)
         return thal_fail_memory();
     its->ordering = ordering;
@@ -87,11 +87,11 @@ thal_status thal_ordering_prepare(thal_ordering *ordering, thal_request *request
 
 void thal_ordering_enter(thal_request *request)
 {
-    slot *its = request->order_slot;
+    entry *its = request->order_entry;
     its->deliver = request->deliver;
     request->deliver = hold;
     thal_request_retain(request);
     pthread_mutex_lock(&its->ordering->lock);
-    thal_list_insert(&its->ordering->slots, &its->link);
+    thal_list_insert(&its->ordering->entries, &its->link);
     pthread_mutex_unlock(&its->ordering->lock);
 }

@@ -25,7 +25,7 @@ void thal_queue_init(thal_queue *queue, const thal_queue_rules *rules)
 
 void thal_queue_deinit(thal_queue *queue)
 {
-    free(queue->spare);
+    free(queue->cached_level);
 }
 
 static uint64_t priority_of(const thal_queue *queue, const thal_request *request)
@@ -48,10 +48,10 @@ static level *find_level(const thal_queue *queue, uint64_t priority, thal_link *
 
 static level *add_level(thal_queue *queue, uint64_t priority, thal_link *place)
 {
-    level *added = queue->spare ? queue->spare : malloc(sizeof *added);
+    level *added = queue->cached_level ? queue->cached_level : malloc(sizeof *added);
     if (!added)
         return NULL;
-    queue->spare = NULL;
+    queue->cached_level = NULL;
     *added = (level){.priority = priority,
                      .policy = &queue->rules.default_policy,
                      .first_delayed = &added->requests};
@@ -144,8 +144,8 @@ void thal_queue_remove(thal_queue *queue, thal_request *request)
     queue->count--;
     if (--its->count == 0) {
         thal_list_remove(&its->link);
-        free(queue->spare);
-        queue->spare = its;
+        free(queue->cached_level);
+        queue->cached_level = its;
     }
 }
 

@@ -24,9 +24,9 @@ typedef struct thal_queue_rules {
 
 typedef struct thal_queue {
     thal_queue_rules rules;
-    thal_link levels;   /* Those that hold requests, highest priority first. */
-    thal_link expiring; /* Requests with a timeout, soonest first. */
-    struct thal_queue_level *spare;
+    thal_link levels;                      /* Those that hold requests, highest priority first. */
+    thal_link expiring;                    /* Requests with a timeout, soonest first. */
+    struct thal_queue_level *cached_level; /* The last that emptied, kept to save a malloc. */
     size_t count;
 } thal_queue;
 

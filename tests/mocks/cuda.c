@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1. MOCK_CUDA_ERROR makes cuInit fail with that number. */
+/* A mock of libcuda.so.1. MOCK_CUDA_ERROR makes cuInit fail with that number. */
 #include "machine.h"
 
 #include <fcntl.h>

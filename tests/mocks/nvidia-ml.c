@@ -1,4 +1,4 @@
-/* A stand-in for libnvidia-ml.so.1. GPU n reports n + 1 times what GPU 0 does, and GPU 2 has no
+/* A mock of libnvidia-ml.so.1. GPU n reports n + 1 times what GPU 0 does, and GPU 2 has no
  * power sensor. MOCK_NVML_ERROR makes it fail to start. */
 #include "machine.h"
 

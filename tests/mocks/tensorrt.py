@@ -1,4 +1,4 @@
-"""A stand-in for TensorRT's Python bindings, on the mock CUDA driver.
+"""A mock of TensorRT's Python bindings, on the mock CUDA driver.
 
 An engine is b"ftrt" and JSON: tensors as {name: [type, shape]}, profiles as {name: [least, best,
 most]}, and for each output a NumPy expression. test_gpu_abi.py holds every public name and

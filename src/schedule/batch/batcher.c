@@ -141,10 +141,10 @@ static void strand_if_down(batcher *self, dropped *out)
 
 /* How many requests `instance` may be given ahead of their turn. That hides nothing from clients
  * if they could not have been batched, overtaken, refused, timed out or run elsewhere instead. */
-static size_t series_length(const batcher *self, thal_instance *instance)
+static size_t prefetch_count(const batcher *self, thal_instance *instance)
 {
     const thal_queue *queue = &self->queue;
-    size_t most = atomic_load_explicit(&instance->run_ahead, memory_order_relaxed);
+    size_t most = atomic_load_explicit(&instance->prefetch_limit, memory_order_relaxed);
     if (most < 2 || !self->rules.is_plain || self->permits || self->model->instance_count > 1 ||
         thal_queue_next_expiry(queue) != THAL_NEVER)
         return 1;
@@ -183,9 +183,9 @@ static thal_request *first_to_run(batcher *self, thal_request *request)
 
 static void take_queued(batcher *self, thal_instance *instance, size_t due_count)
 {
-    size_t series = series_length(self, instance);
-    size_t count = thal_batch_reserve(&instance->batch, THAL_MAX(due_count, series));
-    instance->batch.is_series = series > 1;
+    size_t prefetched = prefetch_count(self, instance);
+    size_t count = thal_batch_reserve(&instance->batch, THAL_MAX(due_count, prefetched));
+    instance->batch.is_prefetched = prefetched > 1;
     for (size_t i = 0; i < count; i++) {
         thal_request *request = thal_queue_first(&self->queue);
         thal_queue_remove(&self->queue, request);

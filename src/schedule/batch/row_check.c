@@ -35,10 +35,10 @@ struct thal_row_check {
     bool are_real;          /* The examples are clients' rows. */
     uint64_t request_count; /* Since the last trial. */
     uint64_t skip_count;    /* Requests to let pass first, so that futile trials grow rare. */
-    bool has_said_why;
+    bool has_logged_waiting;
 };
 
-static void say_alone(const thal_model *model, const char *until, const char *reason)
+static void log_unbatched(const thal_model *model, const char *until, const char *reason)
 {
     if (model->config->batches_unasked)
         thal_log(THAL_LOG_INFO,
@@ -46,11 +46,12 @@ static void say_alone(const thal_model *model, const char *until, const char *re
                  model->info.name, model->info.version, until, reason);
 }
 
-static void say_waiting(thal_row_check *self, const char *reason)
+static void log_waiting(thal_row_check *self, const char *reason)
 {
-    if (!self->has_said_why)
-        say_alone(self->model, " until clients' requests show that it keeps rows apart", reason);
-    self->has_said_why = true;
+    if (!self->has_logged_waiting)
+        log_unbatched(self->model, " until clients' requests show that it keeps rows apart",
+                      reason);
+    self->has_logged_waiting = true;
 }
 
 static void report(thal_row_check *self, thal_row_outcome outcome)
@@ -58,7 +59,7 @@ static void report(thal_row_check *self, thal_row_outcome outcome)
     const thal_model *model = self->model;
     const thal_config *config = model->config;
     if (outcome.finding == THAL_ROWS_UNKNOWN) {
-        say_waiting(self, outcome.reason);
+        log_waiting(self, outcome.reason);
     } else if (outcome.finding == THAL_ROWS_APART) {
         atomic_store(&self->shown_rows, outcome.shown_rows);
         if (config->batches_unasked)
@@ -67,7 +68,7 @@ static void report(thal_row_check *self, thal_row_outcome outcome)
                      "because trial rows gave the same results together, reordered and alone",
                      config->name, model->info.version, outcome.shown_rows);
     } else if (config->batches_unasked) {
-        say_alone(model, "", outcome.reason);
+        log_unbatched(model, "", outcome.reason);
     } else if (thal_pb_has(config->message, "dynamic_batching")) {
         thal_log(THAL_LOG_WARNING,
                  "model '%s' version %" PRId64 " joins requests as its config asks, but %s. One "
@@ -186,7 +187,7 @@ void thal_row_check_start(thal_row_check *check)
     check->are_real = lack != THAL_OK;
     check->phase = lack ? PHASE_COLLECTING : PHASE_QUEUED;
     if (lack)
-        say_waiting(check, thal_status_message(lack));
+        log_waiting(check, thal_status_message(lack));
     else if (check->model->runtime->waits_for_row_checks)
         end_trial(check, run_trial(check));
     else
@@ -258,7 +259,7 @@ thal_status thal_row_check_create(const thal_model *model, thal_own_runner *runn
         return THAL_OK;
     const char *obstacle = find_obstacle(model);
     if (obstacle) {
-        say_alone(model, "", obstacle);
+        log_unbatched(model, "", obstacle);
         return THAL_OK;
     }
     thal_row_check *self = malloc(sizeof *self);

@@ -1,5 +1,5 @@
-/* `oldest` batches a lane's steps as the dynamic batcher would. `direct` keeps each sequence in its
- * own row, and pads the rows below the last busy one. */
+/* `oldest` batches a instance's steps as the dynamic batcher would. `direct` keeps each sequence in
+ * its own row, and pads the rows below the last busy one. */
 #include "schedule/sequence/state.h"
 
 #include "base/checked.h"
@@ -22,14 +22,14 @@ static thal_status read_oldest(thal_pb oldest, thal_arena *arena, thal_sequence_
     rules->batch.delay_us = (uint64_t)thal_pb_int(oldest, "max_queue_delay_microseconds");
     rules->preserve_ordering = thal_pb_int(oldest, "preserve_ordering");
     if (thal_pb_int(oldest, "max_candidate_sequences") > 0)
-        rules->seat_count = (uint32_t)thal_pb_int(oldest, "max_candidate_sequences");
+        rules->slot_count = (uint32_t)thal_pb_int(oldest, "max_candidate_sequences");
     return THAL_OK;
 }
 
 static void read_direct(thal_pb direct, thal_sequence_rules *rules)
 {
     /* The field is a float, in which 0.3 is a little more than three tenths. */
-    double rows = thal_pb_double(direct, "minimum_slot_utilization") * rules->seat_count * 0.999999;
+    double rows = thal_pb_double(direct, "minimum_slot_utilization") * rules->slot_count * 0.999999;
     rules->least_rows = (uint32_t)rows + 1;
     rules->batch.delay_us = (uint64_t)thal_pb_int(direct, "max_queue_delay_microseconds");
 }
@@ -44,8 +44,8 @@ thal_status thal_sequence_rules_read(const thal_model *model, thal_arena *arena,
     *out_rules = (thal_sequence_rules){
         .is_direct = !thal_pb_has(batching, "oldest"),
         .is_iterative = is_iterative,
-        .goes_on_at_finish = config->decoupled && !is_iterative && !model->sequence.state_count,
-        .seat_count = rows,
+        .advances_at_finish = config->decoupled && !is_iterative && !model->sequence.state_count,
+        .slot_count = rows,
         .max_waiting = model->runtime->default_max_queue_size,
         .idle_us = (uint64_t)thal_pb_int(batching, "max_sequence_idle_microseconds"),
         .batch = {.max_rows = rows, .config = config},
@@ -76,30 +76,30 @@ static thal_sequence *sequence_of(const thal_request *step)
     return ((const thal_sequence_entry *)step->context)->sequence;
 }
 
-thal_decision thal_lane_decide(thal_seats *seats, thal_lane *lane)
+thal_decision thal_slots_decide(thal_slots *slots, thal_sequence_instance *instance)
 {
-    const thal_sequence_rules *rules = &seats->rules;
-    thal_request *step = thal_queue_first(&lane->ready);
+    const thal_sequence_rules *rules = &slots->rules;
+    thal_request *step = thal_queue_first(&instance->ready);
     for (uint32_t live_count = 0; step && live_count < rules->batch.max_rows;) {
-        thal_request *next = thal_queue_next(&lane->ready, step);
+        thal_request *next = thal_queue_next(&instance->ready, step);
         if (thal_request_is_cancelled(step))
-            thal_seats_review(seats, sequence_of(step));
+            thal_slots_review(slots, sequence_of(step));
         else
             live_count++;
         step = next;
     }
     if (rules->is_direct)
-        return thal_policy_decide_rows(&rules->batch, rules->least_rows, &lane->ready,
-                                       seats->now_ns);
-    return thal_policy_decide(&rules->batch, &lane->ready, seats->now_ns);
+        return thal_policy_decide_rows(&rules->batch, rules->least_rows, &instance->ready,
+                                       slots->now_ns);
+    return thal_policy_decide(&rules->batch, &instance->ready, slots->now_ns);
 }
 
-static void add_step(thal_seats *seats, thal_sequence *sequence, thal_batch *batch)
+static void add_step(thal_slots *slots, thal_sequence *sequence, thal_batch *batch)
 {
     const thal_sequence_entry *entry = sequence->step->context;
-    if (seats->rules.preserve_ordering && !entry->has_run)
+    if (slots->rules.preserve_ordering && !entry->has_run)
         thal_ordering_enter(entry->request);
-    thal_batch_add(batch, thal_seats_take_step(seats, sequence));
+    thal_batch_add(batch, thal_slots_take_step(slots, sequence));
 }
 
 static void discard(void *context, thal_response *response, bool final)
@@ -109,10 +109,10 @@ static void discard(void *context, thal_response *response, bool final)
     thal_response_destroy(response);
 }
 
-static bool add_padding(const thal_seats *seats, const thal_request *like, thal_batch *batch)
+static bool add_padding(const thal_slots *slots, const thal_request *like, thal_batch *batch)
 {
     thal_request *padding = thal_request_create();
-    thal_status status = padding ? thal_sequence_inputs_pad(&seats->model->sequence, like, padding)
+    thal_status status = padding ? thal_sequence_inputs_pad(&slots->model->sequence, like, padding)
                                  : thal_fail_memory();
     if (status || !padding) {
         thal_status_free(status);
@@ -125,32 +125,33 @@ static bool add_padding(const thal_seats *seats, const thal_request *like, thal_
 }
 
 /* The oldest step sets the shapes, so one of another shape is passed over only for older ones. */
-static void fill_rows(thal_seats *seats, thal_lane *lane, thal_batch *batch)
+static void fill_rows(thal_slots *slots, thal_sequence_instance *instance, thal_batch *batch)
 {
-    const thal_request *oldest = thal_queue_first(&lane->ready);
-    const thal_sequence *last = THAL_CONTAINER(lane->seated.previous, thal_sequence, place_link);
+    const thal_request *oldest = thal_queue_first(&instance->ready);
+    const thal_sequence *last =
+        THAL_CONTAINER(instance->sequences.previous, thal_sequence, place_link);
     size_t room = thal_batch_reserve(batch, (size_t)last->row + 1);
-    THAL_LIST_EACH (link, &lane->seated) {
+    THAL_LIST_EACH (link, &instance->sequences) {
         thal_sequence *sequence = THAL_CONTAINER(link, thal_sequence, place_link);
         if (!sequence->step || sequence->row >= room ||
             (sequence->step != oldest &&
-             !thal_policy_can_join(seats->model->config, oldest, sequence->step)))
+             !thal_policy_can_join(slots->model->config, oldest, sequence->step)))
             continue;
         while (batch->count < sequence->row) {
-            if (!add_padding(seats, oldest, batch))
+            if (!add_padding(slots, oldest, batch))
                 return;
         }
-        add_step(seats, sequence, batch);
+        add_step(slots, sequence, batch);
     }
 }
 
-void thal_lane_fill(thal_seats *seats, thal_lane *lane, size_t count)
+void thal_slots_fill(thal_slots *slots, thal_sequence_instance *instance, size_t count)
 {
-    thal_batch *batch = &lane->instance->batch;
-    if (seats->rules.is_direct) {
-        fill_rows(seats, lane, batch);
+    thal_batch *batch = &instance->base->batch;
+    if (slots->rules.is_direct) {
+        fill_rows(slots, instance, batch);
         return;
     }
     for (size_t left = thal_batch_reserve(batch, count); left; left--)
-        add_step(seats, sequence_of(thal_queue_first(&lane->ready)), batch);
+        add_step(slots, sequence_of(thal_queue_first(&instance->ready)), batch);
 }

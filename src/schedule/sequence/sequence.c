@@ -26,7 +26,7 @@ typedef struct sequencer {
     thal_permits *permits;
 
     pthread_mutex_t lock; /* Guards what follows, and the instances' `busy`. */
-    thal_seats seats;
+    thal_slots slots;
     uint64_t timer_ns; /* Never later than the next thing that is due. */
     bool kick_pending;
 } sequencer;
@@ -39,16 +39,16 @@ static void wake_by(sequencer *self, uint64_t deadline_ns)
     }
 }
 
-static bool could_run(const thal_lane *lane)
+static bool could_run(const thal_sequence_instance *instance)
 {
-    return lane->ready.count && !lane->instance->busy &&
-           atomic_load(&lane->instance->health) == THAL_HEALTH_UP;
+    return instance->ready.count && !instance->base->busy &&
+           atomic_load(&instance->base->health) == THAL_HEALTH_UP;
 }
 
 static void enter(sequencer *self)
 {
     pthread_mutex_lock(&self->lock);
-    self->seats.now_ns = thal_now_ns();
+    self->slots.now_ns = thal_now_ns();
 }
 
 /* Drops the lock and answers what was dropped. */
@@ -56,11 +56,11 @@ static void leave(sequencer *self)
 {
     thal_link dropped;
     thal_list_init(&dropped);
-    if (!thal_list_is_empty(&self->seats.dropped)) {
-        thal_list_insert(&self->seats.dropped, &dropped);
-        thal_list_remove(&self->seats.dropped);
+    if (!thal_list_is_empty(&self->slots.dropped)) {
+        thal_list_insert(&self->slots.dropped, &dropped);
+        thal_list_remove(&self->slots.dropped);
     }
-    wake_by(self, thal_seats_next_deadline(&self->seats));
+    wake_by(self, thal_slots_next_deadline(&self->slots));
     pthread_mutex_unlock(&self->lock);
     THAL_LIST_EACH (link, &dropped) {
         thal_sequence_entry *entry = THAL_CONTAINER(link, thal_sequence_entry, link);
@@ -71,10 +71,10 @@ static void leave(sequencer *self)
 /* The same, and has this thread's turn end in a dispatch if one could do anything. */
 static void leave_and_kick(sequencer *self)
 {
-    thal_seats_settle(&self->seats);
+    thal_slots_update(&self->slots);
     bool kick = false;
-    for (size_t i = 0; i < self->seats.lane_count && !kick && !self->kick_pending; i++)
-        kick = could_run(&self->seats.lanes[i]);
+    for (size_t i = 0; i < self->slots.instance_count && !kick && !self->kick_pending; i++)
+        kick = could_run(&self->slots.instances[i]);
     if (kick) {
         self->kick_pending = true;
         thal_pins_add(&self->users);
@@ -84,43 +84,43 @@ static void leave_and_kick(sequencer *self)
         thal_turn_defer(&self->kick);
 }
 
-/* Gives the lane's instance a batch if one is due. Returns whether it did. */
-static bool fill(sequencer *self, thal_lane *lane)
+/* Gives the instance a batch if one is due. Returns whether it did. */
+static bool fill(sequencer *self, thal_sequence_instance *instance)
 {
-    if (!could_run(lane))
+    if (!could_run(instance))
         return false;
-    thal_seats *seats = &self->seats;
-    thal_instance *instance = lane->instance;
-    thal_decision decision = thal_lane_decide(seats, lane);
-    /* Cancelled steps may have left seats free. */
-    wake_by(self, thal_list_is_empty(&seats->dropped) ? decision.wait_ns : seats->now_ns);
-    if (!decision.count || !thal_permits_take(self->permits, instance))
+    thal_slots *slots = &self->slots;
+    thal_instance *base = instance->base;
+    thal_decision decision = thal_slots_decide(slots, instance);
+    /* Cancelled steps may have left slots free. */
+    wake_by(self, thal_list_is_empty(&slots->dropped) ? decision.wait_ns : slots->now_ns);
+    if (!decision.count || !thal_permits_take(self->permits, base))
         return false;
-    thal_lane_fill(seats, lane, decision.count);
-    instance->busy = instance->batch.count > 0;
-    if (!instance->busy) {
-        thal_permits_return(self->permits, instance, false);
-        wake_by(self, seats->now_ns + RETRY_NS);
+    thal_slots_fill(slots, instance, decision.count);
+    base->busy = base->batch.count > 0;
+    if (!base->busy) {
+        thal_permits_return(self->permits, base, false);
+        wake_by(self, slots->now_ns + RETRY_NS);
     }
-    return instance->busy;
+    return base->busy;
 }
 
 /* Called with the lock, which it drops. */
 static void leave_and_dispatch(sequencer *self)
 {
-    thal_seats_settle(&self->seats);
-    thal_lane *filled = NULL;
-    for (size_t i = 0; i < self->seats.lane_count; i++) {
-        thal_lane *lane = &self->seats.lanes[i];
-        if (fill(self, lane)) {
-            lane->next_to_start = filled;
-            filled = lane;
+    thal_slots_update(&self->slots);
+    thal_sequence_instance *filled = NULL;
+    for (size_t i = 0; i < self->slots.instance_count; i++) {
+        thal_sequence_instance *instance = &self->slots.instances[i];
+        if (fill(self, instance)) {
+            instance->next_to_start = filled;
+            filled = instance;
         }
     }
     leave(self);
-    for (thal_lane *next; filled; filled = next) {
+    for (thal_sequence_instance *next; filled; filled = next) {
         next = filled->next_to_start;
-        thal_instance_start(filled->instance);
+        thal_instance_start(filled->base);
     }
 }
 
@@ -149,7 +149,7 @@ static void on_permit(void *context)
 
 /* A request was cancelled, or its reader has caught up. This runs under that request's lock, which
  * is taken inside ours, so it can only set a timer. */
-static void on_request_news(void *context)
+static void on_request_change(void *context)
 {
     sequencer *self = context;
     if (!atomic_exchange(&self->review_due, true))
@@ -161,7 +161,7 @@ static void on_review_timer(void *context)
     sequencer *self = context;
     atomic_store(&self->review_due, false);
     enter(self);
-    thal_seats_review_all(&self->seats);
+    thal_slots_review_all(&self->slots);
     leave_and_dispatch(self);
 }
 
@@ -169,29 +169,29 @@ static void on_health(thal_feeder *feeder)
 {
     sequencer *self = THAL_CONTAINER(feeder, sequencer, feeder);
     enter(self);
-    thal_seats_check_health(&self->seats);
+    thal_slots_check_health(&self->slots);
     leave_and_dispatch(self);
 }
 
-static bool on_finish(thal_feeder *feeder, thal_instance *instance)
+static bool on_finish(thal_feeder *feeder, thal_instance *base)
 {
     sequencer *self = THAL_CONTAINER(feeder, sequencer, feeder);
-    thal_seats *seats = &self->seats;
-    thal_lane *lane = seats->lanes;
-    while (lane->instance != instance)
-        lane++;
+    thal_slots *slots = &self->slots;
+    thal_sequence_instance *instance = slots->instances;
+    while (instance->base != base)
+        instance++;
     enter(self);
-    instance->busy = false;
-    if (seats->rules.goes_on_at_finish) {
-        THAL_LIST_EACH (link, &lane->running)
-            thal_seats_finish_step(seats, THAL_CONTAINER(link, thal_sequence, activity_link), NULL,
+    base->busy = false;
+    if (slots->rules.advances_at_finish) {
+        THAL_LIST_EACH (link, &instance->running)
+            thal_slots_finish_step(slots, THAL_CONTAINER(link, thal_sequence, activity_link), NULL,
                                    false);
     }
-    thal_seats_settle(seats);
+    thal_slots_update(slots);
     /* Answers that follow in this turn will bring more steps, which should share the batch. */
-    bool awaits_answers = !thal_list_is_empty(&lane->running);
-    thal_permits_return(self->permits, instance, lane->ready.count > 0);
-    bool filled = !awaits_answers && fill(self, lane);
+    bool awaits_answers = !thal_list_is_empty(&instance->running);
+    thal_permits_return(self->permits, base, instance->ready.count > 0);
+    bool filled = !awaits_answers && fill(self, instance);
     leave_and_kick(self);
     return filled;
 }
@@ -213,11 +213,11 @@ static void on_step_response(void *context, thal_response *response, bool final)
     thal_sequence_entry *entry = context;
     thal_request *request = entry->request;
     thal_sequence *sequence = entry->sequence;
-    sequencer *self = THAL_CONTAINER(entry->seats, sequencer, seats);
+    sequencer *self = THAL_CONTAINER(entry->slots, sequencer, slots);
     copy_timing(&request->timing, &entry->step->timing);
     if (sequence && response && !response->body.error) {
         thal_status status =
-            thal_states_update(&self->seats.model->sequence, &response->body, sequence->states);
+            thal_states_update(&self->slots.model->sequence, &response->body, sequence->states);
         if (status)
             thal_response_set_error(response, status);
     }
@@ -225,7 +225,7 @@ static void on_step_response(void *context, thal_response *response, bool final)
         thal_request_respond(request, response, final);
         return;
     }
-    bool again = self->seats.rules.is_iterative && entry->step->rescheduled &&
+    bool again = self->slots.rules.is_iterative && entry->step->rescheduled &&
                  !(response && response->body.error);
     bool was_cancelled = thal_request_is_cancelled(request);
     /* The answer goes first, so that the next step's cannot overtake it. */
@@ -234,7 +234,7 @@ static void on_step_response(void *context, thal_response *response, bool final)
     thal_pins_add(&self->users);
     enter(self);
     entry->step = NULL;
-    thal_seats_finish_step(&self->seats, sequence, again ? entry : NULL, was_cancelled);
+    thal_slots_finish_step(&self->slots, sequence, again ? entry : NULL, was_cancelled);
     leave_and_kick(self);
     thal_pins_remove(&self->users);
 }
@@ -247,18 +247,18 @@ static thal_status submit(thal_scheduler *scheduler, thal_request *request)
                          "inference request to model '%s' must specify batch-size 1 due to "
                          "requirements of sequence batcher, but it has %u rows; send each row as "
                          "a request of its own",
-                         self->seats.model->info.name, request->rows);
+                         self->slots.model->info.name, request->rows);
     thal_sequence_entry *entry = THAL_ARENA_NEW(&request->arena, thal_sequence_entry, 1);
     if (!entry)
         return thal_fail_memory();
-    *entry = (thal_sequence_entry){.request = request, .seats = &self->seats};
-    if (self->seats.rules.preserve_ordering)
+    *entry = (thal_sequence_entry){.request = request, .slots = &self->slots};
+    if (self->slots.rules.preserve_ordering)
         THAL_TRY(thal_ordering_prepare(&self->ordering, request));
     enter(self);
-    thal_seats_settle(&self->seats);
-    thal_status status = thal_seats_accept(&self->seats, entry);
+    thal_slots_update(&self->slots);
+    thal_status status = thal_slots_accept(&self->slots, entry);
     if (!status)
-        thal_request_watch(request, on_request_news, self);
+        thal_request_watch(request, on_request_change, self);
     leave_and_kick(self);
     return status;
 }
@@ -267,7 +267,7 @@ static void flush(thal_scheduler *scheduler)
 {
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
     enter(self);
-    self->seats.rules.batch.delay_us = 0;
+    self->slots.rules.batch.delay_us = 0;
     leave_and_kick(self);
 }
 
@@ -275,7 +275,7 @@ static bool continues(thal_scheduler *scheduler, const thal_request_body *body)
 {
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
     pthread_mutex_lock(&self->lock);
-    const thal_sequence *sequence = thal_sequence_table_find(&self->seats.table, body);
+    const thal_sequence *sequence = thal_sequence_table_find(&self->slots.table, body);
     bool is_live = sequence && sequence->is_open;
     pthread_mutex_unlock(&self->lock);
     return is_live;
@@ -284,7 +284,7 @@ static bool continues(thal_scheduler *scheduler, const thal_request_body *body)
 /* Drops the lock, and leaves whatever follows to the timer. */
 static void leave_to_timer(sequencer *self)
 {
-    wake_by(self, self->seats.now_ns);
+    wake_by(self, self->slots.now_ns);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -292,7 +292,7 @@ static void end_sequence(thal_scheduler *scheduler, const thal_request_body *bod
 {
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
     enter(self);
-    thal_seats_end(&self->seats, thal_sequence_table_find(&self->seats.table, body));
+    thal_slots_end(&self->slots, thal_sequence_table_find(&self->slots.table, body));
     leave_to_timer(self);
 }
 
@@ -300,7 +300,7 @@ static void hurry_sequences(thal_scheduler *scheduler)
 {
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
     enter(self);
-    self->seats.is_hurried = true;
+    self->slots.is_hurried = true;
     leave_to_timer(self);
 }
 
@@ -309,8 +309,8 @@ static void end_sequences(thal_scheduler *scheduler)
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
     thal_pins_add(&self->users);
     enter(self);
-    self->seats.rules.batch.delay_us = 0;
-    thal_seats_close(&self->seats);
+    self->slots.rules.batch.delay_us = 0;
+    thal_slots_close(&self->slots);
     leave_and_kick(self);
     thal_pins_remove(&self->users);
 }
@@ -324,10 +324,10 @@ static void destroy(thal_scheduler *scheduler)
     thal_timer_destroy(self->timer);
     thal_ordering_deinit(&self->ordering);
     thal_pins_deinit(&self->users);
-    for (size_t i = 0; i < self->seats.lane_count; i++)
-        thal_queue_deinit(&self->seats.lanes[i].ready);
-    thal_queue_deinit(&self->seats.waiting);
-    thal_sequence_table_deinit(&self->seats.table);
+    for (size_t i = 0; i < self->slots.instance_count; i++)
+        thal_queue_deinit(&self->slots.instances[i].ready);
+    thal_queue_deinit(&self->slots.waiting);
+    thal_sequence_table_deinit(&self->slots.table);
     pthread_mutex_destroy(&self->lock);
     thal_arena_deinit(&self->arena);
     free(self);
@@ -336,27 +336,27 @@ static void destroy(thal_scheduler *scheduler)
 static thal_status init(sequencer *self, thal_model *model)
 {
     static const thal_queue_rules first_come = {0};
-    thal_seats *seats = &self->seats;
+    thal_slots *slots = &self->slots;
     thal_pins_init(&self->users);
     thal_ordering_init(&self->ordering);
-    thal_queue_init(&seats->waiting, &first_come);
-    thal_list_init(&seats->backlog);
-    thal_list_init(&seats->idle);
-    thal_list_init(&seats->dropped);
-    seats->lanes = THAL_ARENA_NEW(&self->arena, thal_lane, model->instance_count);
-    if (!seats->lanes || !self->timer || !self->review_timer)
+    thal_queue_init(&slots->waiting, &first_come);
+    thal_list_init(&slots->backlog);
+    thal_list_init(&slots->idle);
+    thal_list_init(&slots->dropped);
+    slots->instances = THAL_ARENA_NEW(&self->arena, thal_sequence_instance, model->instance_count);
+    if (!slots->instances || !self->timer || !self->review_timer)
         return thal_fail_memory();
     for (size_t i = 0; i < model->instance_count; i++) {
         if (model->instances[i].passive)
             continue;
-        thal_lane *lane = &seats->lanes[seats->lane_count++];
-        lane->instance = &model->instances[i];
-        thal_list_init(&lane->seated);
-        thal_list_init(&lane->running);
-        thal_queue_init(&lane->ready, &first_come);
+        thal_sequence_instance *instance = &slots->instances[slots->instance_count++];
+        instance->base = &model->instances[i];
+        thal_list_init(&instance->sequences);
+        thal_list_init(&instance->running);
+        thal_queue_init(&instance->ready, &first_come);
     }
-    THAL_TRY(thal_sequence_table_init(&seats->table, thal_now_ns() ^ (uintptr_t)self));
-    THAL_TRY(thal_sequence_rules_read(model, &self->arena, &seats->rules));
+    THAL_TRY(thal_sequence_table_init(&slots->table, thal_now_ns() ^ (uintptr_t)self));
+    THAL_TRY(thal_sequence_rules_read(model, &self->arena, &slots->rules));
     return thal_permits_create(model, on_permit, self, &self->permits);
 }
 
@@ -380,7 +380,7 @@ thal_status thal_sequence_batcher_create(thal_model *model, thal_pins *pins,
         .review_timer = thal_timer_create(model->runtime->timers, on_review_timer, self),
         .kick.run = on_kick,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .seats = {.model = model, .pins = pins, .on_step_response = on_step_response},
+        .slots = {.model = model, .pins = pins, .on_step_response = on_step_response},
         .timer_ns = THAL_NEVER,
     };
     thal_status status = init(self, model);

@@ -1,8 +1,8 @@
 /* The sequence batcher's parts, for its own files.
  *
- * A sequence waits in the backlog until it gets a seat in a lane, which is one instance. There its
- * oldest request becomes a step: a child request that also has the controls and the state. Steps
- * are what gets batched and what a backend sees, so a request can be run many times over.
+ * A sequence waits in the backlog until it gets a slot in a instance, which is one instance. There
+ * its oldest request becomes a step: a child request that also has the controls and the state.
+ * Steps are what gets batched and what a backend sees, so a request can be run many times over.
  *
  *   sequence.c         The scheduler: the lock, timers, and answering.
  *   sequence_seats.c   Who waits, sits and leaves. No lock, thread or clock of its own.
@@ -14,32 +14,32 @@
 #include "model/instance.h"
 #include "schedule/policy.h"
 
-typedef struct thal_lane {
-    thal_instance *instance;
-    thal_link seated; /* Sequences; by row, if they have rows. */
-    uint32_t seated_count;
+typedef struct thal_sequence_instance {
+    thal_instance *base;
+    thal_link sequences; /* Sequences; by row, if they have rows. */
+    uint32_t used_slot_count;
     thal_queue ready;  /* Their steps, oldest first. */
     thal_link running; /* The sequences whose steps the instance has. */
-    struct thal_lane *next_to_start;
-} thal_lane;
+    struct thal_sequence_instance *next_to_start;
+} thal_sequence_instance;
 
 /* All that goes by one id. A START that comes before the last END has run queues behind it. */
 typedef struct thal_sequence {
     uint64_t id;
     const char *name;
     struct thal_sequence *next_in_bucket;
-    thal_link place_link;    /* In the backlog, or seated in `lane`. */
-    thal_link activity_link; /* Among the idle, or its lane's running. */
-    thal_lane *lane;
+    thal_link place_link;    /* In the backlog, or sequences in `instance`. */
+    thal_link activity_link; /* Among the idle, or its instance's running. */
+    thal_sequence_instance *instance;
     uint32_t row;
     thal_link entries; /* Its requests that wait, oldest first. */
     size_t entry_count;
-    thal_request *step; /* Of the first entry, while it is among the lane's ready. */
+    thal_request *step; /* Of the first entry, while it is among the instance's ready. */
     uint64_t idle_since_ns;
     thal_sequence_state backend_state;
     bool is_open;    /* It takes requests that are not a START. */
     bool is_running; /* Only the step may then touch `states` and `backend_state`. */
-    bool is_leaving; /* Its latest step was an END. */
+    bool has_ended;  /* Its latest step was an END. */
     thal_state states[];
 } thal_sequence;
 
@@ -47,7 +47,7 @@ typedef struct thal_sequence {
 typedef struct thal_sequence_entry {
     thal_link link;
     thal_request *request;
-    struct thal_seats *seats;
+    struct thal_slots *slots;
     thal_sequence *sequence; /* NULL once that has gone on without waiting for the answer. */
     thal_request *step;      /* The latest. */
     bool has_run;            /* It is no longer in the `waiting` queue. */
@@ -67,35 +67,35 @@ typedef struct thal_sequence_rules {
     bool backend_keeps_state; /* Each step then runs alone. */
     bool preserve_ordering;
     /* A stream may stay open across requests, so the next goes as soon as the instance is free. */
-    bool goes_on_at_finish;
-    uint32_t seat_count; /* In each lane. */
+    bool advances_at_finish;
+    uint32_t slot_count; /* In each instance. */
     uint32_t max_waiting;
     uint64_t idle_us;
     thal_batch_policy batch;
     uint32_t least_rows; /* For the direct strategy. */
 } thal_sequence_rules;
 
-typedef struct thal_seats {
+typedef struct thal_slots {
     thal_model *model;
     thal_pins *pins;
     thal_response_callback *on_step_response; /* Its context is the entry. */
     thal_sequence_rules rules;
-    thal_lane *lanes;
-    size_t lane_count;
+    thal_sequence_instance *instances;
+    size_t instance_count;
 
     thal_sequence_table table;
     thal_queue waiting; /* Every request that has not run yet, for their timeouts. */
     thal_link backlog;
     size_t backlog_entry_count;
     thal_link idle; /* The longest idle first. */
-    uint64_t last_given_id;
+    uint64_t last_generated_id;
     bool is_closing;
     bool is_hurried; /* While there is a backlog, a sequence may idle only briefly. */
 
     /* Whoever takes the lock sets the time, and takes the dropped entries away to answer them. */
     uint64_t now_ns;
     thal_link dropped;
-} thal_seats;
+} thal_slots;
 
 /* sequence_table.c */
 THAL_MUST_USE thal_status thal_sequence_table_init(thal_sequence_table *table, uint64_t seed);
@@ -107,32 +107,32 @@ void thal_sequence_table_remove(thal_sequence_table *table, thal_sequence *seque
 
 /* sequence_seats.c */
 /* Queues the entry's request in its sequence, or refuses it. */
-THAL_MUST_USE thal_status thal_seats_accept(thal_seats *seats, thal_sequence_entry *entry);
-/* Acts on timeouts, and gives free seats to the backlog. */
-void thal_seats_settle(thal_seats *seats);
+THAL_MUST_USE thal_status thal_slots_accept(thal_slots *slots, thal_sequence_entry *entry);
+/* Acts on timeouts, and gives free slots to the backlog. */
+void thal_slots_update(thal_slots *slots);
 /* When settling is next due, or THAL_NEVER. */
-uint64_t thal_seats_next_deadline(const thal_seats *seats);
+uint64_t thal_slots_next_deadline(const thal_slots *slots);
 /* Takes the sequence's step from the ready ones, to be run. */
-thal_request *thal_seats_take_step(thal_seats *seats, thal_sequence *sequence);
+thal_request *thal_slots_take_step(thal_slots *slots, thal_sequence *sequence);
 /* The step is over. `again` (optional) is its entry, to be run once more. */
-void thal_seats_finish_step(thal_seats *seats, thal_sequence *sequence, thal_sequence_entry *again,
+void thal_slots_finish_step(thal_slots *slots, thal_sequence *sequence, thal_sequence_entry *again,
                             bool was_cancelled);
 /* Drops its cancelled requests and resumes a paused one. The sequence may be freed. */
-void thal_seats_review(thal_seats *seats, thal_sequence *sequence);
-void thal_seats_review_all(thal_seats *seats);
+void thal_slots_review(thal_slots *slots, thal_sequence *sequence);
+void thal_slots_review_all(thal_slots *slots);
 /* Ends the sequences that cannot go on because of their instance's health. */
-void thal_seats_check_health(thal_seats *seats);
+void thal_slots_check_health(thal_slots *slots);
 /* It ends once it has nothing queued, so it may be freed. Accepts NULL. */
-void thal_seats_end(thal_seats *seats, thal_sequence *sequence);
+void thal_slots_end(thal_slots *slots, thal_sequence *sequence);
 /* From now on a sequence ends once it has nothing queued. */
-void thal_seats_close(thal_seats *seats);
+void thal_slots_close(thal_slots *slots);
 
 /* sequence_batch.c */
 THAL_MUST_USE thal_status thal_sequence_rules_read(const thal_model *model, thal_arena *arena,
                                                    thal_sequence_rules *out_rules);
 /* Drops the cancelled steps that would be next, and decides on the rest. */
-thal_decision thal_lane_decide(thal_seats *seats, thal_lane *lane);
+thal_decision thal_slots_decide(thal_slots *slots, thal_sequence_instance *instance);
 /* Fills the instance's batch with `count` steps. It stays empty only when memory is short. */
-void thal_lane_fill(thal_seats *seats, thal_lane *lane, size_t count);
+void thal_slots_fill(thal_slots *slots, thal_sequence_instance *instance, size_t count);
 
 #endif

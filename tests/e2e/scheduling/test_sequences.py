@@ -434,7 +434,7 @@ def test_warm_up_has_controls_and_a_crash_ends_sequences(serve, repository):
 
 
 def test_a_step_that_comes_as_its_worker_dies_does_not_run_on_the_next(serve, repository):
-    """A full log holds the server between burying the worker and telling the scheduler."""
+    """A full log holds the server between reaping the worker and telling the scheduler."""
     seq.add_python(repository, "m", SEEING, "", output="BYTES")
     server = serve(repository)
     pid = json.loads(add(server, "m", 1, 1, start=True))["pid"]
