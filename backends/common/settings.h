@@ -1,4 +1,5 @@
-/* Reading a model's config and a backend's settings. `key` names the value in an error. */
+/* Reading a model's config and signature, and a backend's settings. `key` names the value in an
+ * error. */
 #ifndef THAL_COMMON_SETTINGS_H
 #define THAL_COMMON_SETTINGS_H
 
@@ -8,6 +9,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     THAL_SETTING_MAX_COUNT = 4096
@@ -43,6 +45,15 @@ static inline const char *thal_setting_of_item(const thal_host *host, thal_model
     char path[96];
     snprintf(path, sizeof path, "%s.%zu.%s", list, index, field);
     return host->model_setting(model, path);
+}
+
+/* The index of the spec with that name, or `count` if there is none. */
+static inline size_t thal_spec_index(const thal_tensor_spec *specs, size_t count, const char *name)
+{
+    size_t index = 0;
+    while (index < count && strcmp(specs[index].name, name) != 0)
+        index++;
+    return index;
 }
 
 /* Whether the config has sequence_batching, even an empty one. */

@@ -1,17 +1,10 @@
 /* Runs one batch. Inputs are lent to OpenVINO; outputs are copied, since it reuses their memory. */
 #include "network.h"
 
+#include "common/settings.h"
+
 #include <inttypes.h>
 #include <string.h>
-
-/* The server has checked the config's names against the signature. */
-static size_t index_of(const thal_tensor_spec *specs, size_t count, const char *name)
-{
-    size_t index = 0;
-    while (index < count && strcmp(specs[index].name, name) != 0)
-        index++;
-    return index;
-}
 
 static thal_status fill_padded(const openvino_network *self, const thal_tensor *input,
                                const ov_tensor_t *tensor)
@@ -49,7 +42,8 @@ static thal_status set_input(const openvino_runner *runner, const thal_tensor *i
     THAL_TRY(is_short || !input->size ? OPENVINO_CALL(self, ov_tensor_create, type, shape, &tensor)
                                       : OPENVINO_CALL(self, ov_tensor_create_from_host_ptr, type,
                                                       shape, (void *)input->data, &tensor));
-    size_t index = index_of(self->signature.inputs, self->signature.input_count, input->name);
+    size_t index =
+        thal_spec_index(self->signature.inputs, self->signature.input_count, input->name);
     thal_status status = is_short ? fill_padded(self, input, tensor) : THAL_OK;
     if (!status)
         status = openvino_check(
@@ -95,7 +89,7 @@ static thal_status give_output(const openvino_runner *runner, thal_batch *batch,
                                int64_t rows)
 {
     const openvino_network *self = runner->network;
-    size_t index = index_of(self->signature.outputs, self->signature.output_count, name);
+    size_t index = thal_spec_index(self->signature.outputs, self->signature.output_count, name);
     ov_tensor_t *tensor;
     THAL_TRY(OPENVINO_CALL(self, ov_infer_request_get_output_tensor_by_index, runner->request,
                            index, &tensor));

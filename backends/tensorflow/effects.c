@@ -88,7 +88,7 @@ static bool reach(tf_walk *walk, thal_view name, bool is_function)
 
 static bool has_side_effects(const tf_model *self, const char *type)
 {
-    for (size_t i = 0; i < TF_COUNT(harmless); i++) {
+    for (size_t i = 0; i < THAL_COUNT(harmless); i++) {
         if (fnmatch(harmless[i], type, 0) == 0)
             return false;
     }

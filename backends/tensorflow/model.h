@@ -12,6 +12,7 @@
 #include "api.h"
 
 #include "base/arena.h"
+#include "base/checked.h"
 #include "base/try.h"
 #include "common/protobuf.h"
 
@@ -88,8 +89,6 @@ typedef struct tf_session {
     TF_Session *session;
     struct tf_session *next;
 } tf_session;
-
-#define TF_COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* library.c. Opening sets `api`, which the whole process shares. */
 thal_status tf_open_library(tf_model *self);

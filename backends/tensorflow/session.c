@@ -1,6 +1,8 @@
 /* Creates, prepares, shares and runs sessions. */
 #include "model.h"
 
+#include "common/settings.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -213,22 +215,14 @@ void tf_close_sessions(tf_model *self)
     }
 }
 
-/* Gives `count` for a name that is not there, which is then the graph's own. */
-static size_t find_spec(const thal_tensor_spec *specs, size_t count, const char *name)
-{
-    size_t i = 0;
-    while (i < count && strcmp(specs[i].name, name) != 0)
-        i++;
-    return i;
-}
-
-/* TensorFlow refuses to fetch a tensor that is fed, so such an output is the input itself. */
+/* A name that the signature lacks is the graph's own. TensorFlow refuses to fetch a tensor that is
+ * fed, so such an output is the input itself. */
 static thal_status fetch_or_echo(const tf_session *session, tf_call *call, thal_batch *batch,
                                  const thal_run *run, const char *name)
 {
     const tf_model *self = session->model;
     const thal_signature *signature = &self->signature;
-    size_t at = find_spec(signature->outputs, signature->output_count, name);
+    size_t at = thal_spec_index(signature->outputs, signature->output_count, name);
     TF_Output port;
     THAL_TRY(
         find_port(session, at < signature->output_count ? self->output_tensors[at] : name, &port));
@@ -252,7 +246,7 @@ static thal_status run_batch(const tf_session *session, tf_call *call, thal_batc
     THAL_TRY(call_init(self, call, run->input_count, run->output_count));
     for (size_t i = 0; i < run->input_count; i++) {
         const thal_tensor *input = &run->inputs[i];
-        size_t at = find_spec(signature->inputs, signature->input_count, input->name);
+        size_t at = thal_spec_index(signature->inputs, signature->input_count, input->name);
         bool known = at < signature->input_count;
         THAL_TRY(
             find_port(session, known ? self->input_tensors[at] : input->name, &call->ports[i]));

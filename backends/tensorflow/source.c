@@ -26,7 +26,7 @@ static const char *const saved_model_files[] = {"saved_model.pb", "saved_model.p
 
 static bool find_saved_model(tf_model *self, const char *folder)
 {
-    for (size_t i = 0; folder && i < TF_COUNT(saved_model_files); i++) {
+    for (size_t i = 0; folder && i < THAL_COUNT(saved_model_files); i++) {
         const char *file = thal_arena_printf(&self->arena, "%s/%s", folder, saved_model_files[i]);
         if (file && access(file, F_OK) == 0) {
             self->folder = folder;
@@ -66,7 +66,7 @@ thal_status tf_locate(tf_model *self)
                                 "saved_model.pb and variables/",
                                 info->path);
     self->file = info->path;
-    for (size_t i = 0; i < TF_COUNT(saved_model_files); i++) {
+    for (size_t i = 0; i < THAL_COUNT(saved_model_files); i++) {
         if (strcmp(name, saved_model_files[i]) != 0)
             continue;
         self->folder =

@@ -35,7 +35,7 @@ static const struct {
 
 thal_datatype tf_to_datatype(TF_DataType type)
 {
-    for (size_t i = 0; i < TF_COUNT(datatypes); i++) {
+    for (size_t i = 0; i < THAL_COUNT(datatypes); i++) {
         if (datatypes[i].type == type % REFERENCE_OFFSET)
             return (thal_datatype)i;
     }

@@ -42,8 +42,7 @@ size_t thal_batch_input_size(const thal_batch *batch)
     size_t size = 0;
     for (size_t i = 0; i < batch->count; i++) {
         const thal_request_body *body = &batch->requests[i]->body;
-        for (size_t j = 0; j < body->input_count; j++)
-            size += body->inputs[j].size;
+        size += thal_tensors_size(body->inputs, body->input_count);
     }
     return size;
 }

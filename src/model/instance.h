@@ -18,7 +18,6 @@ struct thal_instance {
     thal_instance_info info;
     void *state;
     bool created; /* By the backend, which must then destroy it. */
-    bool passive;
     _Atomic(thal_health) health;
     _Atomic(thal_feeder *) feeder;
     atomic_uint prefetch_limit; /* See instance_run_ahead in backend.h. */

@@ -96,13 +96,12 @@ static thal_status create_instances(thal_model *model)
         return thal_fail_memory();
     for (size_t i = 0; i < plan->count; i++) {
         THAL_TRY(thal_instance_init(&model->instances[i], model, &plan->instances[i]));
-        model->instances[i].passive = plan->instances[i].passive;
         model->instance_count++;
     }
     if (model->backend.create_instance)
         THAL_TRY(thal_model_file_explain(model, create_all_in_backend(model)));
     for (size_t i = 0; i < model->instance_count; i++) {
-        if (!model->instances[i].passive)
+        if (!model->instances[i].info.passive)
             THAL_TRY(thal_instance_warm_up(&model->instances[i]));
     }
     return THAL_OK;
@@ -214,7 +213,7 @@ thal_status thal_model_check_health(thal_model *model)
     thal_instance *down = NULL;
     for (size_t i = 0; i < model->instance_count; i++) {
         thal_instance *instance = &model->instances[i];
-        if (instance->passive)
+        if (instance->info.passive)
             continue;
         if (atomic_load(&instance->health) != THAL_HEALTH_DOWN)
             return THAL_OK;
@@ -237,8 +236,8 @@ bool thal_model_is_ready(thal_model *model)
         if (health == THAL_HEALTH_UP && model->backend.is_ready &&
             !model->backend.is_ready(instance->state))
             return false;
-        any_active |= !instance->passive;
-        any_alive |= !instance->passive && health != THAL_HEALTH_DOWN;
+        any_active |= !instance->info.passive;
+        any_alive |= !instance->info.passive && health != THAL_HEALTH_DOWN;
     }
     return any_alive || !any_active;
 }

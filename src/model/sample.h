@@ -1,4 +1,4 @@
-/* Data that a config supplies for a tensor: a warm-up sample, or a sequence's first state. */
+/* Tensor data that comes from no client: warm-up samples, initial states and trial rows. */
 #ifndef THAL_MODEL_SAMPLE_H
 #define THAL_MODEL_SAMPLE_H
 
@@ -17,5 +17,8 @@ THAL_MUST_USE thal_status thal_sample_fill(thal_tensor *tensor, const void *byte
  * The caller checks that they fit the shape. */
 THAL_MUST_USE thal_status thal_sample_read(thal_tensor *tensor, const char *directory,
                                            const char *folder, thal_view name, size_t needed);
+
+/* Stores `value` as one element of a floating-point datatype. */
+void thal_sample_put_real(char *element, thal_datatype datatype, double value);
 
 #endif

@@ -102,20 +102,12 @@ thal_status thal_scatter_check(const thal_config *config, const thal_batch *batc
 /* Cuts the next `part` off the output. The result borrows from both. */
 static thal_tensor cut(thal_batch_output *output, const share *part)
 {
-    size_t start = output->offset;
-    if (output->tensor.datatype == THAL_TYPE_BYTES) {
-        const char *element;
-        size_t size;
-        for (size_t i = 0; i < part->element_count; i++)
-            thal_bytes_next(&output->tensor, &output->offset, &element, &size);
-    } else {
-        output->offset += part->element_count * thal_datatype_size(output->tensor.datatype);
-    }
+    thal_view bytes = thal_tensor_take(&output->tensor, &output->offset, part->element_count);
     thal_tensor slice = output->tensor;
     slice.rank = part->rank;
     slice.shape = part->shape;
-    slice.size = output->offset - start;
-    slice.data = slice.size ? (const char *)slice.data + start : NULL;
+    slice.size = bytes.size;
+    slice.data = bytes.size ? bytes.data : NULL;
     return slice;
 }
 

@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "config/inputs.h"
 #include "model/sample.h"
-#include "request/half.h"
 #include "request/response.h"
 
 #define REQUEST_OVERHEAD_BYTES 1024
@@ -18,41 +17,30 @@ typedef struct warming {
 } warming;
 
 /* Random bytes would be NaNs and wild indices, so only floats vary, between 0 and 1. */
-static void fill_random(const thal_tensor *input, void *data, size_t count)
+static void fill_random(const thal_tensor *input)
 {
     uint32_t state = 1;
-    for (size_t i = 0; i < count; i++) {
+    size_t width = thal_datatype_size(input->datatype);
+    for (size_t at = 0; at < input->size && thal_datatype_is_real(input->datatype); at += width) {
         state = state * 1664525U + 1013904223U;
-        double value = (double)(state >> 8) / (1 << 24);
-        if (input->datatype == THAL_TYPE_FP32)
-            ((float *)data)[i] = (float)value;
-        else if (input->datatype == THAL_TYPE_FP64)
-            ((double *)data)[i] = value;
-        else if (input->datatype == THAL_TYPE_FP16)
-            ((uint16_t *)data)[i] = thal_fp16_from_double(value);
-        else if (input->datatype == THAL_TYPE_BF16)
-            ((uint16_t *)data)[i] = thal_bf16_from_double(value);
+        thal_sample_put_real((char *)input->data + at, input->datatype,
+                             (double)(state >> 8) / (1 << 24));
     }
 }
 
 static thal_status fill_input(const thal_config *config, thal_pb spec, thal_tensor *input)
 {
-    size_t count;
     size_t size;
-    if (!thal_shape_count(input->shape, input->rank, &count) || !thal_sample_size(input, &size) ||
-        size > THAL_SAMPLE_MAX_BYTES)
+    if (!thal_sample_size(input, &size) || size > THAL_SAMPLE_MAX_BYTES)
         return thal_fail(THAL_INVALID_ARG,
                          "input '%s' has shape %s; give real sizes, not -1, for at most 2 GiB",
                          input->name, thal_shape_text(input->shape, input->rank).text);
     if (thal_pb_has(spec, "input_data_file"))
         return thal_sample_read(input, config->directory, "warmup",
                                 thal_pb_view(spec, "input_data_file"), size);
-    void *data = thal_tensor_allocate(input, size);
-    if (!data)
-        return thal_fail_memory();
-    memset(data, 0, size);
+    THAL_TRY(thal_sample_fill(input, NULL, size));
     if (thal_pb_int(spec, "random_data"))
-        fill_random(input, data, count);
+        fill_random(input);
     return THAL_OK;
 }
 
@@ -169,9 +157,8 @@ static thal_status run_once(thal_instance *instance, const thal_request *sample,
 
 static thal_status check_batch_size(const thal_request *sample, size_t rows)
 {
-    size_t row_size = REQUEST_OVERHEAD_BYTES;
-    for (size_t i = 0; i < sample->body.input_count; i++)
-        row_size += sample->body.inputs[i].size;
+    size_t row_size =
+        REQUEST_OVERHEAD_BYTES + thal_tensors_size(sample->body.inputs, sample->body.input_count);
     if (rows > 1 && rows > THAL_SAMPLE_MAX_BYTES / row_size)
         return thal_fail(THAL_INVALID_ARG, "batch_size %zu needs more than 2 GiB; lower it", rows);
     return THAL_OK;

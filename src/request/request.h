@@ -41,6 +41,18 @@ typedef struct thal_timing {
     thal_cache_result cache_result;
 } thal_timing;
 
+/* For a request that runs in steps: it computes from the first one's start to the last one's end.
+ */
+static inline void thal_timing_extend(thal_timing *timing, const thal_timing *step)
+{
+    if (!timing->compute_start_ns)
+        timing->compute_start_ns = step->compute_start_ns;
+    if (!timing->input_end_ns)
+        timing->input_end_ns = step->input_end_ns;
+    timing->output_start_ns = step->output_start_ns;
+    timing->compute_end_ns = step->compute_end_ns;
+}
+
 struct thal_request {
     thal_request_body body;
     thal_arena arena; /* Holds all that `body` points to, except tensor data. */

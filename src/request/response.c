@@ -91,9 +91,8 @@ void thal_response_charge(thal_response *response, thal_budget *budget)
 {
     refund(response);
     response->budget = budget;
-    response->charged = ALLOCATION_SIZE + response->arena.size;
-    for (size_t i = 0; i < response->body.output_count; i++)
-        response->charged += response->body.outputs[i].size;
+    response->charged = ALLOCATION_SIZE + response->arena.size +
+                        thal_tensors_size(response->body.outputs, response->body.output_count);
     thal_budget_force(budget, response->charged);
 }
 

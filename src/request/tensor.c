@@ -101,6 +101,18 @@ bool thal_bytes_next(const thal_tensor *tensor, size_t *offset, const char **out
     return true;
 }
 
+thal_view thal_tensor_take(const thal_tensor *tensor, size_t *offset, size_t count)
+{
+    size_t start = *offset;
+    const char *element;
+    size_t size;
+    for (size_t i = 0; tensor->datatype == THAL_TYPE_BYTES && i < count; i++)
+        thal_bytes_next(tensor, offset, &element, &size);
+    *offset += count * thal_datatype_size(tensor->datatype);
+    size = *offset - start;
+    return (thal_view){size ? (const char *)tensor->data + start : "", size};
+}
+
 static thal_status check_bytes(const thal_tensor *tensor, const char *role, size_t expected)
 {
     size_t offset = 0;
@@ -145,6 +157,14 @@ thal_status thal_tensor_check(const thal_tensor *tensor, const char *role)
                          tensor->name, tensor->size, thal_datatype_name(tensor->datatype),
                          thal_shape_text(tensor->shape, tensor->rank).text, size);
     return THAL_OK;
+}
+
+size_t thal_tensors_size(const thal_tensor *tensors, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += tensors[i].size;
+    return size;
 }
 
 size_t thal_tensors_check_cost(const thal_tensor *tensors, size_t count)

@@ -3,6 +3,7 @@
 #define THAL_REQUEST_TENSOR_H
 
 #include "base/arena.h"
+#include "base/view.h"
 #include "memory/buffer.h"
 #include "request/datatype.h"
 
@@ -31,9 +32,16 @@ thal_shape_string thal_shape_text(const int64_t *shape, size_t rank);
 bool thal_bytes_next(const thal_tensor *tensor, size_t *offset, const char **out_element,
                      size_t *out_size);
 
+/* The bytes of the `count` elements at *offset, which moves past them. The tensor must be valid,
+ * and have that many left. */
+thal_view thal_tensor_take(const thal_tensor *tensor, size_t *offset, size_t count);
+
 /* Checks that the datatype and shape are valid and that the data is exactly what they need.
  * The message starts with `role`, "input" or "output", and the tensor's name. */
 THAL_MUST_USE thal_status thal_tensor_check(const thal_tensor *tensor, const char *role);
+
+/* The bytes of their data. */
+size_t thal_tensors_size(const thal_tensor *tensors, size_t count);
 
 /* How many bytes checking these must read: those of the BYTES tensors. */
 size_t thal_tensors_check_cost(const thal_tensor *tensors, size_t count);

@@ -291,7 +291,7 @@ static thal_status add_demand(permit *self, thal_pb resource, int32_t device)
 
 static thal_status init_permit(permit *self, thal_pb rules, const thal_instance *instance)
 {
-    size_t count = instance->passive ? 0 : thal_pb_count(rules, "resources");
+    size_t count = instance->info.passive ? 0 : thal_pb_count(rules, "resources");
     self->priority = (uint32_t)THAL_MAX(thal_pb_int(rules, "priority"), 1);
     self->demands = THAL_ARENA_NEW(&self->owner->arena, demand, count);
     if (!self->demands)

@@ -114,6 +114,12 @@ void thal_series_real(thal_series series, const char *suffix, double value)
     thal_text_add(series.text, "\n");
 }
 
+void thal_exposition_gauge(thal_text *text, const char *name, double value, const char *help)
+{
+    thal_exposition_family(text, name, "gauge", help);
+    thal_series_real((thal_series){text, name, ""}, "", value);
+}
+
 void thal_series_quantile(thal_series series, double quantile, double value)
 {
     begin_line(series, "", "quantile", quantile);

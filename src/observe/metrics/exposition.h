@@ -14,6 +14,9 @@ THAL_MUST_USE thal_status thal_exposition_labels(thal_text *text, thal_pair *lab
 /* The HELP and TYPE lines that open a family. */
 void thal_exposition_family(thal_text *text, const char *name, const char *type, const char *help);
 
+/* A whole family of one gauge without labels. */
+void thal_exposition_gauge(thal_text *text, const char *name, double value, const char *help);
+
 /* One series. `labels` is the output of thal_exposition_labels, and may be "". */
 typedef struct thal_series {
     thal_text *text;

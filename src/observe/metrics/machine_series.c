@@ -16,12 +16,6 @@ void thal_cpu_meter_update(thal_cpu_meter *meter)
     *meter = (thal_cpu_meter){thal_now_ns(), busy, total, THAL_MIN(THAL_MAX(share, 0), 1)};
 }
 
-static void write_gauge(thal_text *text, const char *name, double value, const char *help)
-{
-    thal_exposition_family(text, name, "gauge", help);
-    thal_series_real((thal_series){text, name, ""}, "", value);
-}
-
 static void write_cpu(thal_metrics *metrics, thal_text *text)
 {
     uint64_t used;
@@ -30,11 +24,11 @@ static void write_cpu(thal_metrics *metrics, thal_text *text)
         return;
     if (thal_now_ns() >= thal_deadline(metrics->cpu.read_ns, metrics->interval_ms, THAL_NS_PER_MS))
         thal_cpu_meter_update(&metrics->cpu);
-    write_gauge(text, "nv_cpu_utilization", metrics->cpu.utilization,
-                "Share of time that the machine's cores were busy, from 0 to 1");
-    write_gauge(text, "nv_cpu_memory_total_bytes", (double)total, "The machine's memory");
-    write_gauge(text, "nv_cpu_memory_used_bytes", (double)used,
-                "The machine's memory that is in use");
+    thal_exposition_gauge(text, "nv_cpu_utilization", metrics->cpu.utilization,
+                          "Share of time that the machine's cores were busy, from 0 to 1");
+    thal_exposition_gauge(text, "nv_cpu_memory_total_bytes", (double)total, "The machine's memory");
+    thal_exposition_gauge(text, "nv_cpu_memory_used_bytes", (double)used,
+                          "The machine's memory that is in use");
 }
 
 void thal_machine_series_write(thal_metrics *metrics, thal_text *text)
@@ -42,10 +36,12 @@ void thal_machine_series_write(thal_metrics *metrics, thal_text *text)
     if (metrics->cpu_metrics)
         write_cpu(metrics, text);
     /* The server pins no memory, but dashboards expect these two. */
-    write_gauge(text, "nv_pinned_memory_pool_total_bytes", 0, "Size of the pinned memory pool");
-    write_gauge(text, "nv_pinned_memory_pool_used_bytes", 0, "Pinned memory that is in use");
-    write_gauge(text, "thalassa_byte_budget_limit_bytes", (double)metrics->budget->limit,
-                "The most bytes that may be incoming, queued or unsent");
-    write_gauge(text, "thalassa_byte_budget_used_bytes", (double)metrics->budget->used,
-                "Bytes that are incoming, queued or unsent");
+    thal_exposition_gauge(text, "nv_pinned_memory_pool_total_bytes", 0,
+                          "Size of the pinned memory pool");
+    thal_exposition_gauge(text, "nv_pinned_memory_pool_used_bytes", 0,
+                          "Pinned memory that is in use");
+    thal_exposition_gauge(text, "thalassa_byte_budget_limit_bytes", (double)metrics->budget->limit,
+                          "The most bytes that may be incoming, queued or unsent");
+    thal_exposition_gauge(text, "thalassa_byte_budget_used_bytes", (double)metrics->budget->used,
+                          "Bytes that are incoming, queued or unsent");
 }

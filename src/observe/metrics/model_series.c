@@ -73,8 +73,7 @@ static thal_status render_labels(thal_stats *stats, thal_pb config, const char *
 static thal_status apply_metric_control(thal_stats *stats, thal_pb control)
 {
     thal_view family = thal_pb_view(thal_pb_child(control, "metric_identifier"), "family");
-    if (family.size != strlen(FIRST_RESPONSE_FAMILY) ||
-        memcmp(family.data, FIRST_RESPONSE_FAMILY, family.size) != 0) {
+    if (!thal_view_is(family, FIRST_RESPONSE_FAMILY)) {
         thal_log(THAL_LOG_WARNING,
                  "model '%s': model_metrics names the family '%.*s', which is ignored; only the "
                  "buckets of " FIRST_RESPONSE_FAMILY " can be set",
@@ -134,6 +133,7 @@ thal_status thal_model_series_init(thal_stats *stats, thal_pb config)
 typedef struct snapshot {
     thal_stats *stats;
     thal_totals totals;
+    thal_phase phase; /* Of the family that is being written. */
 } snapshot;
 
 typedef enum family_switch {
@@ -146,91 +146,83 @@ typedef enum family_switch {
 typedef struct family {
     const char *name;
     const char *type;
-    void (*write)(thal_series series, const snapshot *model, thal_phase phase);
+    void (*write)(thal_series series, const snapshot *model);
     const char *help;
     family_switch shown;
     thal_phase phase;
 } family;
 
-static void write_successes(thal_series series, const snapshot *model, thal_phase phase)
+static void write_successes(thal_series series, const snapshot *model)
 {
-    (void)phase;
     thal_series_count(series, "", model->totals.requests[THAL_OUTCOME_SUCCESS]);
 }
 
-static void write_failures(thal_series series, const snapshot *model, thal_phase phase)
+static void write_failures(thal_series series, const snapshot *model)
 {
-    (void)phase;
     for (size_t i = THAL_OUTCOME_REJECTED; i <= THAL_OUTCOME_OTHER; i++) {
         series.labels = model->stats->failure_labels[i];
         thal_series_count(series, "", model->totals.requests[i]);
     }
 }
 
-static void write_refusals(thal_series series, const snapshot *model, thal_phase phase)
+static void write_refusals(thal_series series, const snapshot *model)
 {
-    (void)phase;
     series.labels = model->stats->failure_labels[THAL_OUTCOME_REJECTED];
     thal_series_count(series, "", model->totals.refused_for_room);
     series.labels = model->stats->failure_labels[THAL_OUTCOME_OTHER];
     thal_series_count(series, "", model->totals.refused_as_bad);
 }
 
-static void write_rows(thal_series series, const snapshot *model, thal_phase phase)
+static void write_rows(thal_series series, const snapshot *model)
 {
-    (void)phase;
     thal_series_count(series, "", model->totals.rows);
 }
 
-static void write_executions(thal_series series, const snapshot *model, thal_phase phase)
+static void write_executions(thal_series series, const snapshot *model)
 {
-    (void)phase;
     thal_series_count(series, "", model->totals.executions);
 }
 
-static void write_pending(thal_series series, const snapshot *model, thal_phase phase)
+static void write_pending(thal_series series, const snapshot *model)
 {
-    (void)phase;
     thal_series_real(series, "", (double)model->stats->pending);
 }
 
-static void write_load_duration(thal_series series, const snapshot *model, thal_phase phase)
+static void write_load_duration(thal_series series, const snapshot *model)
 {
-    (void)phase;
     thal_series_real(series, "", (double)model->stats->load_duration_ns / THAL_NS_PER_S);
 }
 
-static void write_duration(thal_series series, const snapshot *model, thal_phase phase)
+static void write_duration(thal_series series, const snapshot *model)
 {
-    thal_series_count(series, "", model->totals.phase_ns[phase] / THAL_NS_PER_US);
+    thal_series_count(series, "", model->totals.phase_ns[model->phase] / THAL_NS_PER_US);
 }
 
-static void write_phase_count(thal_series series, const snapshot *model, thal_phase phase)
+static void write_phase_count(thal_series series, const snapshot *model)
 {
-    thal_series_count(series, "", model->totals.phase_counts[phase]);
+    thal_series_count(series, "", model->totals.phase_counts[model->phase]);
 }
 
-static void write_summary(thal_series series, const snapshot *model, thal_phase phase)
+static void write_summary(thal_series series, const snapshot *model)
 {
     thal_stats *stats = model->stats;
     const thal_metrics *metrics = stats->metrics;
     thal_quantiles sketch = {0};
     pthread_mutex_lock(&stats->lock);
     if (stats->summaries_us)
-        sketch = stats->summaries_us[phase];
+        sketch = stats->summaries_us[model->phase];
     pthread_mutex_unlock(&stats->lock);
 
-    thal_series_count(series, "_count", model->totals.phase_counts[phase]);
-    thal_series_count(series, "_sum", model->totals.phase_ns[phase] / THAL_NS_PER_US);
+    thal_series_count(series, "_count", model->totals.phase_counts[model->phase]);
+    thal_series_count(series, "_sum", model->totals.phase_ns[model->phase] / THAL_NS_PER_US);
     uint64_t now_ns = thal_now_ns();
     for (size_t i = 0; i < metrics->quantile_count; i++)
         thal_series_quantile(series, metrics->quantiles[i],
                              thal_quantiles_get(&sketch, metrics->quantiles[i], now_ns));
 }
 
-static void write_first_response(thal_series series, const snapshot *model, thal_phase phase)
+static void write_first_response(thal_series series, const snapshot *model)
 {
-    (void)phase;
     thal_stats *stats = model->stats;
     pthread_mutex_lock(&stats->lock);
     thal_series_histogram(series, stats->first_response_bounds_ms,
@@ -239,18 +231,17 @@ static void write_first_response(thal_series series, const snapshot *model, thal
     pthread_mutex_unlock(&stats->lock);
 }
 
-static void write_latencies(thal_series series, const snapshot *model, thal_phase phase)
+static void write_latencies(thal_series series, const snapshot *model)
 {
     const thal_totals *totals = &model->totals;
     thal_series_histogram(series, thal_latency_bounds_s, THAL_LATENCY_BOUND_COUNT,
-                          phase == THAL_PHASE_QUEUE ? totals->queue_buckets
-                                                    : totals->request_buckets,
-                          (double)totals->phase_ns[phase] / THAL_NS_PER_S);
+                          model->phase == THAL_PHASE_QUEUE ? totals->queue_buckets
+                                                           : totals->request_buckets,
+                          (double)totals->phase_ns[model->phase] / THAL_NS_PER_S);
 }
 
-static void write_batch_sizes(thal_series series, const snapshot *model, thal_phase phase)
+static void write_batch_sizes(thal_series series, const snapshot *model)
 {
-    (void)phase;
     thal_series_histogram(series, thal_batch_bounds, THAL_BATCH_BOUND_COUNT,
                           model->totals.batch_buckets, (double)model->totals.executed_rows);
 }
@@ -327,14 +318,14 @@ static size_t take_snapshots(thal_metrics *metrics, snapshot *out_models, size_t
             continue;
         assert(count < capacity);
         pthread_mutex_lock(&stats->lock);
-        out_models[count++] = (snapshot){stats, stats->totals};
+        out_models[count++] = (snapshot){.stats = stats, .totals = stats->totals};
         pthread_mutex_unlock(&stats->lock);
     }
     return count;
 }
 
 /* The cache's families have only the models that ask for it, and are absent without any. */
-static void write_family(const family *self, const snapshot *models, size_t count, thal_text *text)
+static void write_family(const family *self, snapshot *models, size_t count, thal_text *text)
 {
     bool begun = false;
     for (size_t i = 0; i < count; i++) {
@@ -343,8 +334,8 @@ static void write_family(const family *self, const snapshot *models, size_t coun
         if (!begun)
             thal_exposition_family(text, self->name, self->type, self->help);
         begun = true;
-        self->write((thal_series){text, self->name, models[i].stats->labels}, &models[i],
-                    self->phase);
+        models[i].phase = self->phase;
+        self->write((thal_series){text, self->name, models[i].stats->labels}, &models[i]);
     }
 }
 

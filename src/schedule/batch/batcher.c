@@ -39,7 +39,7 @@ static void wake_by(batcher *self, uint64_t deadline_ns)
 
 static bool is_free(const batcher *self, const thal_instance *instance)
 {
-    return !instance->busy && !instance->passive &&
+    return !instance->busy && !instance->info.passive &&
            atomic_load(&instance->health) == THAL_HEALTH_UP &&
            !(self->pending.permits && thal_permits_is_waiting(self->pending.permits, instance));
 }

@@ -120,16 +120,6 @@ static void finish(parts *self, thal_response *response)
     thal_request_respond(self->whole, response, true);
 }
 
-static void note_timing(thal_timing *whole, const thal_timing *part)
-{
-    if (!whole->compute_start_ns) {
-        whole->compute_start_ns = part->compute_start_ns;
-        whole->input_end_ns = part->input_end_ns;
-    }
-    whole->output_start_ns = part->output_start_ns;
-    whole->compute_end_ns = part->compute_end_ns;
-}
-
 static void on_response(void *context, thal_response *response, bool final)
 {
     parts *self = context;
@@ -138,7 +128,7 @@ static void on_response(void *context, thal_response *response, bool final)
         return;
     thal_request *whole = self->whole;
     uint32_t rows = self->part->rows;
-    note_timing(&whole->timing, &self->part->timing);
+    thal_timing_extend(&whole->timing, &self->part->timing);
     thal_request_release(self->part);
     if (!response || response->body.error || rows == whole->rows) {
         finish(self, response);

@@ -4,19 +4,9 @@
 
 thal_view thal_rows_next(const thal_tensor *tensor, size_t *offset, size_t count)
 {
-    size_t start = *offset;
     size_t row_elements = 0;
     thal_shape_count(tensor->shape + 1, tensor->rank - 1, &row_elements);
-    if (tensor->datatype == THAL_TYPE_BYTES) {
-        const char *element;
-        size_t size;
-        for (size_t i = 0; i < count * row_elements; i++)
-            thal_bytes_next(tensor, offset, &element, &size);
-    } else {
-        *offset += count * row_elements * thal_datatype_size(tensor->datatype);
-    }
-    size_t size = *offset - start;
-    return (thal_view){size ? (const char *)tensor->data + start : "", size};
+    return thal_tensor_take(tensor, offset, count * row_elements);
 }
 
 bool thal_rows_are_alike(const thal_tensor *a, const thal_tensor *b)

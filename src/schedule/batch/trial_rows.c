@@ -1,7 +1,7 @@
 #include "schedule/batch/trial_rows.h"
 
 #include "base/checked.h"
-#include "request/half.h"
+#include "model/sample.h"
 #include "schedule/batch/rows.h"
 #include "schedule/policy.h"
 
@@ -31,10 +31,7 @@ void thal_row_set_clear(thal_row_set *set)
 
 static size_t row_size(const thal_request *row)
 {
-    size_t size = 0;
-    for (size_t i = 0; i < row->body.input_count; i++)
-        size += row->body.inputs[i].size;
-    return size;
+    return thal_tensors_size(row->body.inputs, row->body.input_count);
 }
 
 size_t thal_row_set_row_size(const thal_row_set *set)
@@ -170,16 +167,6 @@ static double draw(uint64_t *state)
     return (double)(*state >> 11) / (double)((uint64_t)1 << 53);
 }
 
-static void put_real(char *element, thal_datatype datatype, double value)
-{
-    float single = (float)value;
-    uint16_t half = datatype == THAL_TYPE_FP16   ? thal_fp16_from_double(value)
-                    : datatype == THAL_TYPE_BF16 ? thal_bf16_from_double(value)
-                                                 : 0;
-    size_t size = thal_datatype_size(datatype);
-    memcpy(element, size == 8 ? (void *)&value : size == 4 ? (void *)&single : &half, size);
-}
-
 typedef struct range {
     double low;
     double high;
@@ -220,7 +207,7 @@ static thal_status vary_input(const thal_row_set *examples, unsigned variation, 
             double unit = draw(&state);
             if (is_real) {
                 unit = float_styles[style].is_signed ? 2 * unit - 1 : unit;
-                put_real(data + at, datatype, unit * float_styles[style].scales[row]);
+                thal_sample_put_real(data + at, datatype, unit * float_styles[style].scales[row]);
             } else {
                 int64_t value =
                     (int64_t)integers.low + (int64_t)(unit * (integers.high - integers.low + 1));

@@ -37,7 +37,7 @@ thal_ensemble_tensor *thal_ensemble_find(const thal_ensemble_draft *draft, thal_
 static thal_ensemble_tensor *intern(thal_ensemble_draft *draft, const char *name,
                                     thal_ensemble_mention mention)
 {
-    thal_ensemble_tensor *tensor = thal_ensemble_find(draft, (thal_view){name, strlen(name)});
+    thal_ensemble_tensor *tensor = thal_ensemble_find(draft, thal_view_of(name));
     if (tensor)
         return tensor;
     tensor = thal_arena_grow(&draft->scratch, draft->tensors, draft->tensor_count, sizeof *tensor);

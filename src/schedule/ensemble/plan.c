@@ -204,8 +204,8 @@ static thal_status add_outputs(builder *self)
     thal_ensemble_node *node = add_node(self, config);
     for (size_t i = 0; i < config->output_count; i++) {
         thal_config_tensor *output = (thal_config_tensor *)&config->outputs[i];
-        thal_view name = {output->name, strlen(output->name)};
-        const thal_ensemble_tensor *tensor = thal_ensemble_find(&self->draft, name);
+        const thal_ensemble_tensor *tensor =
+            thal_ensemble_find(&self->draft, thal_view_of(output->name));
         thal_ensemble_mention source = tensor->rewrite.declared ? tensor->rewrite : tensor->source;
         THAL_TRY(
             add_edge(self, tensor, source, output->name, output->model_dims, output->model_rank));

@@ -158,8 +158,7 @@ static thal_status send_call(call *self, thal_arena *scratch)
     thal_ensemble_run *run = self->run;
     thal_request_body body;
     THAL_TRY(thal_ensemble_take_request(run, self->node, scratch, self->inputs, &body));
-    for (size_t i = 0; i < body.input_count; i++)
-        self->bytes += body.inputs[i].size;
+    self->bytes = thal_tensors_size(body.inputs, body.input_count);
     if (!run->plan->nodes[self->node].decoupled) {
         self->place = thal_ensemble_give(run, self->node);
         if (!self->place)

@@ -196,17 +196,6 @@ static bool on_finish(thal_feeder *feeder, thal_instance *base)
     return filled;
 }
 
-/* A request that runs many times computes from its first step's start to its last one's end. */
-static void copy_timing(thal_timing *timing, const thal_timing *step)
-{
-    if (!timing->compute_start_ns)
-        timing->compute_start_ns = step->compute_start_ns;
-    if (!timing->input_end_ns)
-        timing->input_end_ns = step->input_end_ns;
-    timing->output_start_ns = step->output_start_ns;
-    timing->compute_end_ns = step->compute_end_ns;
-}
-
 /* The step holds a reference to the request, and with it to the entry, until this returns. */
 static void on_step_response(void *context, thal_response *response, bool final)
 {
@@ -214,7 +203,7 @@ static void on_step_response(void *context, thal_response *response, bool final)
     thal_request *request = entry->request;
     thal_sequence *sequence = entry->sequence;
     sequencer *self = THAL_CONTAINER(entry->slots, sequencer, slots);
-    copy_timing(&request->timing, &entry->step->timing);
+    thal_timing_extend(&request->timing, &entry->step->timing);
     if (sequence && response && !response->body.error) {
         thal_status status =
             thal_states_update(&self->slots.model->sequence, &response->body, sequence->states);
@@ -347,7 +336,7 @@ static thal_status init(sequencer *self, thal_model *model)
     if (!slots->instances || !self->timer || !self->review_timer)
         return thal_fail_memory();
     for (size_t i = 0; i < model->instance_count; i++) {
-        if (model->instances[i].passive)
+        if (model->instances[i].info.passive)
             continue;
         thal_sequence_instance *instance = &slots->instances[slots->instance_count++];
         instance->base = &model->instances[i];
