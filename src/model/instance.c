@@ -3,13 +3,9 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/offload.h"
 #include "model/gather.h"
 #include "model/scatter.h"
-
-/* Up to this many input bytes, a backend that never blocks is called on the current thread. */
-enum {
-    INLINE_BYTES = 64 << 10
-};
 
 thal_status thal_instance_init(thal_instance *instance, thal_model *model,
                                const thal_instance_info *info)
@@ -190,7 +186,7 @@ void thal_instance_start(thal_instance *instance)
     thal_pins_add(&model->activity);
     instance->task.run = backend->run ? run_batches : execute_batch;
     if (backend->execute && (backend->flags & THAL_BACKEND_NONBLOCKING) &&
-        thal_batch_input_size(&instance->batch) <= INLINE_BYTES)
+        !thal_should_offload(THAL_WORK_BYTES, thal_batch_input_size(&instance->batch)))
         thal_turn_defer(&instance->task);
     else
         thal_pool_submit(model->runtime->executors, &instance->task);

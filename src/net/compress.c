@@ -143,7 +143,7 @@ thal_status thal_deflate(thal_coding coding, const uv_buf_t *pieces, size_t coun
     int bits = SMALLEST_WINDOW_BITS;
     while (bits < MAX_WBITS && size > (size_t)1 << (bits - 1))
         bits++;
-    /* A client is waiting, and harder work shrinks tensors little more. */
+    /* The fastest level: a client is waiting, and higher ones shrink tensors little more. */
     z_stream stream = {0};
     if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, with_wrapper(bits, coding),
                      bits - WINDOW_BITS_OVER_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK)

@@ -6,8 +6,7 @@
 
 #include "base/status.h"
 
-/* The checks are macros for direct calls. So give `easy_setopt` its numbers as long or curl_off_t.
- */
+/* curl's type checks work only on direct calls, so pass `easy_setopt` long or curl_off_t. */
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 
@@ -34,11 +33,11 @@ THAL_MUST_USE thal_status thal_curl_load(const thal_curl **out_curl);
 
 /* A handle for one thread at a time, which the caller ends with `easy_cleanup`; NULL when memory is
  * short. It speaks only HTTP and HTTPS, follows no redirect and raises no signal. The environment
- * names its proxy (http_proxy, HTTPS_PROXY, NO_PROXY) and any other authorities to trust
+ * names its proxy (http_proxy, HTTPS_PROXY, NO_PROXY) and any other CA certificates to trust
  * (CURL_CA_BUNDLE, SSL_CERT_FILE, SSL_CERT_DIR). Timeouts are the caller's to set. */
 CURL *thal_curl_create_handle(const thal_curl *curl);
 
-/* Whether a transfer failed over the peer's certificate, or over the authorities to check it by. */
+/* Whether a transfer failed because of the peer's certificate, or of the CA certificates. */
 bool thal_curl_is_distrust(CURLcode code);
 
 #endif

@@ -2,8 +2,9 @@
  * for each loop under SO_REUSEPORT would spread by hash, which leaves a few connections lopsided,
  * and would let a second server share the port unnoticed.
  *
- * Past the limit on connections a few more are accepted as surplus, so that clients learn why they
- * are refused and health checks still pass. The rest wait in the kernel's backlog for a place. */
+ * Past the limit on connections a few more are accepted, marked as over the limit, so that clients
+ * learn why they are refused and health checks still pass. The rest wait in the kernel's backlog.
+ */
 #include "net/listener.h"
 
 #include "base/checked.h"
@@ -24,7 +25,7 @@
 enum {
     BACKLOG = 65535, /* The kernel lowers it to net.core.somaxconn. */
     ACCEPTS_PER_PASS = 64,
-    MOST_SURPLUS = 32,
+    MOST_OVER_LIMIT = 32,
     RETRY_MS = 50,
     WARNING_INTERVAL_MS = 60000,
 };
@@ -41,7 +42,7 @@ struct thal_listener {
     uint16_t port;
     bool stopped;
     thal_connection_limit *limit;
-    atomic_size_t surplus_count;
+    atomic_size_t over_limit_count;
 
     /* On the first loop. */
     uv_poll_t poll;
@@ -105,12 +106,12 @@ static shard *claim_shard(thal_listener *listener)
     return best;
 }
 
-static void on_gone(thal_socket_group *group, bool surplus)
+static void on_gone(thal_socket_group *group, bool over_limit)
 {
     shard *owner = THAL_CONTAINER(group, shard, group);
     thal_listener *listener = owner->listener;
     if (listener->limit)
-        atomic_fetch_sub(surplus ? &listener->surplus_count : &listener->limit->count, 1);
+        atomic_fetch_sub(over_limit ? &listener->over_limit_count : &listener->limit->count, 1);
     pthread_mutex_lock(&listener->lock);
     owner->socket_count--;
     if (--listener->socket_count == 0)
@@ -149,16 +150,16 @@ thal_status thal_connection_limit_explain(const thal_connection_limit *limit)
                      limit->most);
 }
 
-static void add_socket(thal_listener *listener, int descriptor, bool surplus)
+static void add_socket(thal_listener *listener, int descriptor, bool over_limit)
 {
     thal_connection_limit *limit = listener->limit;
     if (limit)
-        atomic_fetch_add(surplus ? &listener->surplus_count : &limit->count, 1);
-    if (limit && surplus && may_warn(listener))
+        atomic_fetch_add(over_limit ? &listener->over_limit_count : &limit->count, 1);
+    if (limit && over_limit && may_warn(listener))
         thal_log_status(THAL_LOG_WARNING,
                         thal_status_prefix(thal_connection_limit_explain(limit),
                                            "refusing clients on port %u", listener->port));
-    thal_socket_group_add(&claim_shard(listener)->group, descriptor, surplus);
+    thal_socket_group_add(&claim_shard(listener)->group, descriptor, over_limit);
 }
 
 /* Returns false if connections must be left waiting. */
@@ -167,12 +168,12 @@ static bool accept_waiting(thal_listener *listener)
     const thal_connection_limit *limit = listener->limit;
     int error = 0;
     for (int i = 0; i < ACCEPTS_PER_PASS && !error; i++) {
-        bool surplus = limit && limit->count >= limit->most;
-        if (surplus && listener->surplus_count >= MOST_SURPLUS)
+        bool over_limit = limit && limit->count >= limit->most;
+        if (over_limit && listener->over_limit_count >= MOST_OVER_LIMIT)
             return false;
         int descriptor = thal_os_accept(listener->descriptor);
         if (descriptor >= 0)
-            add_socket(listener, descriptor, surplus);
+            add_socket(listener, descriptor, over_limit);
         else if (errno != ECONNABORTED && errno != EINTR)
             error = errno;
     }

@@ -16,7 +16,7 @@ typedef struct thal_connection_limit {
     atomic_size_t count;
 } thal_connection_limit;
 
-/* What a client on a surplus socket is told. */
+/* The error for a client whose socket is over the limit. */
 thal_status thal_connection_limit_explain(const thal_connection_limit *limit);
 
 typedef struct thal_address {

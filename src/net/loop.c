@@ -198,7 +198,7 @@ void thal_loops_destroy(thal_loops *loops)
     for (size_t i = 0; i < loops->count; i++)
         pthread_join(loops->items[i].thread, NULL);
     for (size_t i = 0; i < loops->count; i++) {
-        /* A thread whose task has long run may still be inside the turn that posted it. */
+        /* A thread may still be about to wake this loop, after its task has already run. */
         while (atomic_load(&loops->items[i].wakers))
             uv_sleep(1);
         close_loop(&loops->items[i]);

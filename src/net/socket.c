@@ -25,7 +25,7 @@ enum {
     LINGER_QUIET_MS = 1000,
     LINGER_PAUSE_MS = 5000, /* For a peer that has turned out to be still sending. */
     LINGER_TOTAL_MS = 30000,
-    SURPLUS_LIFE_MS = 3000,
+    OVER_LIMIT_LIFE_MS = 3000,
 };
 
 static_assert(sizeof(uv_buf_t) == sizeof(struct iovec) && offsetof(uv_buf_t, base) == 0,
@@ -50,7 +50,7 @@ struct thal_socket {
     int descriptor;
     thal_tls_session session;
     int watched_events;
-    bool surplus;
+    bool over_limit;
     bool paused;
     bool ended; /* The peer will send no more. */
     const thal_socket_handlers *handlers;
@@ -135,7 +135,7 @@ static void on_timer(uv_timer_t *handle)
     socket->timer_due_ms = 0;
     if (socket->deadline_ms > now_ms) {
         set_deadline(socket, socket->deadline_ms - now_ms);
-    } else if (socket->state != OPEN || socket->surplus) {
+    } else if (socket->state != OPEN || socket->over_limit) {
         thal_socket_abort(socket);
     } else if (socket->deadline_ms) {
         socket->deadline_ms = 0;
@@ -145,7 +145,7 @@ static void on_timer(uv_timer_t *handle)
 
 void thal_socket_set_timeout(thal_socket *socket, uint64_t delay_ms)
 {
-    if (socket->state != OPEN || socket->surplus)
+    if (socket->state != OPEN || socket->over_limit)
         return;
     if (delay_ms)
         set_deadline(socket, delay_ms);
@@ -167,9 +167,9 @@ static void finish_first_write(thal_socket *socket)
 static void free_socket(thal_socket *socket)
 {
     thal_socket_group *group = socket->group;
-    bool surplus = socket->surplus;
+    bool over_limit = socket->over_limit;
     free(socket);
-    group->on_gone(group, surplus);
+    group->on_gone(group, over_limit);
 }
 
 static void on_timer_closed(uv_handle_t *handle)
@@ -213,8 +213,8 @@ static void continue_closing(thal_socket *socket)
         thal_socket_abort(socket);
     } else {
         socket->state = LINGERING;
-        socket->linger_end_ms =
-            uv_now(socket->timer.loop) + (socket->surplus ? SURPLUS_LIFE_MS : LINGER_TOTAL_MS);
+        socket->linger_end_ms = uv_now(socket->timer.loop) +
+                                (socket->over_limit ? OVER_LIMIT_LIFE_MS : LINGER_TOTAL_MS);
         set_deadline(socket, LINGER_QUIET_MS);
     }
 }
@@ -258,7 +258,7 @@ static bool read_once(thal_socket *socket)
     else if (socket->state == OPEN)
         socket->handlers->on_data(socket->context, target.base, (size_t)size);
     else if (socket->state == LINGERING && uv_now(socket->timer.loop) < socket->linger_end_ms)
-        set_deadline(socket, socket->surplus ? LINGER_QUIET_MS : LINGER_PAUSE_MS);
+        set_deadline(socket, socket->over_limit ? LINGER_QUIET_MS : LINGER_PAUSE_MS);
     return (size_t)size == (by_record ? THAL_TLS_RECORD_SIZE : target.len);
 }
 
@@ -312,8 +312,6 @@ static void flush(thal_socket *socket)
     }
     if (socket->state == FLUSHING)
         continue_closing(socket);
-    else if (socket->state == OPEN && !socket->unsent && socket->handlers->on_drained)
-        socket->handlers->on_drained(socket->context);
 }
 
 static void on_ready(uv_poll_t *handle, int status, int events)
@@ -382,9 +380,9 @@ thal_loop *thal_socket_loop(const thal_socket *socket)
     return socket->group->loop;
 }
 
-bool thal_socket_is_surplus(const thal_socket *socket)
+bool thal_socket_is_over_limit(const thal_socket *socket)
 {
-    return socket->surplus;
+    return socket->over_limit;
 }
 
 thal_peer_name thal_socket_peer_name(const thal_socket *socket)
@@ -413,29 +411,29 @@ static void adopt(thal_task *task)
     uv_timer_init(uv, &socket->timer);
     thal_list_init(&socket->writes);
     thal_list_insert(&group->sockets, &socket->link);
-    if (socket->surplus)
-        set_deadline(socket, SURPLUS_LIFE_MS);
+    if (socket->over_limit)
+        set_deadline(socket, OVER_LIMIT_LIFE_MS);
     if (!group->tls) {
         group->on_accept(group->context, socket);
         return;
     }
     socket->state = HANDSHAKING;
     socket->session.context = &group->tls->context;
-    if (!socket->surplus)
+    if (!socket->over_limit)
         set_deadline(socket, group->tls->options.handshake_timeout_ms);
     watch(socket);
 }
 
-void thal_socket_group_add(thal_socket_group *group, int descriptor, bool surplus)
+void thal_socket_group_add(thal_socket_group *group, int descriptor, bool over_limit)
 {
     thal_socket *socket = calloc(1, sizeof *socket);
     if (!socket) {
         close(descriptor);
-        group->on_gone(group, surplus);
+        group->on_gone(group, over_limit);
         return;
     }
     socket->descriptor = descriptor;
-    socket->surplus = surplus;
+    socket->over_limit = over_limit;
     socket->group = group;
     socket->adopt.run = adopt;
     thal_loop_post(group->loop, &socket->adopt);

@@ -14,8 +14,6 @@ typedef struct thal_socket_handlers {
     void (*on_data)(void *context, const char *bytes, size_t size);
     /* The peer will send no more. The owner must close the socket, now or later. */
     void (*on_end)(void *context);
-    /* Optional. The last byte that had to be queued has been sent. */
-    void (*on_drained)(void *context);
     /* The deadline of thal_socket_set_timeout has passed. */
     void (*on_timeout)(void *context);
     /* Optional. The server will stop before long, but serves as usual until then. */
@@ -33,7 +31,7 @@ thal_loop *thal_socket_loop(const thal_socket *socket);
 
 /* Whether it came past the limit on connections. Its owner answers a health check, refuses anything
  * else, and closes. Its timeouts are ignored: it is aborted after a few seconds. */
-bool thal_socket_is_surplus(const thal_socket *socket);
+bool thal_socket_is_over_limit(const thal_socket *socket);
 
 /* How many bytes of a message must come within `timeout_ms` to count as progress. */
 static inline uint64_t thal_least_progress(uint64_t timeout_ms)

@@ -13,11 +13,11 @@ struct thal_socket_group {
     thal_accept_callback *on_accept;
     void *context;
     /* Once for each descriptor that was added, on any thread, when nothing is left of it. */
-    void (*on_gone)(thal_socket_group *group, bool surplus);
+    void (*on_gone)(thal_socket_group *group, bool over_limit);
 };
 
 /* From any thread. Takes a connected, non-blocking descriptor. */
-void thal_socket_group_add(thal_socket_group *group, int descriptor, bool surplus);
+void thal_socket_group_add(thal_socket_group *group, int descriptor, bool over_limit);
 
 /* On the group's loop. */
 void thal_socket_group_announce_leaving(thal_socket_group *group);

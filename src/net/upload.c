@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* Pages that are never written cost nothing, and most bodies then never move. */
+/* Reserves room ahead, so most bodies are never moved. Untouched pages cost nothing. */
 enum {
     FIRST_CAPACITY = 1 << 20
 };
@@ -48,4 +48,10 @@ thal_status thal_upload_append(thal_upload *upload, const char *bytes, size_t si
         memcpy(end, bytes, size);
     upload->size += size;
     return THAL_OK;
+}
+
+void thal_upload_deinit(thal_upload *upload)
+{
+    thal_buffer_release(upload->buffer);
+    *upload = (thal_upload){0};
 }

@@ -15,7 +15,7 @@ typedef struct thal_upload {
     size_t lead;    /* Bytes to leave free before the body, to align what is inside. */
     size_t padding; /* Readable bytes to leave after it. */
 
-    thal_buffer *buffer; /* NULL until a byte comes. Release it when done. */
+    thal_buffer *buffer; /* NULL until a byte comes. */
     size_t size;
     size_t capacity;
 } thal_upload;
@@ -25,5 +25,8 @@ uv_buf_t thal_upload_room(const thal_upload *upload);
 
 /* Copies the bytes, unless they are at the start of the room. `size` is not 0. */
 THAL_MUST_USE thal_status thal_upload_append(thal_upload *upload, const char *bytes, size_t size);
+
+/* Releases the buffer and zeroes the upload. */
+void thal_upload_deinit(thal_upload *upload);
 
 #endif

@@ -1,5 +1,6 @@
 #include "service/auth.h"
 
+#include "base/arena.h"
 #include "base/checked.h"
 #include "base/lookalike.h"
 #include "os/text_file.h"
@@ -11,7 +12,7 @@
 enum {
     LARGEST_KEY_FILE = 1 << 20,
     LONGEST_KEY = 1024,
-    KEYS_PER_REQUEST = 4, /* One request cannot try a list of guesses. */
+    KEYS_PER_REQUEST = 4, /* Further keys are ignored, so one request cannot try many guesses. */
 };
 
 typedef struct restriction {
@@ -46,44 +47,6 @@ static const char *const restrictable[THAL_API_COUNT] = {
     [THAL_API_TRACE] = "trace",
     [THAL_API_LOGGING] = "logging",
 };
-
-thal_api thal_api_of_operation(const char *method)
-{
-    static const struct {
-        const char *method;
-        thal_api api;
-    } operations[] = {
-        {"ServerLive", THAL_API_HEALTH},
-        {"ServerReady", THAL_API_HEALTH},
-        {"ModelReady", THAL_API_HEALTH},
-        {"ServerMetadata", THAL_API_METADATA},
-        {"ModelMetadata", THAL_API_METADATA},
-        {"ModelConfig", THAL_API_MODEL_CONFIG},
-        {"ModelStatistics", THAL_API_STATISTICS},
-        {"RepositoryIndex", THAL_API_MODEL_REPOSITORY},
-        {"RepositoryModelLoad", THAL_API_MODEL_REPOSITORY},
-        {"RepositoryModelUnload", THAL_API_MODEL_REPOSITORY},
-        {"SystemSharedMemoryStatus", THAL_API_SHARED_MEMORY},
-        {"SystemSharedMemoryRegister", THAL_API_SHARED_MEMORY},
-        {"SystemSharedMemoryUnregister", THAL_API_SHARED_MEMORY},
-        {"CudaSharedMemoryStatus", THAL_API_SHARED_MEMORY},
-        {"CudaSharedMemoryRegister", THAL_API_SHARED_MEMORY},
-        {"CudaSharedMemoryUnregister", THAL_API_SHARED_MEMORY},
-        {"TraceSetting", THAL_API_TRACE},
-        {"LogSettings", THAL_API_LOGGING},
-    };
-    for (size_t i = 0; i < THAL_COUNT(operations); i++) {
-        if (strcmp(operations[i].method, method) == 0)
-            return operations[i].api;
-    }
-    return THAL_API_NONE;
-}
-
-/* In any case. */
-static bool is_named(thal_view name, const char *text)
-{
-    return name.size == strlen(text) && strncasecmp(name.data, text, name.size) == 0;
-}
 
 static thal_view trimmed(thal_view text)
 {
@@ -144,7 +107,7 @@ static thal_status read_keys(thal_auth *auth, const char *path)
 static thal_status restrict_api(restriction *each_api, thal_view name, restriction rule)
 {
     for (size_t api = 0; api < THAL_API_COUNT; api++) {
-        if (!restrictable[api] || !is_named(name, restrictable[api]))
+        if (!restrictable[api] || !thal_view_is_any_case(name, restrictable[api]))
             continue;
         if (each_api[api].header)
             return thal_fail(THAL_INVALID_ARG, "'%s' is restricted twice; name it only once",
@@ -243,11 +206,12 @@ bool thal_auth_is_secret(const thal_auth *auth, thal_view name)
     for (size_t protocol = 0; protocol < THAL_PROTOCOL_COUNT; protocol++) {
         for (size_t api = 0; api < THAL_API_COUNT; api++) {
             const char *header = auth->restrictions[protocol][api].header;
-            if (header && is_named(name, header))
+            if (header && thal_view_is_any_case(name, header))
                 return true;
         }
     }
-    return auth->key_count && (is_named(name, "authorization") || is_named(name, "x-api-key"));
+    return auth->key_count && (thal_view_is_any_case(name, "authorization") ||
+                               thal_view_is_any_case(name, "x-api-key"));
 }
 
 void thal_auth_read_header(const thal_auth *auth, thal_view name, thal_view value,
@@ -257,15 +221,16 @@ void thal_auth_read_header(const thal_auth *auth, thal_view name, thal_view valu
     const size_t scheme_size = sizeof scheme - 1;
     if (!auth)
         return;
-    if (is_named(name, "x-api-key"))
+    if (thal_view_is_any_case(name, "x-api-key"))
         try_key(auth, value, credentials);
-    else if (is_named(name, "authorization") && value.size > scheme_size &&
+    else if (thal_view_is_any_case(name, "authorization") && value.size > scheme_size &&
              strncasecmp(value.data, scheme, scheme_size) == 0)
         try_key(auth, trimmed((thal_view){value.data + scheme_size, value.size - scheme_size}),
                 credentials);
     for (size_t api = 0; api < THAL_API_COUNT; api++) {
         const restriction *rule = &auth->restrictions[credentials->protocol][api];
-        if (rule->header && is_named(name, rule->header) && equals_secret(value, rule->value))
+        if (rule->header && thal_view_is_any_case(name, rule->header) &&
+            equals_secret(value, rule->value))
             credentials->unlocked |= 1U << api;
     }
 }

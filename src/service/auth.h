@@ -4,7 +4,7 @@
 #define THAL_SERVICE_AUTH_H
 
 #include "base/status.h"
-#include "proto/message.h"
+#include "base/view.h"
 
 typedef struct thal_auth thal_auth;
 
@@ -24,9 +24,6 @@ typedef enum thal_api {
     THAL_API_CONSOLE, /* Always open: its files hold no data, and must load to ask for a key. */
     THAL_API_COUNT,
 } thal_api;
-
-/* The API of one of the service's operations. */
-thal_api thal_api_of_operation(const char *method);
 
 typedef enum thal_protocol {
     THAL_PROTOCOL_HTTP,

@@ -1,42 +1,47 @@
-/* Finds an operation and runs it on a fitting thread. */
+/* Finds an operation and runs it on a thread that may block for as long as it does. */
 #include "service/operations.h"
 
 #include "base/checked.h"
 
 #include <stdio.h>
 
-typedef enum pace {
-    QUICK,       /* Fit to run on an event loop. */
-    NEEDS_MODEL, /* The same, once the model that it names has been loaded. */
-    BLOCKING,
-    LOADING, /* May take minutes, so it must not hold a thread that health checks need. */
-} pace;
+/* Where an operation runs. */
+typedef enum executor {
+    CALLER,        /* It never blocks, so an event loop may run it. */
+    CALLER_LOADED, /* The same, once the model that it names has been loaded. */
+    CALL_POOL,
+    LOAD_POOL, /* It may take minutes, so it must not hold a thread that health checks need. */
+} executor;
 
 struct thal_operation {
     const char *method;
+    thal_api api;
     thal_operation_function *run;
-    pace pace;
+    executor executor;
 };
 
 static const thal_operation operations[] = {
-    {"ServerLive", thal_operation_server_live, QUICK},
-    {"ServerReady", thal_operation_server_ready, BLOCKING},
-    {"ServerMetadata", thal_operation_server_metadata, QUICK},
-    {"ModelReady", thal_operation_model_ready, BLOCKING},
-    {"ModelMetadata", thal_operation_model_metadata, NEEDS_MODEL},
-    {"ModelConfig", thal_operation_model_config, NEEDS_MODEL},
-    {"ModelStatistics", thal_operation_model_statistics, BLOCKING},
-    {"RepositoryIndex", thal_operation_repository_index, BLOCKING},
-    {"RepositoryModelLoad", thal_operation_model_load, LOADING},
-    {"RepositoryModelUnload", thal_operation_model_unload, LOADING},
-    {"SystemSharedMemoryStatus", thal_operation_system_status, BLOCKING},
-    {"SystemSharedMemoryRegister", thal_operation_system_register, BLOCKING},
-    {"SystemSharedMemoryUnregister", thal_operation_system_unregister, BLOCKING},
-    {"CudaSharedMemoryStatus", thal_operation_cuda_status, BLOCKING},
-    {"CudaSharedMemoryRegister", thal_operation_cuda_register, BLOCKING},
-    {"CudaSharedMemoryUnregister", thal_operation_cuda_unregister, BLOCKING},
-    {"TraceSetting", thal_operation_trace_setting, QUICK},
-    {"LogSettings", thal_operation_log_settings, QUICK},
+    {"ServerLive", THAL_API_HEALTH, thal_operation_server_live, CALLER},
+    {"ServerReady", THAL_API_HEALTH, thal_operation_server_ready, CALL_POOL},
+    {"ServerMetadata", THAL_API_METADATA, thal_operation_server_metadata, CALLER},
+    {"ModelReady", THAL_API_HEALTH, thal_operation_model_ready, CALL_POOL},
+    {"ModelMetadata", THAL_API_METADATA, thal_operation_model_metadata, CALLER_LOADED},
+    {"ModelConfig", THAL_API_MODEL_CONFIG, thal_operation_model_config, CALLER_LOADED},
+    {"ModelStatistics", THAL_API_STATISTICS, thal_operation_model_statistics, CALL_POOL},
+    {"RepositoryIndex", THAL_API_MODEL_REPOSITORY, thal_operation_repository_index, CALL_POOL},
+    {"RepositoryModelLoad", THAL_API_MODEL_REPOSITORY, thal_operation_model_load, LOAD_POOL},
+    {"RepositoryModelUnload", THAL_API_MODEL_REPOSITORY, thal_operation_model_unload, LOAD_POOL},
+    {"SystemSharedMemoryStatus", THAL_API_SHARED_MEMORY, thal_operation_system_status, CALL_POOL},
+    {"SystemSharedMemoryRegister", THAL_API_SHARED_MEMORY, thal_operation_system_register,
+     CALL_POOL},
+    {"SystemSharedMemoryUnregister", THAL_API_SHARED_MEMORY, thal_operation_system_unregister,
+     CALL_POOL},
+    {"CudaSharedMemoryStatus", THAL_API_SHARED_MEMORY, thal_operation_cuda_status, CALL_POOL},
+    {"CudaSharedMemoryRegister", THAL_API_SHARED_MEMORY, thal_operation_cuda_register, CALL_POOL},
+    {"CudaSharedMemoryUnregister", THAL_API_SHARED_MEMORY, thal_operation_cuda_unregister,
+     CALL_POOL},
+    {"TraceSetting", THAL_API_TRACE, thal_operation_trace_setting, CALLER},
+    {"LogSettings", THAL_API_LOGGING, thal_operation_log_settings, CALLER},
 };
 
 const thal_operation *thal_service_operation(const char *method)
@@ -46,6 +51,11 @@ const thal_operation *thal_service_operation(const char *method)
             return &operations[i];
     }
     return NULL;
+}
+
+thal_api thal_operation_api(const thal_operation *operation)
+{
+    return operation ? operation->api : THAL_API_NONE;
 }
 
 static thal_pb create_message(thal_call *call, const char *role)
@@ -92,13 +102,13 @@ void thal_service_call(thal_call *call)
 {
     call->task.run = run_call;
     thal_service *service = call->service;
-    pace its = call->operation->pace;
-    if (its == NEEDS_MODEL &&
+    executor where = call->operation->executor;
+    if (where == CALLER_LOADED &&
         thal_service_await_model(service, thal_pb_string(call->request, "name"), &call->task))
         return;
-    if (its == LOADING)
+    if (where == LOAD_POOL)
         thal_pool_submit(thal_repository_pool(service->repository), &call->task);
-    else if (its == BLOCKING)
+    else if (where == CALL_POOL)
         thal_pool_submit(service->call_pool, &call->task);
     else
         complete_call(call);

@@ -86,21 +86,21 @@ static int compare_candidates(const void *a, const void *b)
 }
 
 /* Leaves the row's best `count` in order at the front of `best`, which has room for twice that.
- * Candidates pile up until it is full; sorting then halves it and raises the bar for the rest. */
+ * When it is full, it is sorted and cut to `count`, and worse scores are skipped from then on. */
 static void select_best(const thal_tensor *tensor, size_t start, size_t row_size, size_t count,
                         candidate *best)
 {
     size_t held = 0;
-    bool has_bar = false;
+    bool has_cutoff = false;
     for (size_t i = 0; i < row_size; i++) {
         candidate next = {read_score(tensor, start + i), i};
-        if (has_bar && compare_candidates(&next, &best[count - 1]) > 0)
+        if (has_cutoff && compare_candidates(&next, &best[count - 1]) > 0)
             continue;
         best[held++] = next;
         if (held == 2 * count) {
             qsort(best, held, sizeof *best, compare_candidates);
             held = count;
-            has_bar = true;
+            has_cutoff = true;
         }
     }
     qsort(best, held, sizeof *best, compare_candidates);

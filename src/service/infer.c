@@ -1,9 +1,10 @@
-/* The one door for inference: clients, ensemble steps and models that call models all enter here,
- * and every response leaves through `deliver`. */
+/* Admits every inference request: those of clients, of ensemble steps and of models that call
+ * models. Every response leaves through `deliver`. */
 #include "service/state.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/offload.h"
 #include "config/inputs.h"
 #include "request/placement.h"
 #include "service/cache/lookup.h"
@@ -63,7 +64,8 @@ static void record_response(admission *held, const thal_request *request,
     held->last_response_ns = now_ns;
 }
 
-/* A backend that answers requests itself marks only their start: all the rest is computing. */
+/* A backend that answers requests itself records only their start, so the rest counts as compute.
+ */
 static void record_end(const admission *held, const thal_request *request, uint64_t now_ns)
 {
     thal_timing timing = request->timing;
@@ -93,7 +95,7 @@ static thal_status pin_steps(admission *held, thal_request *request)
     return THAL_OK;
 }
 
-/* Undoes an admission, but for the two pins that the caller brought. */
+/* Undoes an admission. The caller's pins on the service and the version stay. */
 static void withdraw(admission *held)
 {
     for (size_t i = 0; i < held->step_count; i++)
@@ -134,8 +136,9 @@ static void deliver(thal_request *request, thal_response *response, bool final)
         release(held);
 }
 
-/* Small requests can ask for large answers, which nothing else would bound if nobody read them. */
-static void shed_if_overdrawn(admission *held, thal_response *response)
+/* Refuses an answer that the budget has no room for. Small requests can ask for large answers,
+ * which would otherwise pile up behind a client that does not read. */
+static void shed_if_over_budget(admission *held, thal_response *response)
 {
     size_t size = 0;
     for (size_t i = 0; i < response->body.output_count; i++)
@@ -143,7 +146,8 @@ static void shed_if_overdrawn(admission *held, thal_response *response)
     thal_response_shed(response, &held->service->budget, size);
 }
 
-/* However its backend goes about it, a model that is not decoupled gives one, final, response. */
+/* A model that is not decoupled gives exactly one response, marked final, even if its backend
+ * sends none, several, or the final flag on its own. */
 static void deliver_once(thal_request *request, thal_response *response, bool final)
 {
     admission *held = request->admission;
@@ -162,7 +166,7 @@ static void deliver_once(thal_request *request, thal_response *response, bool fi
     if (held->lookup)
         thal_lookup_finish(held->lookup, held->early);
     if (held->early && !request->parent)
-        shed_if_overdrawn(held, held->early);
+        shed_if_over_budget(held, held->early);
     deliver(request, held->early, true);
 }
 
@@ -281,7 +285,7 @@ static thal_status acquire(thal_service *service, const thal_request *request,
                                  out_version);
 }
 
-/* Triton counts no refusal as a failure. It does count a request that came cancelled. */
+/* As on Triton, a refusal does not count as a failure, unless the request was already cancelled. */
 static void record_refusal(thal_stats *stats, const thal_request *request, thal_status error)
 {
     thal_outcome outcome = outcome_of(request, error);
@@ -367,6 +371,16 @@ static thal_status route_or_park(thal_service *service, thal_request *request, u
     thal_status_free(status);
     /* If it is not parked, its model may have been loaded in the moment between. */
     return park(service, request, flags) ? THAL_OK : route(service, request, flags);
+}
+
+bool thal_service_should_offload(thal_service *service, const thal_request *request, unsigned flags)
+{
+    /* Validation scans BYTES tensors, and copies a raw body that turns out to be one. */
+    const thal_request_body *body = &request->body;
+    size_t size = flags & THAL_INFER_RAW ? body->inputs[0].size
+                                         : thal_tensors_check_cost(body->inputs, body->input_count);
+    return thal_should_offload(THAL_WORK_BYTES, size) ||
+           thal_shared_tensors_should_offload(service, request);
 }
 
 thal_status thal_service_infer(thal_service *service, thal_request *request, unsigned flags)

@@ -12,7 +12,7 @@ thal_status thal_operation_server_live(thal_service *service, thal_pb request, t
     return THAL_OK;
 }
 
-// NOLINTBEGIN(misc-no-recursion): no deeper than a request may go.
+// NOLINTBEGIN(misc-no-recursion): the depth is capped at THAL_MAX_CALL_DEPTH.
 
 static bool model_is_ready(thal_service *service, const char *name, int64_t number, unsigned depth);
 
@@ -187,16 +187,19 @@ static thal_status describe_statistics(thal_service *service, thal_pb request, t
     return THAL_OK;
 }
 
+thal_status thal_operation_recode_invalid(thal_status error)
+{
+    thal_status recoded = thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(error));
+    thal_status_free(error);
+    return recoded;
+}
+
 thal_status thal_operation_model_statistics(thal_service *service, thal_pb request,
                                             thal_pb response)
 {
     thal_status status = describe_statistics(service, request, response);
-    if (!status || thal_status_code(status) != THAL_NOT_FOUND)
-        return status;
-    /* Triton gives this code here alone, and clients check for it. */
-    thal_status recoded = thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(status));
-    thal_status_free(status);
-    return recoded;
+    bool unknown = status && thal_status_code(status) == THAL_NOT_FOUND;
+    return unknown ? thal_operation_recode_invalid(status) : status;
 }
 
 thal_status thal_operation_repository_index(thal_service *service, thal_pb request,

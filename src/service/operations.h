@@ -26,4 +26,8 @@ thal_operation_function thal_operation_cuda_status;
 thal_operation_function thal_operation_cuda_register;
 thal_operation_function thal_operation_cuda_unregister;
 
+/* Takes the error, and returns its message as THAL_INVALID_ARG. That is Triton's code for an
+ * unknown model in statistics and trace settings, and clients check for it. */
+THAL_MUST_USE thal_status thal_operation_recode_invalid(thal_status error);
+
 #endif

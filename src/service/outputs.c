@@ -12,8 +12,8 @@ static bool is_as_declared(const thal_config_tensor *declared, const thal_tensor
                               declared->rank);
 }
 
-static void warn_unlike(const thal_config *config, const thal_config_tensor *declared,
-                        const thal_tensor *output, const thal_request *request)
+static void warn_mismatch(const thal_config *config, const thal_config_tensor *declared,
+                          const thal_tensor *output, const thal_request *request)
 {
     bool batched = config->max_batch_size > 0;
     bool has_rows = batched && output->rank && output->shape[0] == request->rows;
@@ -61,7 +61,7 @@ static thal_status present(thal_version *version, const thal_config_tensor *decl
                                      declared->dims, declared->rank, batched));
     if (!is_as_declared(declared, output, batched ? 1 : 0) &&
         !atomic_exchange(&version->output_warned[declared - config->outputs], true))
-        warn_unlike(config, declared, output, request);
+        warn_mismatch(config, declared, output, request);
 
     const thal_wanted_output *wanted = thal_request_find_output(request, output->name);
     if (wanted && wanted->class_count)

@@ -1,4 +1,4 @@
-/* The server without its wires: each API operation once, for HTTP, gRPC and backends alike.
+/* Implements each API operation once, whatever the protocol, for HTTP, gRPC and backends alike.
  * Everything but create, start and destroy is thread-safe. */
 #ifndef THAL_SERVICE_H
 #define THAL_SERVICE_H
@@ -11,6 +11,7 @@
 #include "os/pool.h"
 #include "repository/options.h"
 #include "request/response.h"
+#include "service/auth.h"
 
 typedef struct thal_service thal_service;
 
@@ -67,13 +68,14 @@ thal_budget *thal_service_budget(thal_service *service);
 thal_metrics *thal_service_metrics(thal_service *service);
 thal_tracer *thal_service_tracer(thal_service *service);
 thal_access_log *thal_service_access_log(thal_service *service); /* NULL if there is none. */
-/* A thread a core, for work too long for an event loop: big bodies and compression. */
+/* One thread per core, for work that is too big for an event loop (base/offload.h). */
 thal_pool *thal_service_compute_pool(thal_service *service);
 
 /* Operations other than inference. Each is a method of inference.GRPCInferenceService, such as
  * "ModelMetadata", and takes and fills that method's messages. NULL if there is no such one. */
 typedef struct thal_operation thal_operation;
 const thal_operation *thal_service_operation(const char *method);
+thal_api thal_operation_api(const thal_operation *operation); /* THAL_API_NONE for NULL. */
 
 typedef struct thal_call thal_call;
 struct thal_call {
@@ -117,13 +119,14 @@ enum {
 THAL_MUST_USE thal_status thal_service_infer(thal_service *service, thal_request *request,
                                              unsigned flags);
 
+/* Whether thal_service_infer would take too long with this request to run on an event loop. */
+bool thal_service_should_offload(thal_service *service, const thal_request *request,
+                                 unsigned flags);
+
 /* With --load-on-demand: if the model has to be loaded first, starts that, runs `waiter` on another
  * thread when it has succeeded or failed, and returns true. Inference and calls do this themselves.
  */
 bool thal_service_await_model(thal_service *service, const char *name, thal_task *waiter);
-
-/* Whether inference would copy too much of clients' shared memory to start on an event loop. */
-bool thal_service_is_slow_to_copy(thal_service *service, const thal_request *request);
 
 /* Calls `read` on this thread with the config of a loaded version, which is valid only meanwhile,
  * and returns its result. Fails as inference does if there is no such version. Never blocks. */

@@ -1,4 +1,4 @@
-/* The service's insides, for the files of this folder. */
+/* The service's state. Private to this folder. */
 #ifndef THAL_SERVICE_STATE_H
 #define THAL_SERVICE_STATE_H
 

@@ -78,14 +78,10 @@ static thal_status check_model(thal_service *service, const char *name)
     thal_version *version;
     thal_status status =
         thal_repository_acquire(service->repository, name, THAL_LATEST_VERSION, &version);
-    if (!status) {
-        thal_pins_remove(&version->pins);
-        return THAL_OK;
-    }
-    /* Triton gives this code here, and not NOT_FOUND. */
-    thal_status recoded = thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(status));
-    thal_status_free(status);
-    return recoded;
+    if (status)
+        return thal_operation_recode_invalid(status);
+    thal_pins_remove(&version->pins);
+    return THAL_OK;
 }
 
 thal_status thal_operation_trace_setting(thal_service *service, thal_pb request, thal_pb response)

@@ -13,7 +13,7 @@ set(patterns
     proto/*.c request/*.c config/*.c net/compress.c net/http1/parser.c net/tls/*.c
     model/discovery/detect.c model/discovery/file_kind.c model/discovery/traits.c
     model/discovery/trees.c
-    observe/trace/traceparent.c service/service.c repository/storage/s3/address.c
+    observe/trace/traceparent.c service/models.c repository/storage/s3/address.c
     repository/storage/s3/listing.c repository/storage/s3/xml.c
     api/grpc/contents.c api/grpc/decode.c api/grpc/encode.c api/grpc/framing.c api/http/routes.c
     api/kserve/decode*.c api/kserve/encode.c api/kserve/generate_codec.c api/kserve/tensor_json_*.c

@@ -107,7 +107,7 @@ typedef struct store {
     thal_view pages; /* With NULs between them. */
 } store;
 
-/* In place of s3_request.c's. */
+/* A mock of the function in s3/request.c. */
 thal_status thal_s3_query(thal_s3_session *session, const char *query, thal_text *body)
 {
     REQUIRE(!strpbrk(query, " \r\n#"));

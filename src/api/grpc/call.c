@@ -289,7 +289,7 @@ static bool find_room(thal_grpc_call *call)
     const thal_grpc_options *options = &call->server->options;
     if (call->api == THAL_API_HEALTH)
         call->deframer.uncharged_below = HEALTH_MESSAGE_SIZE;
-    if (peer->surplus && (call->api != THAL_API_HEALTH || call->method->server_streams)) {
+    if (peer->over_limit && (call->api != THAL_API_HEALTH || call->method->server_streams)) {
         thal_grpc_call_finish(call, thal_connection_limit_explain(options->address.limit));
         return false;
     }

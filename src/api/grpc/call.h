@@ -33,7 +33,7 @@ typedef struct thal_grpc_peer {
     thal_loop *loop;
     size_t references;
     uint32_t stream_count; /* Its streaming calls that are not over. */
-    bool surplus;
+    bool over_limit;
     thal_peer_name name; /* Only for an access log. */
 } thal_grpc_peer;
 

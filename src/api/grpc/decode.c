@@ -4,6 +4,7 @@
 
 #include "api/grpc/fields.h"
 #include "base/checked.h"
+#include "base/offload.h"
 #include "base/utf8.h"
 #include "proto/wire.h"
 #include "request/placement.h"
@@ -12,7 +13,6 @@
 #include <inttypes.h>
 
 enum {
-    QUICK_SIZE = 16 << 10,
     MAX_NAME_SIZE = 64 << 10,
 };
 
@@ -31,10 +31,10 @@ bool thal_grpc_is_slow_to_decode(thal_view message)
 {
     size_t raw_size = 0;
     thal_wire_reader reader = {.rest = message};
-    while (message.size > QUICK_SIZE && thal_wire_next(&reader)) {
+    while (thal_should_offload(THAL_WORK_PROTOBUF, message.size) && thal_wire_next(&reader)) {
         if (reader.tag == THAL_WIRE_BYTES(THAL_FIELD_REQUEST_RAW))
             raw_size += reader.bytes.size;
-        if (message.size - reader.rest.size - raw_size > QUICK_SIZE)
+        if (thal_should_offload(THAL_WORK_PROTOBUF, message.size - reader.rest.size - raw_size))
             return true;
     }
     return false;

@@ -104,7 +104,7 @@ thal_status thal_grpc_encode_infer(const thal_grpc_answer *answer, thal_text *te
     static const thal_response_body nothing;
     const thal_response_body *body = answer->response ? &answer->response->body : &nothing;
     *out_count = 0;
-    if (answer->error) /* Clients take an empty message for success. */
+    if (answer->error) /* Clients read an empty error message as success. */
         thal_wire_add_utf8(text, THAL_FIELD_ERROR_MESSAGE,
                            *answer->error ? answer->error : "unknown error");
     size_t start = answer->streamed ? thal_wire_begin(text, THAL_FIELD_INFER_RESPONSE) : 0;

@@ -9,10 +9,6 @@
 
 #include <stdlib.h>
 
-enum {
-    QUICK_BYTES_SIZE = 64 << 10, /* BYTES inputs beyond this take too long to check on a loop. */
-};
-
 /* One request and its answers. */
 typedef struct exchange {
     thal_grpc_call *call;
@@ -237,11 +233,6 @@ static void settle(thal_grpc_call *call, void *context)
     conclude(self);
 }
 
-static bool is_slow_to_check(const thal_request_body *body)
-{
-    return thal_tensors_check_cost(body->inputs, body->input_count) > QUICK_BYTES_SIZE;
-}
-
 static void on_message(thal_grpc_call *call, thal_grpc_message message)
 {
     exchange *self = malloc(sizeof *self);
@@ -263,8 +254,7 @@ static void on_message(thal_grpc_call *call, thal_grpc_message message)
     bool slow = thal_grpc_is_slow_to_decode(message.bytes);
     if (!slow)
         decode(self);
-    if (slow || is_slow_to_check(&request->body) ||
-        thal_service_is_slow_to_copy(call->server->service, request)) {
+    if (slow || thal_service_should_offload(call->server->service, request, 0)) {
         thal_grpc_call_offload(call, submit, settle, self);
     } else {
         submit(call, self);

@@ -2,11 +2,11 @@
 #include "api/grpc/methods.h"
 
 #include "base/checked.h"
+#include "base/offload.h"
 
 #include <stdlib.h>
 
 enum {
-    QUICK_SIZE = 16 << 10,
     SMALL_SIZE = 1 << 10, /* Never charged for, so that health checks always pass. */
     DECODED_PER_BYTE = 32,
     MOST_DECODED = 16 << 20, /* Where thal_pb_decode gives up. */
@@ -82,7 +82,7 @@ void thal_grpc_operate(thal_grpc_call *call, const thal_operation *operation,
         .call = call, .message = message, .on_result = on_result, .task.run = start_on_pool};
     thal_call_init(&self->operation, call->server->service, operation);
     thal_grpc_call_add_load(call, 0);
-    if (message.bytes.size > QUICK_SIZE)
+    if (thal_should_offload(THAL_WORK_PROTOBUF, message.bytes.size))
         thal_pool_submit(thal_service_compute_pool(call->server->service), &self->task);
     else
         start(self);

@@ -49,7 +49,7 @@ bool thal_grpc_route(thal_grpc_call *call, const char *path)
     if (!call->operation)
         return false;
     call->method = &thal_grpc_operation;
-    call->api = thal_api_of_operation(path + strlen(INFERENCE));
+    call->api = thal_operation_api(call->operation);
     return true;
 }
 
@@ -74,7 +74,7 @@ static void on_accept(void *context, thal_socket *socket)
         return;
     }
     *peer = (thal_grpc_peer){.server = server, .loop = thal_socket_loop(socket), .references = 1};
-    peer->surplus = thal_socket_is_surplus(socket);
+    peer->over_limit = thal_socket_is_over_limit(socket);
     if (server->access_log)
         peer->name = thal_socket_peer_name(socket);
     pthread_mutex_lock(&server->lock);

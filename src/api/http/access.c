@@ -15,9 +15,10 @@ bool thal_http_admit_client(thal_http_job *job)
                               (thal_view){value.data, value.size}, &credentials);
 
     const thal_http_route *route = job->route;
-    thal_api api = route->operation ? thal_api_of_operation(route->operation) : route->api;
+    thal_api api = route->operation ? thal_operation_api(thal_service_operation(route->operation))
+                                    : route->api;
     if (api != THAL_API_HEALTH && api != THAL_API_METRICS &&
-        thal_exchange_is_surplus(job->exchange)) {
+        thal_exchange_is_over_limit(job->exchange)) {
         thal_http_job_fail(job, thal_connection_limit_explain(job->server->options.address.limit));
         return false;
     }

@@ -10,6 +10,9 @@ enum {
     THAL_HTTP_POST = 2,
 };
 
+/* The limit on the body of a route that takes no tensors or files. */
+#define THAL_HTTP_LARGEST_SMALL_BODY ((size_t)32 << 10)
+
 struct thal_http_route {
     unsigned methods;
     /* '*' stands for the job's name, and '#' for "/versions/" and its version, or for nothing. */

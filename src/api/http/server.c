@@ -6,10 +6,6 @@
 
 #include <stdlib.h>
 
-enum {
-    LARGEST_SMALL_BODY = 32 << 10
-};
-
 static void pick_headers(thal_view lines, thal_http_headers *headers)
 {
     for (thal_view name, value; thal_http1_next_header(&lines, &name, &value);) {
@@ -37,7 +33,7 @@ static void on_head(void *state, thal_exchange *exchange, thal_body_plan *out_pl
         return;
 
     if ((job->route->read && !job->route->takes_files) || job->route->methods == THAL_HTTP_GET)
-        *out_plan = (thal_body_plan){.limit = LARGEST_SMALL_BODY,
+        *out_plan = (thal_body_plan){.limit = THAL_HTTP_LARGEST_SMALL_BODY,
                                      .limit_advice = "this route takes a small one at most"};
     else
         *out_plan = (thal_body_plan){.limit = job->server->options.max_input_size,

@@ -1,6 +1,7 @@
 #include "api/http/submit.h"
 
 #include "api/http/routes.h"
+#include "base/offload.h"
 
 static thal_status forward_headers(thal_http_job *job)
 {
@@ -73,15 +74,6 @@ static void decode_in_pool(thal_task *task)
         submit_in_pool(task);
 }
 
-/* The service walks BYTES tensors to check them, and copies a raw body that turns out to be one. */
-static size_t checking_work(const thal_http_job *job)
-{
-    const thal_request_body *body = &job->request->body;
-    if (job->submission.flags & THAL_INFER_RAW)
-        return body->inputs[0].size;
-    return thal_tensors_check_cost(body->inputs, body->input_count);
-}
-
 void thal_http_submit(thal_http_job *job, size_t decoding_work)
 {
     job->request = thal_request_create();
@@ -90,15 +82,14 @@ void thal_http_submit(thal_http_job *job, size_t decoding_work)
         return;
     }
     job->request->limits = job->server->options.limits;
-    if (decoding_work > THAL_HTTP_LARGEST_ON_LOOP) {
+    if (thal_should_offload(THAL_WORK_TEXT, decoding_work)) {
         thal_http_job_offload(job, decode_in_pool);
         return;
     }
     thal_status status = decode(job);
     if (status)
         thal_http_job_fail(job, status);
-    else if (checking_work(job) > THAL_HTTP_LARGEST_ON_LOOP ||
-             thal_service_is_slow_to_copy(job->server->service, job->request))
+    else if (thal_service_should_offload(job->server->service, job->request, job->submission.flags))
         thal_http_job_offload(job, submit_in_pool);
     else
         submit(job);

@@ -4,9 +4,6 @@
 
 #include "api/http/job.h"
 
-/* Work on more bytes than this would hold up a loop's other connections. */
-#define THAL_HTTP_LARGEST_ON_LOOP ((size_t)32 << 10)
-
 /* On the loop. Creates the job's request, decodes it, forwards headers and submits it, as
  * job->submission says: in the compute pool if `decoding_work` bytes are too many for a loop.
  * Either the job is answered with an error, or `on_response` runs, with the job's task free. */

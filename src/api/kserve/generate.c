@@ -11,6 +11,7 @@
 
 #include "api/http/routes.h"
 #include "api/http/submit.h"
+#include "base/offload.h"
 
 /* One response as text. It lives in the response's arena. */
 typedef struct event {
@@ -168,7 +169,7 @@ static void take(thal_http_generation *self, thal_response *response)
         return;
     }
     item->response = response;
-    if (encoding_work(response) > THAL_HTTP_LARGEST_ON_LOOP) {
+    if (thal_should_offload(THAL_WORK_TEXT, encoding_work(response))) {
         self->in_pool = item;
         thal_http_job_offload(self->job, encode_in_pool);
         return;

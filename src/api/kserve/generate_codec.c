@@ -165,7 +165,7 @@ static void add_output(thal_text *json, const thal_tensor *output)
     if (output->datatype == THAL_TYPE_BYTES)
         add_strings(json, output);
     else
-        thal_status_free(thal_tensor_write_json(output, json)); /* It refuses only strings. */
+        thal_status_free(thal_tensor_write_json(output, json)); /* It fails only for BYTES. */
     thal_text_add(json, count == 1 ? "" : "]");
 }
 

@@ -4,6 +4,7 @@
 
 #include "api/http/submit.h"
 #include "base/checked.h"
+#include "base/offload.h"
 
 #include <inttypes.h>
 
@@ -235,7 +236,7 @@ static void on_response(void *context, thal_response *response, bool final)
         thal_http_job_fail_later(job, thal_fail_memory());
     else if (response->body.error)
         thal_http_job_fail_later(job, thal_status_clone(response->body.error));
-    else if (encoding_work(job) > THAL_HTTP_LARGEST_ON_LOOP)
+    else if (thal_should_offload(THAL_WORK_TEXT, encoding_work(job)))
         thal_http_job_offload(job, encode_in_pool);
     else
         thal_http_job_post(job, encode_on_loop);

@@ -2,6 +2,7 @@
 
 #include "api/http/submit.h"
 #include "base/checked.h"
+#include "base/offload.h"
 
 #include <stdlib.h>
 
@@ -67,7 +68,7 @@ static thal_status make_room_for_tree(thal_http_job *job, thal_budget *budget)
     };
     const char *text = job->body.bytes;
     size_t size = job->body.size;
-    if (size <= THAL_HTTP_LARGEST_ON_LOOP)
+    if (size <= THAL_HTTP_LARGEST_SMALL_BODY)
         return THAL_OK;
     size_t marks = 0;
     for (size_t i = 0; i < size; i++)
@@ -190,7 +191,7 @@ static void start_in_pool(thal_task *task)
 
 void thal_http_start_operation(thal_http_job *job)
 {
-    if (job->body.size > THAL_HTTP_LARGEST_ON_LOOP)
+    if (thal_should_offload(THAL_WORK_TEXT, job->body.size))
         thal_http_job_offload(job, start_in_pool);
     else
         start_call(job);

@@ -1,11 +1,11 @@
-/* What http1.c, which reads requests, shares with http1_reply.c, which writes their answers. */
+/* What server.c, which reads requests, shares with reply.c, which writes their answers. */
 #ifndef THAL_NET_HTTP1_CONNECTION_H
 #define THAL_NET_HTTP1_CONNECTION_H
 
 #include "net/http1/server.h"
 #include "net/upload.h"
 
-/* A connection. Its exchanges follow each other in place. */
+/* A connection, and its current exchange. */
 struct thal_exchange {
     thal_http1_server *server;
     const thal_http1_options *options;
@@ -13,10 +13,10 @@ struct thal_exchange {
     thal_socket *socket; /* NULL once it has closed. */
     bool last;           /* No other exchange follows this one. */
     bool leaving;        /* The next reply to begin is the last. */
-    bool surplus;
+    bool over_limit;
     bool closing;
-    bool reading; /* The reading loop is on the stack. */
 
+    /* The request. A reply that begins early ends its body. */
     enum {
         THAL_REQUEST_HEAD,
         THAL_REQUEST_BODY,
@@ -25,10 +25,13 @@ struct thal_exchange {
     } request;
     thal_http1_parser parser;
     thal_upload upload;
+
+    /* Only server.c uses these. */
     const char *limit_advice; /* NULL if the budget is the body's limit. */
-    thal_text early_input;    /* What came before its turn. */
-    size_t early_offset;
+    thal_text pipelined;      /* Input that came before the previous request was answered. */
+    size_t pipelined_offset;
     uint64_t progress_owed; /* The bytes of the body that will restart the timeout. */
+    bool reading;           /* The reading loop is on the stack. */
     bool paused;
     bool dispatched; /* Between on_request and on_finished. */
     bool cancelled;
@@ -38,6 +41,9 @@ struct thal_exchange {
     uint64_t head_ns; /* 0 until a request's head has been read. */
     int status;
 
+    /* The reply. reply.c calls this when the reply is complete, and after each write that had to
+     * wait. It may free the connection. */
+    void (*on_reply_progress)(thal_exchange *exchange);
     bool answered;
     thal_text headers;
     thal_text output; /* The reply's head, and the body of an error. */
@@ -49,11 +55,5 @@ struct thal_exchange {
 
     alignas(max_align_t) char state[];
 };
-
-/* A reply is about to begin: settles `last`, and what becomes of the rest of the request. */
-void thal_exchange_stop_receiving(thal_exchange *exchange);
-
-/* Takes the next step after a write has begun or ended. May free the connection. */
-void thal_exchange_advance(thal_exchange *exchange);
 
 #endif

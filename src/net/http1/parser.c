@@ -140,7 +140,7 @@ static bool read_request_line(thal_http1_parser *parser, thal_view line)
     head->is_http10 = thal_view_is(line, " HTTP/1.0");
     if (!head->is_http10 && !thal_view_is(line, " HTTP/1.1"))
         return fail(parser, 505, "this port speaks HTTP/1.1; gRPC clients need the gRPC port");
-    /* Other parsers take what follows its head for a tunnel, whatever its length says. */
+    /* Other parsers read whatever follows a CONNECT's head as a tunnel. */
     if (thal_view_is(head->method, "CONNECT"))
         return fail(parser, 501, "this server is not a proxy; send requests straight to it");
     return read_target(parser, target);
@@ -269,7 +269,7 @@ static bool gather_head(thal_http1_parser *parser, thal_view *input)
         if (!gather_line(parser, input, text, parser->line_start))
             return false;
         if (text->size == 2)
-            text->size = 0; /* Some clients send a spare CRLF after a body. */
+            text->size = 0; /* Some clients send an extra CRLF after a body. */
         else if (text->size - parser->line_start == 2)
             return true;
         parser->line_start = text->size;
@@ -284,7 +284,8 @@ static bool take_quoted(thal_view *span)
     return take_byte(span, '"');
 }
 
-/* They are ignored, but a proxy that sees an open quote may end the line elsewhere. */
+/* Chunk extensions are ignored, but checked: a proxy that sees an open quote may end the line
+ * elsewhere. */
 static bool are_chunk_extensions(thal_view line)
 {
     while (take_byte(&line, ';')) {

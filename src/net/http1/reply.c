@@ -7,7 +7,8 @@
 #include <stdio.h>
 
 enum {
-    LARGEST_KEPT_OUTPUT = 4096
+    LARGEST_KEPT_OUTPUT = 4096,
+    LARGEST_SKIPPED_BODY = 256 << 10,
 };
 
 static const char *status_text(int status)
@@ -56,7 +57,7 @@ void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, th
 
 void thal_exchange_add_header(thal_exchange *exchange, const char *name, const char *value)
 {
-    thal_exchange_add_header_span(exchange, name, (thal_view){value, strlen(value)});
+    thal_exchange_add_header_span(exchange, name, thal_view_of(value));
 }
 
 void thal_exchange_add_header_number(thal_exchange *exchange, const char *name, uint64_t value)
@@ -67,11 +68,26 @@ void thal_exchange_add_header_number(thal_exchange *exchange, const char *name, 
     thal_text_add(&exchange->headers, "\r\n");
 }
 
+/* Before a reply: decides whether the connection can be reused, and so whether the rest of the
+ * request is skipped or never read. */
+static void stop_receiving(thal_exchange *exchange)
+{
+    const thal_http1_head *head = &exchange->parser.head;
+    exchange->last |= !head->keep_alive || exchange->leaving;
+    if (exchange->request == THAL_REQUEST_OVER)
+        return;
+    /* A client that waits for "100 Continue" may or may not go on to send its body. */
+    exchange->last |= head->chunked || head->content_length > LARGEST_SKIPPED_BODY ||
+                      (head->expects_continue && head->content_length);
+    exchange->request = exchange->last ? THAL_REQUEST_OVER : THAL_REQUEST_SKIPPED;
+    thal_upload_deinit(&exchange->upload);
+}
+
 static void compose_head(thal_exchange *exchange, int status)
 {
     thal_text *output = &exchange->output;
     exchange->status = status;
-    thal_exchange_stop_receiving(exchange);
+    stop_receiving(exchange);
     if (exchange->last)
         thal_exchange_add_header(exchange, "Connection", "close");
     else if (exchange->parser.head.is_http10)
@@ -103,7 +119,7 @@ static bool send_pieces(thal_exchange *exchange, const uv_buf_t *pieces, size_t 
 {
     if (!exchange->socket || thal_socket_write(exchange->socket, pieces, count, sent))
         return false;
-    /* Only the client's reading may put the deadline off, not our writing more. */
+    /* The timeout restarts when the client reads, and not when the server queues more. */
     size_t unsent = thal_socket_unsent(exchange->socket);
     if (exchange->waiting_writes++ == 0) {
         exchange->unsent_at_last_check = unsent;
@@ -118,7 +134,7 @@ static bool send_pieces(thal_exchange *exchange, const uv_buf_t *pieces, size_t 
 static void end_write(thal_exchange *exchange)
 {
     exchange->waiting_writes--;
-    thal_exchange_advance(exchange);
+    exchange->on_reply_progress(exchange);
 }
 
 static void on_head_sent(thal_task *task)
@@ -160,7 +176,7 @@ static void end_answer(thal_exchange *exchange)
     if (exchange->options->on_answer)
         report_answer(exchange);
     exchange->answered = true;
-    thal_exchange_advance(exchange);
+    exchange->on_reply_progress(exchange);
 }
 
 void thal_exchange_reply(thal_exchange *exchange, int status, uv_buf_t *pieces, size_t count,

@@ -2,58 +2,42 @@
  *
  * A request goes HEAD -> BODY or SKIPPED -> OVER. The next one begins when this one is OVER and its
  * answer has left, so a client that pipelines without reading holds one reply and no more. Reading
- * goes on meanwhile, into `early_input`, because that is how a disconnect is noticed.
+ * goes on meanwhile, into `pipelined`, because that is how a disconnect is noticed.
  *
- * The one timeout runs only while the next move is the client's: from the end of a reply, from the
- * first byte of a head, from each part of a body that is more than a trickle, and while a reply
- * waits for the socket. */
+ * The timeout runs only while the server waits for the client. It restarts at the end of a reply,
+ * at the first byte of a head, whenever a body has grown by thal_least_progress, and whenever the
+ * client has read some of a reply. */
 #include "net/http1/connection.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "os/thread.h"
+#include "os/pins.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 enum {
-    LARGEST_EARLY_INPUT = 64 << 10,
-    LARGEST_SKIPPED_BODY = 256 << 10,
+    LARGEST_PIPELINED = 64 << 10,
 };
 
 struct thal_http1_server {
     thal_http1_options options;
     thal_listener *listener;
-    pthread_mutex_t lock;
-    pthread_cond_t emptied;
-    size_t connection_count;
+    thal_pins connections;
 };
 
-static void count_connection(thal_http1_server *server, bool added)
-{
-    pthread_mutex_lock(&server->lock);
-    server->connection_count += added ? 1 : SIZE_MAX;
-    if (!server->connection_count)
-        pthread_cond_signal(&server->emptied);
-    pthread_mutex_unlock(&server->lock);
-}
-
-static void drop_upload(thal_exchange *exchange)
-{
-    thal_buffer_release(exchange->upload.buffer);
-    exchange->upload = (thal_upload){0};
-}
+static void advance(thal_exchange *exchange);
 
 static void destroy(thal_exchange *exchange)
 {
     thal_http1_server *server = exchange->server;
-    drop_upload(exchange);
+    thal_upload_deinit(&exchange->upload);
     thal_http1_parser_deinit(&exchange->parser);
-    thal_text_deinit(&exchange->early_input);
+    thal_text_deinit(&exchange->pipelined);
     thal_text_deinit(&exchange->headers);
     thal_text_deinit(&exchange->output);
     free(exchange);
-    count_connection(server, false);
+    thal_pins_remove(&server->connections);
 }
 
 static void restart_timeout(thal_exchange *exchange)
@@ -64,11 +48,11 @@ static void restart_timeout(thal_exchange *exchange)
 static void close_connection(thal_exchange *exchange)
 {
     exchange->closing = true;
-    drop_upload(exchange);
+    thal_upload_deinit(&exchange->upload);
     thal_socket_close(exchange->socket);
 }
 
-/* For a client that has nothing to lose, or has stopped listening. */
+/* Closes without flushing: for a connection that is idle, or whose client has stopped reading. */
 static void abort_connection(thal_exchange *exchange)
 {
     exchange->closing = true;
@@ -76,30 +60,17 @@ static void abort_connection(thal_exchange *exchange)
 }
 
 /* Answers a request whose end cannot be found or will not be waited for. */
-static void break_off(thal_exchange *exchange, int status, thal_status error)
+static void fail_and_close(thal_exchange *exchange, int status, thal_status error)
 {
     exchange->last = true;
     exchange->request = THAL_REQUEST_OVER;
-    drop_upload(exchange);
+    thal_upload_deinit(&exchange->upload);
     if (!exchange->answered) {
         thal_exchange_fail(exchange, status, error);
         return;
     }
     thal_status_free(error);
-    thal_exchange_advance(exchange);
-}
-
-void thal_exchange_stop_receiving(thal_exchange *exchange)
-{
-    const thal_http1_head *head = &exchange->parser.head;
-    exchange->last |= !head->keep_alive || exchange->leaving;
-    if (exchange->request == THAL_REQUEST_OVER)
-        return;
-    /* A client that waits for "100 Continue" may or may not go on to send its body. */
-    exchange->last |= head->chunked || head->content_length > LARGEST_SKIPPED_BODY ||
-                      (head->expects_continue && head->content_length);
-    exchange->request = exchange->last ? THAL_REQUEST_OVER : THAL_REQUEST_SKIPPED;
-    drop_upload(exchange);
+    advance(exchange);
 }
 
 static void refuse_size(thal_exchange *exchange, size_t limit)
@@ -168,7 +139,7 @@ static void end_request(thal_exchange *exchange)
     bool skipped = exchange->request == THAL_REQUEST_SKIPPED;
     exchange->request = THAL_REQUEST_OVER;
     if (skipped) {
-        thal_exchange_advance(exchange);
+        advance(exchange);
         return;
     }
     thal_buffer *buffer = exchange->upload.buffer;
@@ -215,8 +186,8 @@ static void read_requests(thal_exchange *exchange, thal_view *input)
             end_request(exchange);
             break;
         case THAL_HTTP1_ERROR:
-            break_off(exchange, parser->error_status,
-                      thal_fail(THAL_INVALID_ARG, "%s", parser->error));
+            fail_and_close(exchange, parser->error_status,
+                           thal_fail(THAL_INVALID_ARG, "%s", parser->error));
             break;
         }
     }
@@ -230,15 +201,16 @@ static void set_paused(thal_exchange *exchange, bool paused)
     exchange->paused = paused;
 }
 
-static void read_early_input(thal_exchange *exchange)
+static void read_pipelined(thal_exchange *exchange)
 {
-    thal_text *early = &exchange->early_input;
-    thal_view input = {early->data + exchange->early_offset, early->size - exchange->early_offset};
+    thal_text *queued = &exchange->pipelined;
+    thal_view input = {queued->data + exchange->pipelined_offset,
+                       queued->size - exchange->pipelined_offset};
     read_requests(exchange, &input);
-    exchange->early_offset = early->size - input.size;
+    exchange->pipelined_offset = queued->size - input.size;
     if (!input.size) {
-        thal_text_deinit(early);
-        exchange->early_offset = 0;
+        thal_text_deinit(queued);
+        exchange->pipelined_offset = 0;
         set_paused(exchange, false);
     }
 }
@@ -253,7 +225,8 @@ static void finish_answer(thal_exchange *exchange)
     exchange->dispatched = false;
 }
 
-void thal_exchange_advance(thal_exchange *exchange)
+/* Takes the next step after a request or a write has ended. May free the connection. */
+static void advance(thal_exchange *exchange)
 {
     if (exchange->waiting_writes)
         return;
@@ -272,8 +245,8 @@ void thal_exchange_advance(thal_exchange *exchange)
         exchange->request = THAL_REQUEST_HEAD;
         exchange->answered = false;
         restart_timeout(exchange);
-        if (exchange->early_input.size && !exchange->reading)
-            read_early_input(exchange);
+        if (exchange->pipelined.size && !exchange->reading)
+            read_pipelined(exchange);
     }
 }
 
@@ -291,9 +264,9 @@ static void on_data(void *context, const char *bytes, size_t size)
         read_requests(exchange, &input);
     if (!input.size || exchange->last)
         return;
-    thal_text_append(&exchange->early_input, input.data, input.size);
-    exchange->last = exchange->early_input.failed;
-    set_paused(exchange, exchange->early_input.size >= LARGEST_EARLY_INPUT);
+    thal_text_append(&exchange->pipelined, input.data, input.size);
+    exchange->last = exchange->pipelined.failed;
+    set_paused(exchange, exchange->pipelined.size >= LARGEST_PIPELINED);
 }
 
 static void cancel(thal_exchange *exchange)
@@ -320,9 +293,10 @@ static void on_end(void *context)
     else if (is_idle(exchange))
         close_connection(exchange);
     else
-        break_off(exchange, 400,
-                  thal_fail(THAL_INVALID_ARG, "the connection ended in the middle of a request; "
-                                              "check that Content-Length matches the body"));
+        fail_and_close(exchange, 400,
+                       thal_fail(THAL_INVALID_ARG,
+                                 "the connection ended in the middle of a request; "
+                                 "check that Content-Length matches the body"));
 }
 
 static void on_timeout(void *context)
@@ -335,16 +309,16 @@ static void on_timeout(void *context)
     } else if (unsent || is_idle(exchange)) {
         abort_connection(exchange);
     } else {
-        break_off(exchange, 408,
-                  thal_fail(THAL_CANCELLED,
-                            "too little of the request came within %" PRIu64 " ms; check "
-                            "that Content-Length matches the body, or raise --idle-timeout-secs",
-                            exchange->options->idle_timeout_ms));
+        fail_and_close(
+            exchange, 408,
+            thal_fail(THAL_CANCELLED,
+                      "too little of the request came within %" PRIu64 " ms; check "
+                      "that Content-Length matches the body, or raise --idle-timeout-secs",
+                      exchange->options->idle_timeout_ms));
     }
 }
 
-/* A client that is told to reconnect can move to another server, and meets no closing connection.
- */
+/* The next reply says "Connection: close", so the client moves to another server in good time. */
 static void on_leaving(void *context)
 {
     thal_exchange *exchange = context;
@@ -384,12 +358,13 @@ static void on_accept(void *context, thal_socket *socket)
         thal_socket_abort(socket);
         return;
     }
-    count_connection(server, true);
+    thal_pins_add(&server->connections);
     exchange->server = server;
     exchange->options = &server->options;
     exchange->loop = thal_socket_loop(socket);
     exchange->socket = socket;
-    exchange->surplus = exchange->last = thal_socket_is_surplus(socket);
+    exchange->on_reply_progress = advance;
+    exchange->over_limit = exchange->last = thal_socket_is_over_limit(socket);
     if (server->options.on_answer)
         exchange->client = thal_socket_peer_name(socket);
     exchange->parser.max_head_size = server->options.max_head_size;
@@ -412,9 +387,9 @@ const thal_http1_head *thal_exchange_head(const thal_exchange *exchange)
     return &exchange->parser.head;
 }
 
-bool thal_exchange_is_surplus(const thal_exchange *exchange)
+bool thal_exchange_is_over_limit(const thal_exchange *exchange)
 {
-    return exchange->surplus;
+    return exchange->over_limit;
 }
 
 thal_status thal_http1_server_create(thal_loops *loops, const thal_address *address,
@@ -426,8 +401,7 @@ thal_status thal_http1_server_create(thal_loops *loops, const thal_address *addr
     if (!server)
         return thal_fail_memory();
     server->options = *options;
-    pthread_mutex_init(&server->lock, NULL);
-    thal_cond_init(&server->emptied);
+    thal_pins_init(&server->connections);
     thal_status status = thal_listener_create(loops, address, on_accept, server, &server->listener);
     if (status)
         thal_http1_server_destroy(server);
@@ -446,11 +420,7 @@ void thal_http1_server_destroy(thal_http1_server *server)
     if (!server)
         return;
     thal_listener_destroy(server->listener);
-    pthread_mutex_lock(&server->lock);
-    while (server->connection_count)
-        thal_cond_wait_until(&server->emptied, &server->lock, THAL_NEVER);
-    pthread_mutex_unlock(&server->lock);
-    pthread_cond_destroy(&server->emptied);
-    pthread_mutex_destroy(&server->lock);
+    thal_pins_drain(&server->connections, THAL_NEVER);
+    thal_pins_deinit(&server->connections);
     free(server);
 }

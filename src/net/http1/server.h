@@ -15,7 +15,7 @@ typedef struct thal_exchange thal_exchange;
 /* How to receive a body. */
 typedef struct thal_body_plan {
     size_t limit;             /* A longer one is refused with 400. */
-    const char *limit_advice; /* The fix for that. A constant. */
+    const char *limit_advice; /* How to avoid that error. A string literal. */
     size_t lead;              /* The body starts this far into its 16-byte aligned buffer. */
     size_t padding;           /* Readable bytes after it. */
 } thal_body_plan;
@@ -34,7 +34,7 @@ typedef struct thal_http1_handlers {
     void (*on_head)(void *state, thal_exchange *exchange, thal_body_plan *out_plan);
     /* Takes the body's buffer, and must answer, now or later. */
     void (*on_request)(void *state, thal_exchange_body body);
-    /* The client has gone. At most once, and only while an answer is owed, which it still is. */
+    /* The client has gone. Called at most once, before the answer, which must still be given. */
     void (*on_cancel)(void *state);
     /* Once for each on_request, when the whole answer has been sent or dropped. */
     void (*on_finished)(void *state);
@@ -50,7 +50,7 @@ typedef struct thal_http1_answer {
 
 typedef struct thal_http1_options {
     const thal_http1_handlers *handlers;
-    /* Optional. Hears of each answer as it ends, even of those that no handler gave. */
+    /* Optional. Called as each reply ends, including the server's own error replies. */
     void (*on_answer)(void *context, const thal_http1_answer *answer);
     void *context;
     thal_budget *budget;
@@ -71,8 +71,8 @@ void *thal_exchange_context(const thal_exchange *exchange);
 thal_loop *thal_exchange_loop(const thal_exchange *exchange);
 const thal_http1_head *thal_exchange_head(const thal_exchange *exchange);
 
-/* See thal_socket_is_surplus. The connection ends after this exchange. */
-bool thal_exchange_is_surplus(const thal_exchange *exchange);
+/* See thal_socket_is_over_limit. The connection ends after this exchange. */
+bool thal_exchange_is_over_limit(const thal_exchange *exchange);
 
 /* Adds to the reply's headers, before it begins. The value has no control bytes. */
 void thal_exchange_add_header(thal_exchange *exchange, const char *name, const char *value);

@@ -1,4 +1,5 @@
-/* What the parts of an HTTP/2 connection share: input (http2.c), output and time limits. */
+/* What the parts of an HTTP/2 connection share: input (server.c), which calls the time limits
+ * (timeouts.c), and output (output.c), which both call. */
 #ifndef THAL_NET_HTTP2_CONNECTION_H
 #define THAL_NET_HTTP2_CONNECTION_H
 
@@ -22,7 +23,7 @@ struct thal_http2_connection {
     bool writing; /* The socket is borrowing `copied` and the chunks. */
     struct thal_http2_batch *batch;
     thal_text copied;
-    thal_task_queue spent; /* Chunks that are done once no write is under way. */
+    thal_task_queue finished; /* Chunks that are done once no write is under way. */
 
     /* Time limits, on the loop's clock. */
     uint64_t opened_ms;
@@ -36,8 +37,8 @@ struct thal_http2_connection {
     bool noticed;
     bool notice_heard;
     bool pinging;
-    bool surplus;
-    bool sent_away;
+    bool over_limit;
+    bool goaway_sent;
     bool watching; /* The timer is set often enough to notice stalls. */
 };
 
@@ -60,17 +61,15 @@ void thal_http2_flush_soon(thal_http2_connection *connection);
 /* Gives up on the chunks that the stream has not sent. */
 void thal_http2_drop_output(thal_http2_stream *stream);
 void thal_http2_reset(thal_http2_stream *stream, uint32_t code);
-/* Takes no more streams, and closes after the last. */
+/* Sends GOAWAY: the connection takes no more streams, and closes after the last. */
 void thal_http2_go_away(thal_http2_connection *connection);
 /* The same, but only the first time. */
-void thal_http2_send_away(thal_http2_connection *connection);
-/* Goes away, and has `on_stop` called for each stream. */
-void thal_http2_stop(thal_http2_connection *connection);
+void thal_http2_go_away_once(thal_http2_connection *connection);
 void thal_http2_abort(thal_http2_connection *connection);
+/* Has the time limits reviewed soon. Call it when something begins that could stall. */
+void thal_http2_watch(thal_http2_connection *connection);
 
 /* Enforces the time limits that have passed, and sets the socket's timer for the next. */
 void thal_http2_review(thal_http2_connection *connection);
-/* Call when something begins that could stall. */
-void thal_http2_watch(thal_http2_connection *connection);
 
 #endif

@@ -109,7 +109,7 @@ int thal_http2_write_data(nghttp2_session *session, nghttp2_frame *frame, const 
         stream->offset = 0;
         if (++stream->piece == chunk->piece_count) {
             stream->piece = 0;
-            thal_task_push(&connection->spent, thal_task_pop(&stream->chunks));
+            thal_task_push(&connection->finished, thal_task_pop(&stream->chunks));
         }
     }
     if (!stream->queued && stream->trailers)
@@ -163,7 +163,7 @@ static void release_written(thal_http2_connection *connection)
     connection->copied.size = 0;
     if (connection->copied.capacity > KEPT_CAPACITY)
         thal_text_deinit(&connection->copied);
-    for (thal_task *done; (done = thal_task_pop(&connection->spent));)
+    for (thal_task *done; (done = thal_task_pop(&connection->finished));)
         done->run(done);
 }
 
@@ -223,7 +223,7 @@ void thal_http2_flush_soon(thal_http2_connection *connection)
 void thal_http2_drop_output(thal_http2_stream *stream)
 {
     for (thal_task *done; (done = thal_task_pop(&stream->chunks));)
-        thal_task_push(&stream->connection->spent, done);
+        thal_task_push(&stream->connection->finished, done);
     stream->queued = 0;
 }
 
@@ -256,4 +256,34 @@ void thal_http2_finish(thal_http2_stream *stream, const thal_pair *trailers, siz
     stream->trailer_count = count;
     if (!stream->queued)
         submit_fields(stream, trailers, count, true);
+}
+
+void thal_http2_go_away(thal_http2_connection *connection)
+{
+    int32_t last = nghttp2_session_get_last_proc_stream_id(connection->session);
+    if (!thal_http2_has_preface(connection) ||
+        nghttp2_submit_goaway(connection->session, 0, last, NGHTTP2_NO_ERROR, NULL, 0) != 0)
+        thal_http2_abort(connection);
+    thal_http2_flush_soon(connection);
+}
+
+void thal_http2_go_away_once(thal_http2_connection *connection)
+{
+    if (!connection->goaway_sent)
+        thal_http2_go_away(connection);
+    connection->goaway_sent = true;
+}
+
+void thal_http2_abort(thal_http2_connection *connection)
+{
+    connection->closing = true;
+    thal_socket_abort(connection->socket);
+}
+
+void thal_http2_watch(thal_http2_connection *connection)
+{
+    /* Through the timer, so that no limit is enforced from inside one of nghttp2's callbacks. */
+    if (!connection->watching && !connection->closing)
+        thal_socket_set_timeout(connection->socket, 1);
+    connection->watching = true;
 }

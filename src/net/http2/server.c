@@ -66,11 +66,11 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 static void note_progress(thal_http2_stream *stream, size_t size)
 {
     const thal_http2_connection *connection = stream->connection;
-    stream->trickled += size;
+    stream->received_since += size;
     if (stream->expecting &&
-        stream->trickled < thal_least_progress(connection->options->idle_timeout_ms))
+        stream->received_since < thal_least_progress(connection->options->idle_timeout_ms))
         return;
-    stream->trickled = 0;
+    stream->received_since = 0;
     stream->received_ms = connection->received_ms;
 }
 
@@ -204,8 +204,8 @@ static void on_data(void *context, const char *bytes, size_t size)
     } else {
         connection->preface_size =
             THAL_MIN(connection->preface_size + size, NGHTTP2_CLIENT_MAGIC_LEN);
-        if (connection->surplus && nghttp2_session_get_last_proc_stream_id(connection->session))
-            thal_http2_send_away(connection);
+        if (connection->over_limit && nghttp2_session_get_last_proc_stream_id(connection->session))
+            thal_http2_go_away_once(connection);
         thal_http2_flush_soon(connection);
     }
     if (connection->pinging || connection->noticed) {
@@ -247,14 +247,6 @@ static void on_stop(void *context)
     thal_http2_review(connection);
 }
 
-void thal_http2_stop(thal_http2_connection *connection)
-{
-    connection->noticed = false;
-    thal_http2_go_away(connection);
-    THAL_LIST_EACH (link, &connection->streams)
-        connection->options->handlers.on_stop(THAL_CONTAINER(link, thal_http2_stream, link));
-}
-
 static void on_closed(void *context)
 {
     thal_http2_connection *connection = context;
@@ -288,7 +280,7 @@ bool thal_http2_serve(thal_socket *socket, const thal_http2_options *options, vo
         free(connection);
         return false;
     }
-    connection->surplus = thal_socket_is_surplus(socket);
+    connection->over_limit = thal_socket_is_over_limit(socket);
     connection->opened_ms = connection->received_ms = connection->used_ms =
         thal_http2_now_ms(connection);
     thal_list_init(&connection->streams);
@@ -301,31 +293,9 @@ bool thal_http2_serve(thal_socket *socket, const thal_http2_options *options, vo
 void thal_http2_consume(thal_http2_stream *stream, size_t size)
 {
     thal_http2_connection *connection = stream->connection;
-    if (!stream->expecting) /* The wait was the owner's. */
+    if (!stream->expecting) /* Time that the owner spent paused is not the peer's stall. */
         stream->received_ms = thal_http2_now_ms(connection);
     if (nghttp2_session_consume_stream(connection->session, stream->id, size) != 0)
         thal_http2_abort(connection);
     thal_http2_flush_soon(connection);
-}
-
-void thal_http2_go_away(thal_http2_connection *connection)
-{
-    int32_t last = nghttp2_session_get_last_proc_stream_id(connection->session);
-    if (!thal_http2_has_preface(connection) ||
-        nghttp2_submit_goaway(connection->session, 0, last, NGHTTP2_NO_ERROR, NULL, 0) != 0)
-        thal_http2_abort(connection);
-    thal_http2_flush_soon(connection);
-}
-
-void thal_http2_send_away(thal_http2_connection *connection)
-{
-    if (!connection->sent_away)
-        thal_http2_go_away(connection);
-    connection->sent_away = true;
-}
-
-void thal_http2_abort(thal_http2_connection *connection)
-{
-    connection->closing = true;
-    thal_socket_abort(connection->socket);
 }

@@ -20,8 +20,8 @@ typedef struct thal_http2_stream {
     thal_link link;
     int32_t id;
     bool has_headers;
-    uint64_t received_ms; /* When more than a trickle last came. */
-    uint64_t trickled;
+    uint64_t received_ms; /* When thal_least_progress bytes had last come. */
+    uint64_t received_since;
     uint64_t sent_ms;
     thal_task_queue chunks;
     size_t queued; /* Bytes in the chunks that no frame has taken yet. */
@@ -48,7 +48,7 @@ typedef struct thal_http2_handlers {
     /* The peer sends more only as these bytes are passed to thal_http2_consume. */
     void (*on_data)(thal_http2_stream *stream, const char *bytes, size_t size);
     void (*on_end)(thal_http2_stream *stream);
-    /* The stream has been `expecting` in vain for the idle timeout. */
+    /* The stream has been `expecting` for the idle timeout, and too little has come. */
     void (*on_stall)(thal_http2_stream *stream);
     /* The server will stop before long. */
     void (*on_leaving)(thal_http2_stream *stream);
@@ -70,7 +70,7 @@ typedef struct thal_http2_options {
     uint64_t keepalive_timeout_ms;
     uint64_t max_age_ms;
     uint64_t max_age_grace_ms;
-    const char *http1_reply; /* All that a peer which does not speak HTTP/2 is told. */
+    const char *http1_reply; /* Sent as it is to a peer that does not speak HTTP/2. */
 } thal_http2_options;
 
 /* Takes over an accepted socket. The options must outlive it. False when memory is short, and

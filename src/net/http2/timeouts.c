@@ -1,4 +1,4 @@
-/* Time limits: stalls, disuse, keepalive, age and the notice of a stop. All share the socket's one
+/* Time limits: stalls, idleness, keepalive, age and the shutdown notice. All share the socket's one
  * timer, so that a request only has to note the time. */
 #include "net/http2/connection.h"
 
@@ -105,26 +105,31 @@ static void review_age(review *self)
         return;
     if (!connection->aged_ms)
         connection->aged_ms = self->now_ms;
-    thal_http2_send_away(connection);
+    thal_http2_go_away_once(connection);
     if (is_due(self, connection->aged_ms, options->max_age_grace_ms))
         give_up(self, "its calls outlasted its greatest age and the grace period");
 }
 
 /* Pings do not count as use. Clients connect again for their next call. */
-static void review_disuse(review *self)
+static void review_idleness(review *self)
 {
     thal_http2_connection *connection = self->connection;
     if (thal_list_is_empty(&connection->streams) &&
         is_due(self, connection->used_ms, connection->options->idle_timeout_ms))
-        thal_http2_send_away(connection);
+        thal_http2_go_away_once(connection);
 }
 
+/* Sends the final GOAWAY once the peer has read the notice, or has had time to. */
 static void review_notice(review *self)
 {
     thal_http2_connection *connection = self->connection;
-    if (connection->noticed &&
-        (connection->notice_heard || is_due(self, connection->noticed_ms, NOTICE_MS)))
-        thal_http2_stop(connection);
+    if (!connection->noticed ||
+        !(connection->notice_heard || is_due(self, connection->noticed_ms, NOTICE_MS)))
+        return;
+    connection->noticed = false;
+    thal_http2_go_away(connection);
+    THAL_LIST_EACH (link, &connection->streams)
+        connection->options->handlers.on_stop(THAL_CONTAINER(link, thal_http2_stream, link));
 }
 
 void thal_http2_review(thal_http2_connection *connection)
@@ -133,19 +138,11 @@ void thal_http2_review(thal_http2_connection *connection)
         return;
     review self = {connection, thal_http2_now_ms(connection), THAL_NEVER};
     review_stalls(&self);
-    review_disuse(&self);
+    review_idleness(&self);
     review_keepalive(&self);
     review_age(&self);
     review_notice(&self);
     if (!connection->closing)
         thal_socket_set_timeout(connection->socket,
                                 self.next_ms == THAL_NEVER ? 0 : self.next_ms - self.now_ms);
-}
-
-void thal_http2_watch(thal_http2_connection *connection)
-{
-    /* Through the timer, so that no limit is enforced from inside one of nghttp2's callbacks. */
-    if (!connection->watching && !connection->closing)
-        thal_socket_set_timeout(connection->socket, 1);
-    connection->watching = true;
 }

@@ -1,5 +1,5 @@
-/* OpenSSL's own default is never used. Our spare copy has a folder of the machine that built it
- * compiled in, which elsewhere is missing, or is anyone's to create. */
+/* OpenSSL's default path is never used. The bundled OpenSSL looks in its build directory, which on
+ * another machine is missing, or could be created by anyone. */
 #include "net/tls/ca_certificates.h"
 
 #include "base/checked.h"

@@ -1,4 +1,4 @@
-/* Finds the authorities that this machine trusts. */
+/* Finds the CA certificates that this machine trusts. */
 #ifndef THAL_NET_TLS_CA_CERTIFICATES_H
 #define THAL_NET_TLS_CA_CERTIFICATES_H
 

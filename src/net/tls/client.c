@@ -15,7 +15,7 @@ struct thal_tls_client {
     thal_arena arena;
     char *host;
     bool host_is_address;
-    const char *roots_place; /* NULL if no authority is trusted. */
+    const char *roots_place; /* Where the CA certificates are. NULL if there are none. */
 };
 
 static thal_status set_host(thal_tls_client *self, const char *host)
@@ -53,7 +53,7 @@ static thal_status require_chain(thal_tls_client *self)
 {
     const thal_openssl *api = &self->context.api;
     api->SSL_CTX_set_verify(self->context.handle, SSL_VERIFY_PEER, NULL);
-    /* Whatever the user trusts may end a chain, be it a root or not. */
+    /* A trusted certificate may end the chain even if it is not a root. */
     api->X509_VERIFY_PARAM_set_flags(api->SSL_CTX_get0_param(self->context.handle),
                                      X509_V_FLAG_PARTIAL_CHAIN);
     self->roots_place = self->options.root_file;
@@ -137,10 +137,10 @@ static thal_status fail_chain(const thal_tls_client *self, const SSL *ssl)
                      self->roots_place, reason, self->flags.root);
 }
 
-/* Some servers turn a client down without an alert, so this goes by what was asked. */
+/* Some servers reject a client without an alert, so the handshake is the only evidence. */
 static bool asked_for_certificate(const thal_tls_client *self, SSL *ssl)
 {
-    /* Only that request carries a server's signature algorithms. */
+    /* Only a CertificateRequest carries a server's signature algorithms. */
     return self->context.api.SSL_get_sigalgs(ssl, -1, NULL, NULL, NULL, NULL, NULL) > 0;
 }
 
@@ -209,7 +209,7 @@ static thal_status fail_name(const thal_tls_client *self, const X509 *certificat
                      self->host_is_address ? "IP" : "DNS", self->host);
 }
 
-/* Apart from the chain, since either check may be left out. */
+/* The name is checked separately from the chain, since either check can be turned off. */
 static thal_status check_name(const thal_tls_client *self, const SSL *ssl)
 {
     const thal_openssl *api = &self->context.api;

@@ -1,5 +1,5 @@
 /* The client's side of TLS, towards one server. Once a session has shaken hands, the calls of
- * tls_session.h move its bytes. It reads ahead, so its owner must receive until EAGAIN, starting
+ * session.h move its bytes. It reads ahead, so its owner must receive until EAGAIN, starting
  * when the handshake ends. The process must ignore SIGPIPE. */
 #ifndef THAL_NET_TLS_CLIENT_H
 #define THAL_NET_TLS_CLIENT_H

@@ -1,5 +1,4 @@
-/* How a client uses TLS. This is apart from tls_client.h so that it needs no header of OpenSSL's.
- */
+/* How a client uses TLS. Separate from client.h, so that it needs no OpenSSL header. */
 #ifndef THAL_NET_TLS_CLIENT_OPTIONS_H
 #define THAL_NET_TLS_CLIENT_OPTIONS_H
 
@@ -12,10 +11,10 @@ typedef struct thal_tls_flag_names {
     const char *key;
 } thal_tls_flag_names;
 
-/* Zeroed, it checks the server's chain against the system's authorities, and its name. Its strings
- * are borrowed, and must outlive what is made from it. */
+/* Zeroed, it checks the server's chain against the system's CA certificates, and its name. Its
+ * strings are borrowed, and must outlive what is made from it. */
 typedef struct thal_tls_client_options {
-    const char *root_file;        /* PEM. It takes the place of the system's authorities. */
+    const char *root_file;        /* PEM. It replaces the system's CA certificates. */
     const char *certificate_file; /* The client's own, then those that sign it. */
     const char *key_file;         /* If NULL, the key is in the certificate's file. */
     bool certificate_is_der;

@@ -81,7 +81,7 @@ thal_status thal_tls_context_load_identity(thal_tls_context *context, thal_tls_f
                                            thal_tls_file key)
 {
     const thal_openssl *api = &context->api;
-    /* With the key first, a pair that does not match is told from a bad file. */
+    /* The key is loaded first, so that a mismatched pair can be told from a bad file. */
     THAL_TRY(load_key(context, key));
     THAL_TRY(check_readable(certificate));
     int loaded = certificate.is_der

@@ -21,12 +21,12 @@ typedef struct thal_tls_file {
 THAL_MUST_USE thal_status thal_tls_context_init(thal_tls_context *context, bool is_client);
 void thal_tls_context_deinit(thal_tls_context *context);
 
-/* What this side shows to its peer. */
+/* Loads this side's own certificate and key. */
 THAL_MUST_USE thal_status thal_tls_context_load_identity(thal_tls_context *context,
                                                          thal_tls_file certificate,
                                                          thal_tls_file key);
 
-/* Adds the authorities of a PEM file to those that may sign the peer's certificate. */
+/* Adds the CA certificates of a PEM file to those that may sign the peer's certificate. */
 THAL_MUST_USE thal_status thal_tls_context_trust(thal_tls_context *context, thal_tls_file roots);
 
 #endif

@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 enum {
-    LARGEST_TRANSMISSION = 1 << 20, /* Then the loop's other connections have their turn. */
+    LARGEST_TRANSMISSION = 1 << 20, /* Per call, so that the loop's other connections get a turn. */
 };
 
 #define HTTP2_ADVICE "this port needs TLS; turn it on in the client"
@@ -70,7 +70,7 @@ thal_handshake thal_tls_shake_hands(thal_tls_session *session, int descriptor)
     thal_handshake begun = session->ssl ? THAL_HANDSHAKE_DONE : begin(session, descriptor);
     if (begun != THAL_HANDSHAKE_DONE)
         return begun;
-    /* Here and below: an error that another connection left would be taken for this one's. */
+    /* The error queue is per thread, so clear what other connections left in it. */
     const thal_openssl *api = &session->context->api;
     api->ERR_clear_error();
     int result = api->SSL_accept(session->ssl);

@@ -31,7 +31,7 @@ typedef enum thal_handshake {
     THAL_HANDSHAKE_FAILED, /* The peer has been told why, where that was possible. */
 } thal_handshake;
 
-/* As the server. tls_client.h has the client's side. */
+/* As the server. client.h has the client's side. */
 thal_handshake thal_tls_shake_hands(thal_tls_session *session, int descriptor);
 
 /* As recv. The target must have room for THAL_TLS_RECORD_SIZE bytes. */

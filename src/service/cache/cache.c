@@ -185,9 +185,9 @@ static void evict(thal_cache *cache, entry *self, entry **evicted)
 
 static bool insert(thal_cache *cache, entry *self, entry **evicted)
 {
-    entry *rival = find(cache, self->key.hash);
-    if (rival)
-        evict(cache, rival, evicted);
+    entry *collision = find(cache, self->key.hash);
+    if (collision)
+        evict(cache, collision, evicted);
     while (self->size > cache->totals.capacity - cache->totals.size)
         evict(cache, THAL_CONTAINER(cache->uses.next, entry, link), evicted);
     if (!tsearch(self, &cache->tree, compare))

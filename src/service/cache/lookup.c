@@ -1,15 +1,12 @@
 /* A key is everything that an answer may depend on, written so that it could be read back: lists
- * start with their length and strings end with a NUL. So unlike requests have unlike keys. */
+ * start with their length and strings end with a NUL. So different requests have different keys. */
 #include "service/cache/lookup.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/offload.h"
 
 #include <stdlib.h>
-
-enum {
-    QUICK_SIZE = 32 << 10,
-};
 
 bool thal_lookup_applies(const thal_version *version, const thal_request *request, unsigned flags)
 {
@@ -17,7 +14,8 @@ bool thal_lookup_applies(const thal_version *version, const thal_request *reques
     if (!config->cached || config->decoupled || request->body.sequence_id ||
         request->body.sequence_name)
         return false;
-    /* A hit would overtake earlier requests, and only a client's stream can tell. */
+    /* With preserve_ordering, a client's stream skips the cache: a hit would overtake earlier
+     * requests. */
     bool on_stream = (flags & THAL_INFER_STREAMING) && !request->body.call_depth;
     return !on_stream ||
            !thal_pb_int(thal_pb_child(config->message, "dynamic_batching"), "preserve_ordering");
@@ -33,7 +31,7 @@ static void add_string(thal_text *key, const char *string)
     thal_text_append(key, string, strlen(string) + 1);
 }
 
-/* The repository may take the id away at any moment, so it is read only once. */
+/* The repository may reset the id to 0 at any moment, so it is read only once. */
 static uint64_t cache_id_of(thal_service *service, thal_version *version)
 {
     uint64_t id = atomic_load(&version->cache_id);
@@ -43,8 +41,8 @@ static uint64_t cache_id_of(thal_service *service, thal_version *version)
     return atomic_compare_exchange_strong(&version->cache_id, &id, fresh) ? fresh : id;
 }
 
-/* Each load of a version has an id of its own, and an ensemble is also what its steps are.
- * `steps` is NULL for one that is itself a step: its own are whichever are loaded now. */
+/* Adds the version's id, which is new for each load, and for an ensemble those of its steps.
+ * `steps` is NULL for a nested ensemble, whose steps are the versions that are loaded now. */
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is capped. */
 static bool add_identity(thal_text *key, thal_service *service, thal_version *version,
                          thal_version *const *steps, unsigned depth)
@@ -133,8 +131,9 @@ static size_t data_size(const thal_request_body *body)
     return size;
 }
 
-/* Leaves the key without bytes if it cannot be had, or could not be stored. */
-static void join(thal_lookup *self, const thal_text *description)
+/* Joins the description and the inputs' data. The key stays empty if the cache, the budget or
+ * memory has no room for it. */
+static void build_key(thal_lookup *self, const thal_text *description)
 {
     const thal_request_body *body = &self->request->body;
     size_t size = description->size + data_size(body);
@@ -172,7 +171,7 @@ static thal_status look_up(thal_lookup *self)
     uint64_t start_ns = thal_now_ns();
     thal_text description = {0};
     if (describe(&description, self))
-        join(self, &description);
+        build_key(self, &description);
     thal_text_deinit(&description);
     thal_response *hit = self->key.bytes ? thal_cache_find(self->service->cache, &self->key) : NULL;
     request->timing.cache_result = hit ? THAL_CACHE_HIT : THAL_CACHE_MISS;
@@ -203,7 +202,7 @@ static void look_up_in_pool(thal_task *task)
 thal_status thal_lookup_submit(thal_lookup *lookup)
 {
     const thal_request *request = lookup->request;
-    if (data_size(&request->body) + request->arena.size <= QUICK_SIZE)
+    if (!thal_should_offload(THAL_WORK_BYTES, data_size(&request->body) + request->arena.size))
         return look_up(lookup);
     lookup->task.run = look_up_in_pool;
     thal_pool_submit(lookup->service->compute_pool, &lookup->task);

@@ -1,4 +1,4 @@
-/* An admitted request's way through the response cache. */
+/* Looks an admitted request up in the response cache, and stores its answer after a miss. */
 #ifndef THAL_SERVICE_CACHE_LOOKUP_H
 #define THAL_SERVICE_CACHE_LOOKUP_H
 
@@ -19,7 +19,7 @@ typedef struct thal_lookup {
 /* Whether the cache has any part in this request. `flags` are thal_service_infer's. */
 bool thal_lookup_applies(const thal_version *version, const thal_request *request, unsigned flags);
 
-/* Answers from the cache, or else submits to the version's scheduler, whose contract this has. */
+/* Answers from the cache, or else submits to the version's scheduler. Ownership is as for that. */
 THAL_MUST_USE thal_status thal_lookup_submit(thal_lookup *lookup);
 
 /* With the model's answer, before that is changed for its receiver. Accepts a NULL response. */

@@ -75,7 +75,7 @@ bool thal_regions_has_cuda(thal_regions *regions, const char *name)
     return is_cuda;
 }
 
-/* Each takes a descriptor, and connections need some too. */
+/* Each region holds a file descriptor, so half of the limit is left for connections. */
 static size_t most_regions(void)
 {
     struct rlimit limit;
@@ -139,7 +139,8 @@ static thal_region *take_one(thal_regions *regions, thal_view name, bool cuda)
     return taken;
 }
 
-/* Closing can be slow, and loops take the lock, so regions leave one at a time. */
+/* Closes each region outside the lock, because closing can be slow and event loops take the lock.
+ */
 static thal_status drop(thal_regions *regions, thal_pb request, bool cuda)
 {
     THAL_TRY(check_allowed(regions));

@@ -1,23 +1,21 @@
 #include "service/shm/shared_tensors.h"
 
+#include "base/checked.h"
+#include "base/offload.h"
 #include "request/placement.h"
 
 #include <inttypes.h>
 
-enum {
-    QUICK_SIZE = 64 << 10,
-    QUICK_COUNT = 16,
-};
-
-bool thal_service_is_slow_to_copy(thal_service *service, const thal_request *request)
+bool thal_shared_tensors_should_offload(thal_service *service, const thal_request *request)
 {
-    uint64_t left = QUICK_SIZE;
+    size_t size = 0;
     for (size_t i = 0; i < request->placement_count; i++) {
         const thal_placement *place = &request->placements[i];
-        if (i == QUICK_COUNT || place->size > left ||
+        if (!thal_size_add(size, place->size, &size) ||
+            thal_should_offload(THAL_WORK_BYTES, size) ||
+            thal_should_offload(THAL_WORK_SYSTEM_CALLS, i + 1) ||
             thal_regions_has_cuda(&service->regions, place->region_name))
             return true;
-        left -= place->size;
     }
     return false;
 }

@@ -4,6 +4,9 @@
 
 #include "service/state.h"
 
+/* Whether the copying would hold up an event loop. Any copy to or from a GPU would. */
+bool thal_shared_tensors_should_offload(thal_service *service, const thal_request *request);
+
 /* Before validation: copies the inputs into buffers that the budget counts, and checks and holds
  * the regions of the outputs. */
 THAL_MUST_USE thal_status thal_shared_tensors_read(thal_service *service, thal_request *request);
