@@ -10,8 +10,8 @@
 #include "tools/analyze/files.h"
 #include "tools/analyze/output.h"
 #include "tools/analyze/plot.h"
+#include "tools/analyze/profiler.h"
 #include "tools/analyze/report.h"
-#include "tools/analyze/rig.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "tools/analyze/rig.h"
+#include "tools/analyze/profiler.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
