@@ -18,7 +18,7 @@ set(patterns
     api/grpc/contents.c api/grpc/decode.c api/grpc/encode.c api/grpc/framing.c api/http/routes.c
     api/kserve/decode*.c api/kserve/encode.c api/kserve/generate_codec.c api/kserve/tensor_json_*.c
     tools/client/connection.c tools/client/decode.c tools/client/elements.c tools/client/encode.c
-    tools/client/http?.c tools/infer/npy.c
+    tools/client/http?.c tools/client/transport.c tools/infer/npy.c
     ../backends/python/channel.c ../backends/python/marshal.c ../backends/python/memory.c
     ../backends/python/wire.c ../backends/common/protobuf.c ../backends/tensorflow/*.c)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/src/)

@@ -57,7 +57,7 @@ static thal_text call(thal_view input, thal_client_protocol protocol, bool strea
         protocol == THAL_CLIENT_GRPC ? &thal_client_http2 : &thal_client_http1;
     thal_connection connection;
     thal_connection_init(&connection, &endpoint, NULL);
-    connection.call = (thal_call){.path = "/", .post = true, .streamed = streamed};
+    connection.call = (thal_client_call){.path = "/", .post = true, .streamed = streamed};
     connection.reply = (thal_view){"", 0};
     connection.reply_json_size = SIZE_MAX;
     connection.busy = true;

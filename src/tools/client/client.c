@@ -64,7 +64,7 @@ const thal_endpoint *thal_client_endpoint(const thal_client *client)
     return &client->endpoint;
 }
 
-static thal_status attempt(thal_client *client, const thal_call *call)
+static thal_status attempt(thal_client *client, const thal_client_call *call)
 {
     thal_connection *connection = &client->connection;
     const thal_client_options *options = &client->endpoint.options;
@@ -84,13 +84,13 @@ static thal_status attempt(thal_client *client, const thal_call *call)
 }
 
 /* Sends `path` and `body`, to each of the host's addresses until one accepts the connection. */
-static thal_status exchange(thal_client *client, bool post, size_t binary_size)
+static thal_status send_call(thal_client *client, bool post, size_t binary_size)
 {
     thal_endpoint *endpoint = &client->endpoint;
-    thal_call call = {.path = thal_text_string(&client->path),
-                      .post = post,
-                      .tail = {client->body.data, client->body.size},
-                      .binary_size = binary_size};
+    thal_client_call call = {.path = thal_text_string(&client->path),
+                             .post = post,
+                             .tail = {client->body.data, client->body.size},
+                             .binary_size = binary_size};
     client->connection.refused = false;
     if (client->path.failed || client->body.failed)
         return thal_fail_memory();
@@ -133,7 +133,7 @@ static thal_status fetch(thal_client *client, thal_pb_store *store, const char *
                          thal_pb *out_message)
 {
     *out_message = thal_pb_create(store, type);
-    THAL_TRY(exchange(client, false, 0));
+    THAL_TRY(send_call(client, false, 0));
     thal_view reply = client->connection.reply;
     thal_status status = is_grpc(client)
                              ? thal_pb_decode(*out_message, reply.data, reply.size, false)
@@ -150,7 +150,7 @@ thal_status thal_client_ready(thal_client *client, const char *model, const char
         begin_for_model(client, "ModelReady", model, version, "/ready");
     else if (!begin(client, "ServerReady"))
         thal_text_add(&client->path, "/v2/health/ready");
-    thal_status status = exchange(client, false, 0);
+    thal_status status = send_call(client, false, 0);
     if (status && !client->connection.refused)
         return status;
     thal_wire_reader reader = {.rest = client->connection.reply};
@@ -176,7 +176,7 @@ static thal_status fetch_index(thal_client *client, thal_pb_store *store, thal_p
     *out_index = thal_pb_create(store, type);
     thal_text_add(&client->path, "/v2/repository/index");
     thal_text_add(&client->body, "{}");
-    THAL_TRY(exchange(client, true, 0));
+    THAL_TRY(send_call(client, true, 0));
     thal_text *json = &client->body;
     json->size = 0;
     thal_text_printf(json, "{\"models\":%.*s}", THAL_VIEW(client->connection.reply));
@@ -273,13 +273,13 @@ thal_status thal_client_load(thal_client *client, const char *model, const char 
         thal_text_add_json_string(body, config_json, strlen(config_json));
         thal_text_add(body, "}}");
     }
-    return exchange(client, true, 0);
+    return send_call(client, true, 0);
 }
 
 thal_status thal_client_unload(thal_client *client, const char *model)
 {
     begin_action(client, "RepositoryModelUnload", 2, "/v2/repository/models", model, "unload");
-    return exchange(client, true, 0);
+    return send_call(client, true, 0);
 }
 
 thal_status thal_client_register_memory(thal_client *client, const char *name, const char *key,
@@ -295,20 +295,20 @@ thal_status thal_client_register_memory(thal_client *client, const char *name, c
         thal_text_add_json_string(body, key, strlen(key));
         thal_text_printf(body, ",\"offset\":0,\"byte_size\":%zu}", size);
     }
-    return exchange(client, true, 0);
+    return send_call(client, true, 0);
 }
 
 thal_status thal_client_unregister_memory(thal_client *client, const char *name)
 {
     begin_action(client, "SystemSharedMemoryUnregister", 1, "/v2/systemsharedmemory/region", name,
                  "unregister");
-    return exchange(client, true, 0);
+    return send_call(client, true, 0);
 }
 
 thal_status thal_client_get(thal_client *client, thal_text *out_body)
 {
     client->path.size = client->body.size = 0;
-    THAL_TRY(exchange(client, false, 0));
+    THAL_TRY(send_call(client, false, 0));
     thal_text_append(out_body, client->connection.reply.data, client->connection.reply.size);
     return out_body->failed ? thal_fail_memory() : THAL_OK;
 }
@@ -326,7 +326,7 @@ thal_status thal_client_infer(thal_client *client, const thal_request_body *requ
     thal_client_encode_path(options, request->model_name, version, false, &client->path);
     thal_client_encode_head(options, request, false, &client->body);
     THAL_TRY(thal_client_encode_tail(options, request, NULL, &client->body, &binary_size));
-    THAL_TRY(exchange(client, true, binary_size));
+    THAL_TRY(send_call(client, true, binary_size));
 
     thal_pb_store store;
     thal_pb_store_init(&store, client->schema);

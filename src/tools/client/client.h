@@ -1,5 +1,5 @@
 /* A KServe v2 client over HTTP/1.1 or gRPC, for any server. Every call here blocks; the calls that
- * do not are in client/connection.h. One thread at a time may use a client.
+ * do not are in connection.h. One thread at a time may use a client.
  *
  * A server that cannot be reached is THAL_UNAVAILABLE, with the address and what to try. A refusal
  * carries the server's own words. Setting `stop` ends a call with THAL_CANCELLED. */

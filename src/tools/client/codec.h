@@ -9,20 +9,20 @@
 #include "json/json.h"
 
 /* Where a tensor lies in registered shared memory. */
-typedef struct thal_placement {
+typedef struct thal_shm_slice {
     const char *region;
     size_t offset;
     size_t size;
-} thal_placement;
+} thal_shm_slice;
 
 /* Both append. A lack of memory shows in the text. */
 void thal_client_encode_head(const thal_client_options *options, const thal_request_body *request,
                              bool streamed, thal_text *head);
 
-/* `placements` is NULL, or has an entry for each input and then for each output. */
+/* `slices` is NULL, or has an entry for each input and then for each output. */
 THAL_MUST_USE thal_status thal_client_encode_tail(const thal_client_options *options,
                                                   const thal_request_body *request,
-                                                  const thal_placement *placements, thal_text *tail,
+                                                  const thal_shm_slice *slices, thal_text *tail,
                                                   size_t *out_binary_size);
 
 /* Appends the path of the call that carries the request. */

@@ -14,14 +14,14 @@
 #define THAL_MAX_REPLY_SIZE ((size_t)INT32_MAX)
 
 /* All that it points to is borrowed until the call ends. */
-typedef struct thal_call {
+typedef struct thal_client_call {
     const char *path;
     bool post;      /* For HTTP. */
     bool streamed;  /* One request on a ModelStreamInfer call, which stays open for the next. */
     thal_view head; /* The body is these two, so that many calls can share the second. */
     thal_view tail;
     size_t binary_size; /* For HTTP: how much at the end of the body is not JSON. */
-} thal_call;
+} thal_client_call;
 
 typedef struct thal_connection {
     const thal_endpoint *endpoint;
@@ -36,17 +36,19 @@ typedef struct thal_connection {
     uint64_t sent_ns;     /* When its last byte left. */
     uint64_t answered_ns; /* When the reply's first byte came. */
 
-    /* Private. */
+    /* The rest is private. These are transport.c's. */
     int fd;
     bool connected;
+    size_t written; /* Of what is being sent. A protocol zeroes it to send something new. */
     struct {
         thal_tls_session session;
         bool is_open;   /* The handshake is done. */
         bool has_heard; /* The server has sent data, and so has accepted this client. */
     } tls;
-    thal_call call;
+
+    /* These are the protocols'. */
+    thal_client_call call;
     thal_text output;
-    size_t written;
     thal_text input;
     struct {
         size_t head_size; /* 0 until the head is whole. */
@@ -74,7 +76,8 @@ void thal_connection_init(thal_connection *connection, const thal_endpoint *endp
 void thal_connection_deinit(thal_connection *connection);
 
 /* Only while it is idle. Success leaves it busy. */
-THAL_MUST_USE thal_status thal_connection_start(thal_connection *connection, const thal_call *call);
+THAL_MUST_USE thal_status thal_connection_start(thal_connection *connection,
+                                                const thal_client_call *call);
 THAL_MUST_USE thal_status thal_connection_handle(thal_connection *connection, uint32_t events);
 
 /* Drops any call. */

@@ -77,13 +77,13 @@ static void put_count(parameter_writer *writer, const char *name, uint64_t value
         put(writer, (thal_parameter){name, kind, {.unsigned_integer = value}});
 }
 
-static void put_placement(parameter_writer *writer, const thal_placement *placement)
+static void put_slice(parameter_writer *writer, const thal_shm_slice *slice)
 {
-    put_string(writer, "shared_memory_region", placement->region);
+    put_string(writer, "shared_memory_region", slice->region);
     put(writer, (thal_parameter){"shared_memory_byte_size",
                                  THAL_PARAMETER_INT,
-                                 {.unsigned_integer = placement->size}});
-    put_count(writer, "shared_memory_offset", placement->offset);
+                                 {.unsigned_integer = slice->size}});
+    put_count(writer, "shared_memory_offset", slice->offset);
 }
 
 /* In JSON, another member must follow. */
@@ -126,11 +126,11 @@ void thal_client_encode_head(const thal_client_options *options, const thal_requ
 }
 
 static thal_status add_json_input(thal_text *text, const thal_tensor *input,
-                                  const thal_placement *placement, bool as_json)
+                                  const thal_shm_slice *slice, bool as_json)
 {
     parameter_writer writer = {.text = text};
-    if (placement)
-        put_placement(&writer, placement);
+    if (slice)
+        put_slice(&writer, slice);
     else if (!as_json)
         put_count(&writer, "binary_data_size", input->size);
     end_parameters(&writer);
@@ -148,10 +148,10 @@ static thal_status add_json_input(thal_text *text, const thal_tensor *input,
 }
 
 static void add_output(parameter_writer writer, const thal_wanted_output *output,
-                       const thal_placement *placement, bool binary)
+                       const thal_shm_slice *slice, bool binary)
 {
-    if (placement)
-        put_placement(&writer, placement);
+    if (slice)
+        put_slice(&writer, slice);
     else if (binary)
         put_bool(&writer, "binary_data", true);
     put_count(&writer, "classification", output->class_count);
@@ -159,46 +159,44 @@ static void add_output(parameter_writer writer, const thal_wanted_output *output
 }
 
 static thal_status encode_json(const thal_client_options *options, const thal_request_body *request,
-                               const thal_placement *placements, thal_text *text,
+                               const thal_shm_slice *slices, thal_text *text,
                                size_t *out_binary_size)
 {
     thal_text_add(text, "\"inputs\":[");
     for (size_t i = 0; i < request->input_count; i++) {
         thal_text_add(text, i ? ",{" : "{");
-        THAL_TRY(add_json_input(text, &request->inputs[i], placements ? &placements[i] : NULL,
+        THAL_TRY(add_json_input(text, &request->inputs[i], slices ? &slices[i] : NULL,
                                 options->json_inputs));
     }
     for (size_t i = 0; i < request->output_count; i++) {
         thal_text_add(text, i ? ",{" : "],\"outputs\":[{");
         add_output((parameter_writer){.text = text}, &request->outputs[i],
-                   placements ? &placements[request->input_count + i] : NULL,
-                   !options->json_outputs);
+                   slices ? &slices[request->input_count + i] : NULL, !options->json_outputs);
         thal_text_add(text, "\"name\":");
         add_json_string(text, request->outputs[i].name);
         thal_text_add(text, "}");
     }
     thal_text_add(text, "]}");
     size_t json_size = text->size;
-    for (size_t i = 0; !placements && !options->json_inputs && i < request->input_count; i++)
+    for (size_t i = 0; !slices && !options->json_inputs && i < request->input_count; i++)
         thal_text_append(text, request->inputs[i].data, request->inputs[i].size);
     *out_binary_size = text->size - json_size;
     return THAL_OK;
 }
 
-static void add_wire_input(thal_text *text, const thal_tensor *input,
-                           const thal_placement *placement)
+static void add_wire_input(thal_text *text, const thal_tensor *input, const thal_shm_slice *slice)
 {
     size_t start = thal_wire_begin(text, 5);
     thal_wire_add_string(text, 1, input->name);
     thal_wire_add_string(text, 2, thal_datatype_name(input->datatype));
     for (size_t i = 0; i < input->rank; i++)
         thal_wire_add_integer(text, 3, (uint64_t)input->shape[i]);
-    if (placement)
-        put_placement(&(parameter_writer){.text = text, .field = 4}, placement);
+    if (slice)
+        put_slice(&(parameter_writer){.text = text, .field = 4}, slice);
     thal_wire_end(text, start, 0);
 }
 
-static void encode_wire(const thal_request_body *request, const thal_placement *placements,
+static void encode_wire(const thal_request_body *request, const thal_shm_slice *slices,
                         thal_text *text)
 {
     thal_wire_add_string(text, 1, request->model_name);
@@ -208,28 +206,27 @@ static void encode_wire(const thal_request_body *request, const thal_placement *
         thal_wire_end(text, start, 0);
     }
     for (size_t i = 0; i < request->input_count; i++)
-        add_wire_input(text, &request->inputs[i], placements ? &placements[i] : NULL);
+        add_wire_input(text, &request->inputs[i], slices ? &slices[i] : NULL);
     for (size_t i = 0; i < request->output_count; i++) {
         size_t start = thal_wire_begin(text, 6);
         thal_wire_add_string(text, 1, request->outputs[i].name);
         add_output((parameter_writer){.text = text, .field = 2}, &request->outputs[i],
-                   placements ? &placements[request->input_count + i] : NULL, false);
+                   slices ? &slices[request->input_count + i] : NULL, false);
         thal_wire_end(text, start, 0);
     }
-    for (size_t i = 0; !placements && i < request->input_count; i++)
+    for (size_t i = 0; !slices && i < request->input_count; i++)
         thal_wire_add_bytes(text, 7, request->inputs[i].data, request->inputs[i].size);
 }
 
 thal_status thal_client_encode_tail(const thal_client_options *options,
-                                    const thal_request_body *request,
-                                    const thal_placement *placements, thal_text *tail,
-                                    size_t *out_binary_size)
+                                    const thal_request_body *request, const thal_shm_slice *slices,
+                                    thal_text *tail, size_t *out_binary_size)
 {
     *out_binary_size = 0;
     if (options->protocol == THAL_CLIENT_GRPC)
-        encode_wire(request, placements, tail);
+        encode_wire(request, slices, tail);
     else
-        THAL_TRY(encode_json(options, request, placements, tail, out_binary_size));
+        THAL_TRY(encode_json(options, request, slices, tail, out_binary_size));
     return tail->failed ? thal_fail_memory() : THAL_OK;
 }
 

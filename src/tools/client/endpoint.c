@@ -53,7 +53,7 @@ static thal_status prepare_tls(thal_endpoint *endpoint, const char *url, const c
 {
     const thal_client_options *options = &endpoint->options;
     const thal_tls_client_options *tls = &options->tls;
-    bool asked = options->use_tls || tls->root_file || tls->certificate_file || tls->key_file;
+    bool asked = options->use_tls || thal_tls_client_has_files(tls);
     if (!asked && !has_tls_scheme(url))
         return THAL_OK;
     if (!has_tls_scheme(url) && strstr(url, "://"))

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "net/http1/parser.h"
 #include "tools/client/protocols.h"
+#include "tools/client/transport.h"
 #include "json/json.h"
 
 #include <ctype.h>
@@ -24,7 +25,7 @@ static void add_header(thal_text *text, const char *name, const char *value)
 
 static thal_status start(thal_connection *self)
 {
-    const thal_call *call = &self->call;
+    const thal_client_call *call = &self->call;
     const thal_endpoint *endpoint = self->endpoint;
     thal_text *text = &self->output;
     size_t size = call->head.size + call->tail.size;
@@ -61,7 +62,7 @@ static thal_status flush(thal_connection *self)
         return THAL_OK;
     thal_view pieces[] = {{self->output.data, self->output.size}, self->call.head, self->call.tail};
     bool finished;
-    THAL_TRY(thal_connection_write(self, pieces, THAL_COUNT(pieces), &finished));
+    THAL_TRY(thal_transport_write(self, pieces, THAL_COUNT(pieces), &finished));
     if (finished)
         self->sent_ns = thal_now_ns();
     return THAL_OK;
@@ -165,14 +166,14 @@ static thal_status finish(thal_connection *self)
     self->reply_json_size = THAL_MIN(self->reply_json_size, self->reply.size);
     self->refused = self->http1.status / 100 != 2;
     if (self->http1.closes || !self->sent_ns)
-        thal_connection_close(self);
+        thal_transport_close(self);
     return self->refused ? fail_refused(self) : THAL_OK;
 }
 
 static thal_status take(thal_connection *self, thal_view bytes)
 {
     if (!self->busy) {
-        thal_connection_close(self);
+        thal_transport_close(self);
         return THAL_OK;
     }
     if (!self->answered_ns)
@@ -181,14 +182,14 @@ static thal_status take(thal_connection *self, thal_view bytes)
     if (self->input.failed)
         return thal_fail_memory();
     if (!self->http1.head_size && (!bytes.size || !read_head(self)))
-        return thal_connection_fail_reply(self);
+        return thal_transport_fail_reply(self);
     if (!self->http1.head_size)
         return THAL_OK;
 
     bool whole = false;
     if (self->http1.chunked) {
         if (!join_chunks(self, &whole))
-            return thal_connection_fail_reply(self);
+            return thal_transport_fail_reply(self);
     } else {
         uint64_t length = self->http1.length;
         self->http1.body_size = THAL_MIN(self->input.size - self->http1.head_size, length);
@@ -196,7 +197,7 @@ static thal_status take(thal_connection *self, thal_view bytes)
     }
     if (whole)
         return finish(self);
-    return bytes.size ? THAL_OK : thal_connection_fail_reply(self);
+    return bytes.size ? THAL_OK : thal_transport_fail_reply(self);
 }
 
-const thal_client_wire thal_client_http1 = {start, flush, take};
+const thal_client_wire thal_client_http1 = {start, flush, take, thal_transport_close};

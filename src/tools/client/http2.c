@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "proto/wire.h"
 #include "tools/client/protocols.h"
+#include "tools/client/transport.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -41,14 +42,13 @@ static nghttp2_ssize read_request(nghttp2_session *session, int32_t stream, uint
         return NGHTTP2_ERR_DEFERRED;
     thal_view pieces[] = {
         {(const char *)self->http2.prefix, PREFIX_SIZE}, self->call.head, self->call.tail};
-    size_t skip = self->http2.taken;
+    uv_buf_t rest[THAL_COUNT(pieces)];
+    thal_pieces_skip(pieces, THAL_COUNT(pieces), self->http2.taken, rest);
     size_t filled = 0;
-    for (size_t i = 0; i < THAL_COUNT(pieces); i++) {
-        size_t passed = THAL_MIN(skip, pieces[i].size);
-        size_t size = THAL_MIN(pieces[i].size - passed, room - filled);
+    for (size_t i = 0; i < THAL_COUNT(rest); i++) {
+        size_t size = THAL_MIN(rest[i].len, room - filled);
         if (size)
-            memcpy(buffer + filled, pieces[i].data + passed, size);
-        skip -= passed;
+            memcpy(buffer + filled, rest[i].base, size);
         filled += size;
     }
     self->http2.taken += filled;
@@ -175,7 +175,7 @@ static int on_close(nghttp2_session *session, int32_t stream, uint32_t error, vo
     if (self->http2.status > 0)
         fail(self, fail_refused(self));
     else if (self->http2.status || self->call.streamed || !peek_message(&self->input, &self->reply))
-        fail(self, thal_connection_fail_reply(self));
+        fail(self, thal_transport_fail_reply(self));
     else
         self->response_count = 1;
     return 0;
@@ -214,13 +214,14 @@ static thal_status open_session(thal_connection *self)
     return THAL_OK;
 }
 
-void thal_client_http2_close(thal_connection *connection)
+static void close_session(thal_connection *self)
 {
-    nghttp2_session_del(connection->http2.session);
-    thal_status_free(connection->http2.failure);
-    connection->http2.session = NULL;
-    connection->http2.failure = THAL_OK;
-    connection->http2.stream = 0;
+    nghttp2_session_del(self->http2.session);
+    thal_status_free(self->http2.failure);
+    self->http2.session = NULL;
+    self->http2.failure = THAL_OK;
+    self->http2.stream = 0;
+    thal_transport_close(self);
 }
 
 static nghttp2_nv header(const char *name, const char *value)
@@ -249,7 +250,7 @@ static thal_status open_stream(thal_connection *self)
     self->http2.message.size = 0;
     self->http2.stream =
         nghttp2_submit_request2(self->http2.session, NULL, headers, count, &body, NULL);
-    return self->http2.stream > 0 ? THAL_OK : thal_connection_fail_reply(self);
+    return self->http2.stream > 0 ? THAL_OK : thal_transport_fail_reply(self);
 }
 
 static thal_status start(thal_connection *self)
@@ -274,7 +275,7 @@ static thal_status gather(thal_connection *self)
         const uint8_t *frame;
         nghttp2_ssize size = nghttp2_session_mem_send2(self->http2.session, &frame);
         if (size < 0)
-            return thal_connection_fail_reply(self);
+            return thal_transport_fail_reply(self);
         if (!size)
             break;
         thal_text_append(&self->output, frame, (size_t)size);
@@ -298,7 +299,7 @@ static thal_status flush(thal_connection *self)
             break;
         bool finished;
         thal_view piece = {self->output.data, self->output.size};
-        THAL_TRY(thal_connection_write(self, &piece, 1, &finished));
+        THAL_TRY(thal_transport_write(self, &piece, 1, &finished));
         if (!finished)
             return THAL_OK;
         self->output.size = self->written = 0;
@@ -307,7 +308,7 @@ static thal_status flush(thal_connection *self)
         self->sent_ns = thal_now_ns();
     /* After a GOAWAY, the next call takes a new connection. */
     if (!self->busy && !nghttp2_session_check_request_allowed(self->http2.session))
-        thal_connection_close(self);
+        close_session(self);
     return THAL_OK;
 }
 
@@ -319,9 +320,9 @@ static thal_status take(thal_connection *self, thal_view bytes)
     if (size > 0 && nghttp2_session_want_read(session))
         return THAL_OK;
     if (self->busy)
-        return thal_connection_fail_reply(self);
-    thal_connection_close(self);
+        return thal_transport_fail_reply(self);
+    close_session(self);
     return THAL_OK;
 }
 
-const thal_client_wire thal_client_http2 = {start, flush, take};
+const thal_client_wire thal_client_http2 = {start, flush, take, close_session};

@@ -1,7 +1,8 @@
-/* A lane is a connection with at most one request in flight, and the sequence that it is in. Each
- * worker thread has a poller of lanes. A closed loop sends on every idle lane at once. An open
- * loop sends when its schedule says, adding lanes as needed; a request that finds none waits, and
- * since its latency counts from the scheduled time, a slow server cannot hide by slowing us. */
+/* A caller is one simulated client: a connection with at most one request in flight, and the
+ * sequence that it is in. Each worker thread polls its own callers. A closed loop sends on every
+ * idle caller at once. An open loop sends on a schedule, adding callers as needed; a request that
+ * finds none waits. Its latency counts from the scheduled time, which avoids coordinated omission.
+ */
 #include "tools/perf/generator.h"
 
 #include "base/checked.h"
@@ -15,16 +16,16 @@
 #include <stdlib.h>
 
 enum {
-    MAX_OPEN_LOOP_LANES = 1024,
+    MAX_OPEN_LOOP_CALLERS = 1024,
     CHECK_MS = 20,
     DRAIN_S = 30,
     DEFAULT_SEQUENCE_LENGTH = 20,
 };
 
-typedef struct lane {
+typedef struct caller {
     thal_connection connection;
-    struct lane *next_idle;
-    struct lane *next;
+    struct caller *next_idle;
+    struct caller *next;
     thal_text head;
     uint64_t due_ns;
     uint64_t started_ns;
@@ -33,18 +34,18 @@ typedef struct lane {
     size_t position;
     uint64_t sequence_id;
     uint64_t left; /* Requests of its sequence that are not yet sent. */
-} lane;
+} caller;
 
 typedef struct worker {
     thal_generator *owner;
     pthread_t thread;
     thal_os_poller *poller;
     thal_arena arena;
-    lane *lanes;
-    lane *first_idle;
-    lane *last_idle;
-    uint32_t lane_count;
-    uint32_t lane_limit;
+    caller *callers;
+    caller *first_idle;
+    caller *last_idle;
+    uint32_t caller_count;
+    uint32_t caller_limit;
     uint32_t busy_count;
     uint64_t progress_ns;
     size_t position;
@@ -87,8 +88,8 @@ static void advance_schedule(worker *self, uint32_t count)
     }
 }
 
-/* Sequences take turns. Otherwise the warmest connection goes first. */
-static void make_idle(worker *self, lane *item)
+/* Sequences take turns. Otherwise the most recently used connection goes first. */
+static void make_idle(worker *self, caller *item)
 {
     item->next_idle = NULL;
     if (!self->first_idle) {
@@ -101,33 +102,34 @@ static void make_idle(worker *self, lane *item)
     }
 }
 
-static lane *take_lane(worker *self)
+static caller *take_caller(worker *self)
 {
-    lane *item = self->first_idle;
-    if (item && (!self->owner->workload->facts.sequences || self->lane_count == self->lane_limit)) {
+    caller *item = self->first_idle;
+    if (item &&
+        (!self->owner->workload->facts.sequences || self->caller_count == self->caller_limit)) {
         self->first_idle = item->next_idle;
         return item;
     }
-    item = THAL_ARENA_NEW(&self->arena, lane, 1);
+    item = THAL_ARENA_NEW(&self->arena, caller, 1);
     if (item) {
         thal_connection_init(&item->connection, self->owner->endpoint, self->poller);
-        item->next = self->lanes;
-        self->lanes = item;
-        self->lane_count++;
+        item->next = self->callers;
+        self->callers = item;
+        self->caller_count++;
     }
     return item;
 }
 
 static bool is_sequence_open(const worker *self, uint64_t id)
 {
-    for (const lane *item = self->lanes; item; item = item->next) {
+    for (const caller *item = self->callers; item; item = item->next) {
         if (item->sequence_id == id && (item->left || item->connection.busy))
             return true;
     }
     return false;
 }
 
-static void begin_sequence(worker *self, lane *item)
+static void begin_sequence(worker *self, caller *item)
 {
     const thal_workload *workload = self->owner->workload;
     const thal_perf_options *options = workload->options;
@@ -146,7 +148,7 @@ static void begin_sequence(worker *self, lane *item)
                      : (uint64_t)fmax(1, round(length));
 }
 
-static thal_status send_request(worker *self, lane *item, uint64_t due_ns, bool counted)
+static thal_status send_request(worker *self, caller *item, uint64_t due_ns, bool counted)
 {
     const thal_workload *workload = self->owner->workload;
     const thal_perf_options *options = workload->options;
@@ -170,12 +172,12 @@ static thal_status send_request(worker *self, lane *item, uint64_t due_ns, bool 
     if (head->failed)
         return thal_fail_memory();
     const thal_workload_request *request = &stream->requests[position % stream->request_count];
-    thal_call call = {.path = workload->path.data,
-                      .post = true,
-                      .streamed = options->streaming,
-                      .head = {head->data, head->size},
-                      .tail = {request->tail.data, request->tail.size},
-                      .binary_size = request->binary_size};
+    thal_client_call call = {.path = workload->path.data,
+                             .post = true,
+                             .streamed = options->streaming,
+                             .head = {head->data, head->size},
+                             .tail = {request->tail.data, request->tail.size},
+                             .binary_size = request->binary_size};
     item->counted = counted;
     item->started_ns = thal_now_ns();
     item->due_ns = due_ns ? due_ns : item->started_ns;
@@ -184,7 +186,7 @@ static thal_status send_request(worker *self, lane *item, uint64_t due_ns, bool 
     return thal_connection_start(&item->connection, &call);
 }
 
-static void record(worker *self, const lane *item, uint64_t now_ns)
+static void record(worker *self, const caller *item, uint64_t now_ns)
 {
     const thal_connection *connection = &item->connection;
     uint64_t answered_ns = connection->answered_ns ? connection->answered_ns : now_ns;
@@ -222,7 +224,7 @@ static bool is_ending(const thal_generator *owner)
 static thal_status send_what_is_due(worker *self)
 {
     thal_generator *owner = self->owner;
-    while ((self->first_idle || self->lane_count < self->lane_limit) && !is_ending(owner)) {
+    while ((self->first_idle || self->caller_count < self->caller_limit) && !is_ending(owner)) {
         uint64_t due_ns = 0;
         if (!owner->load.concurrency) {
             due_ns = owner->start_ns + (uint64_t)self->due_offset_ns;
@@ -235,7 +237,7 @@ static thal_status send_what_is_due(worker *self)
         if (owner->request_count &&
             atomic_fetch_add(&owner->taken_count, 1) >= owner->request_count)
             break;
-        lane *item = take_lane(self);
+        caller *item = take_caller(self);
         THAL_TRY(item ? send_request(self, item, due_ns, true) : thal_fail_memory());
     }
     return THAL_OK;
@@ -245,7 +247,7 @@ static thal_status handle(worker *self, const thal_os_event *event)
 {
     if (!event->data)
         return send_what_is_due(self);
-    lane *item = THAL_CONTAINER(event->data, lane, connection);
+    caller *item = THAL_CONTAINER(event->data, caller, connection);
     bool was_busy = item->connection.busy;
     thal_status status = thal_connection_handle(&item->connection, event->flags);
     if (!was_busy || item->connection.busy)
@@ -276,7 +278,7 @@ static thal_status poll_once(worker *self)
 static thal_status end_sequences(worker *self)
 {
     while (self->first_idle) {
-        lane *item = self->first_idle;
+        caller *item = self->first_idle;
         self->first_idle = item->next_idle;
         if (item->left)
             THAL_TRY(send_request(self, item, 0, false));
@@ -309,7 +311,7 @@ static void *run(void *context)
     self->failure = work(self);
     if (self->failure)
         atomic_store(&self->owner->ending, true);
-    for (lane *item = self->lanes; item; item = item->next) {
+    for (caller *item = self->callers; item; item = item->next) {
         thal_connection_deinit(&item->connection);
         thal_text_deinit(&item->head);
     }
@@ -325,26 +327,26 @@ static thal_status start_worker(worker *self)
     return thal_thread_start("thal-load", run, self, &self->thread);
 }
 
-static thal_status count_lanes(const thal_workload *workload, thal_perf_load load,
-                               uint32_t *out_lanes, uint32_t *out_workers)
+static thal_status count_callers(const thal_workload *workload, thal_perf_load load,
+                                 uint32_t *out_callers, uint32_t *out_workers)
 {
     const thal_perf_options *options = workload->options;
     bool sequences = workload->facts.sequences;
     uint64_t span = options->last_sequence_id - options->first_sequence_id + 1;
-    *out_lanes = load.concurrency ? load.concurrency
-                 : sequences      ? options->sequence_count
-                                  : MAX_OPEN_LOOP_LANES;
+    *out_callers = load.concurrency ? load.concurrency
+                   : sequences      ? options->sequence_count
+                                    : MAX_OPEN_LOOP_CALLERS;
     /* Half of the cores are left to a server on the same machine. */
     *out_workers = THAL_MIN(options->max_threads, thal_system_cpu_count() / 2);
-    *out_workers = THAL_MAX(1, THAL_MIN(*out_workers, *out_lanes));
+    *out_workers = THAL_MAX(1, THAL_MIN(*out_workers, *out_callers));
     /* Ids that may come round again are safe only with one worker, which sees those in use. */
     if (sequences && span <= UINT32_MAX)
         *out_workers = 1;
-    if (sequences && span < *out_lanes)
+    if (sequences && span < *out_callers)
         return thal_fail(THAL_INVALID_ARG,
                          "%u sequences at once need as many ids; widen --sequence-id-range",
-                         *out_lanes);
-    if (!*out_lanes || *out_lanes > THAL_PERF_MAX_CONCURRENCY ||
+                         *out_callers);
+    if (!*out_callers || *out_callers > THAL_PERF_MAX_CONCURRENCY ||
         !(load.concurrency || load.interval_count || load.rate > 0))
         return thal_fail(THAL_INVALID_ARG, "the load must be above 0, with at most %d in flight",
                          THAL_PERF_MAX_CONCURRENCY);
@@ -354,10 +356,10 @@ static thal_status count_lanes(const thal_workload *workload, thal_perf_load loa
 thal_status thal_generator_start(const thal_workload *workload, thal_perf_load load,
                                  uint64_t request_count, thal_generator **out_generator)
 {
-    uint32_t lanes;
+    uint32_t callers;
     uint32_t count;
     *out_generator = NULL;
-    THAL_TRY(count_lanes(workload, load, &lanes, &count));
+    THAL_TRY(count_callers(workload, load, &callers, &count));
     thal_generator *self = calloc(1, sizeof *self + count * sizeof(worker));
     if (!self)
         return thal_fail_memory();
@@ -370,7 +372,7 @@ thal_status thal_generator_start(const thal_workload *workload, thal_perf_load l
     thal_latch_init(&self->running, count);
     for (uint32_t i = 0; i < count; i++) {
         self->workers[i] = (worker){.owner = self,
-                                    .lane_limit = lanes / count + (i < lanes % count),
+                                    .caller_limit = callers / count + (i < callers % count),
                                     .position = i,
                                     .random = {(unsigned short)i, 1, 2},
                                     .schedule_random = {3, 4, 5}};

@@ -33,11 +33,11 @@ static thal_status open_memory(thal_workload *self)
 }
 
 /* `data` is NULL for an output. */
-static thal_status place(thal_workload *self, const void *data, size_t size, thal_placement *out)
+static thal_status place(thal_workload *self, const void *data, size_t size, thal_shm_slice *out)
 {
     if (size > THAL_WORKLOAD_MAX_SIZE || self->memory.size > THAL_WORKLOAD_MAX_SIZE)
         return fail_too_large();
-    *out = (thal_placement){self->memory.key + 1, self->memory.size, size};
+    *out = (thal_shm_slice){self->memory.key + 1, self->memory.size, size};
     self->memory.size += size / ALIGNMENT * ALIGNMENT + ALIGNMENT;
     int error = posix_fallocate(self->memory.fd, 0, (off_t)self->memory.size);
     if (!error && data)
@@ -47,7 +47,7 @@ static thal_status place(thal_workload *self, const void *data, size_t size, tha
 }
 
 static thal_status place_output(thal_workload *self, const thal_workload_tensor *output,
-                                thal_placement *out_placement)
+                                thal_shm_slice *out_slice)
 {
     size_t each = thal_datatype_size(output->datatype) * self->options->batch_size;
     size_t size;
@@ -55,7 +55,7 @@ static thal_status place_output(thal_workload *self, const thal_workload_tensor 
         size = self->options->output_memory_size;
     else if (!thal_size_mul(size, each, &size))
         return fail_too_large();
-    return place(self, NULL, size, out_placement);
+    return place(self, NULL, size, out_slice);
 }
 
 /* The rows of one input, from the step `first` on. Nameless if they leave it out. */
@@ -99,25 +99,25 @@ static thal_status join_rows(const thal_workload *self, thal_arena *arena,
 /* `outputs` is NULL without shared memory. */
 static thal_status encode_request(thal_workload *self, thal_arena *arena,
                                   const thal_workload_stream *stream, size_t index,
-                                  const thal_placement *outputs)
+                                  const thal_shm_slice *outputs)
 {
     thal_request_body body = self->common;
     body.inputs = THAL_ARENA_NEW(arena, thal_tensor, self->input_count + 1);
-    thal_placement *placements =
-        THAL_ARENA_NEW(arena, thal_placement, self->input_count + self->output_count + 1);
-    if (!body.inputs || !placements)
+    thal_shm_slice *slices =
+        THAL_ARENA_NEW(arena, thal_shm_slice, self->input_count + self->output_count + 1);
+    if (!body.inputs || !slices)
         return thal_fail_memory();
     for (size_t i = 0; i < self->input_count; i++) {
         thal_tensor *input = &body.inputs[body.input_count];
         THAL_TRY(join_rows(self, arena, stream, index * self->options->batch_size, i, input));
         if (input->name && outputs)
-            THAL_TRY(place(self, input->data, input->size, &placements[body.input_count]));
+            THAL_TRY(place(self, input->data, input->size, &slices[body.input_count]));
         body.input_count += input->name != NULL;
     }
     if (outputs)
-        memcpy(placements + body.input_count, outputs, self->output_count * sizeof *outputs);
+        memcpy(slices + body.input_count, outputs, self->output_count * sizeof *outputs);
     thal_workload_request *request = &stream->requests[index];
-    THAL_TRY(thal_client_encode_tail(&self->options->client, &body, outputs ? placements : NULL,
+    THAL_TRY(thal_client_encode_tail(&self->options->client, &body, outputs ? slices : NULL,
                                      &request->tail, &request->binary_size));
     self->encoded_size += request->tail.size;
     return self->encoded_size > THAL_WORKLOAD_MAX_SIZE ? fail_too_large() : THAL_OK;
@@ -125,7 +125,7 @@ static thal_status encode_request(thal_workload *self, thal_arena *arena,
 
 /* As many batches as it takes to use each step. The last one wraps around. */
 static thal_status encode_stream(thal_workload *self, thal_workload_stream *stream,
-                                 const thal_placement *outputs)
+                                 const thal_shm_slice *outputs)
 {
     size_t count = (stream->step_count - 1) / self->options->batch_size + 1;
     stream->requests = THAL_ARENA_NEW(&self->arena, thal_workload_request, count);
@@ -141,17 +141,17 @@ static thal_status encode_stream(thal_workload *self, thal_workload_stream *stre
     return THAL_OK;
 }
 
-static thal_status place_outputs(thal_workload *self, thal_placement **out_placements)
+static thal_status place_outputs(thal_workload *self, thal_shm_slice **out_slices)
 {
     THAL_TRY(open_memory(self));
-    *out_placements = THAL_ARENA_NEW(&self->arena, thal_placement, self->output_count + 1);
+    *out_slices = THAL_ARENA_NEW(&self->arena, thal_shm_slice, self->output_count + 1);
     self->common.outputs = THAL_ARENA_NEW(&self->arena, thal_wanted_output, self->output_count + 1);
-    if (!*out_placements || !self->common.outputs)
+    if (!*out_slices || !self->common.outputs)
         return thal_fail_memory();
     self->common.output_count = self->output_count;
     for (size_t i = 0; i < self->output_count; i++) {
         self->common.outputs[i].name = self->outputs[i].name;
-        THAL_TRY(place_output(self, &self->outputs[i], &(*out_placements)[i]));
+        THAL_TRY(place_output(self, &self->outputs[i], &(*out_slices)[i]));
     }
     return THAL_OK;
 }
@@ -159,7 +159,7 @@ static thal_status place_outputs(thal_workload *self, thal_placement **out_place
 thal_status thal_workload_encode(thal_workload *workload)
 {
     const thal_perf_options *options = workload->options;
-    thal_placement *outputs = NULL;
+    thal_shm_slice *outputs = NULL;
     if (options->shared_memory)
         THAL_TRY(place_outputs(workload, &outputs));
     for (size_t i = 0; i < workload->stream_count; i++)
