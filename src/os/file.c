@@ -1,6 +1,6 @@
 #include "os/file.h"
-#include "base/checked.h"
 
+#include "base/checked.h"
 #include "os/system.h"
 
 #include <dirent.h>
@@ -114,7 +114,7 @@ thal_status thal_file_read(thal_arena *arena, const char *path, size_t limit, ch
     return status;
 }
 
-bool thal_name_is_litter(const char *name)
+bool thal_name_is_ignored(const char *name)
 {
     static const char *const patterns[] = {
         ".*",           "*~",
@@ -146,7 +146,7 @@ thal_status thal_directory_list(thal_arena *arena, const char *path, const char 
     const char **names = NULL;
     size_t count = 0;
     for (struct dirent *entry; (entry = readdir(directory));) {
-        if (thal_name_is_litter(entry->d_name))
+        if (thal_name_is_ignored(entry->d_name))
             continue;
         names = thal_arena_grow(arena, names, count, sizeof *names);
         const char *name = thal_arena_string(arena, entry->d_name);

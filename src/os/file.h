@@ -29,9 +29,9 @@ THAL_MUST_USE thal_status thal_file_read(thal_arena *arena, const char *path, si
                                          char **out_bytes, size_t *out_size);
 
 /* Whether it is hidden, or is what an editor, Python or an operating system leaves behind. */
-bool thal_name_is_litter(const char *name);
+bool thal_name_is_ignored(const char *name);
 
-/* The names in a folder, sorted by strcmp, without litter. */
+/* The names in a folder, sorted by strcmp, without the ignored ones. */
 THAL_MUST_USE thal_status thal_directory_list(thal_arena *arena, const char *path,
                                               const char ***out_names, size_t *out_count);
 

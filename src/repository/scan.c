@@ -227,7 +227,7 @@ static thal_status add_remote(scanner *scan, const char *url, thal_remote *remot
     size_t count = 0;
     THAL_TRY(thal_remote_list(remote, scan->arena, &names, &count));
     for (size_t i = 0; i < count; i++) {
-        if (!thal_name_is_litter(names[i]))
+        if (!thal_name_is_ignored(names[i]))
             THAL_TRY(
                 add(scan, (thal_location){.name = names[i],
                                           .directory = thal_path_join(scan->arena, url, names[i]),
