@@ -28,6 +28,16 @@ thal_entry *thal_catalog_find(const thal_repository *repository, const char *nam
     return found ? repository->entries[place] : NULL;
 }
 
+thal_demand *thal_catalog_find_demand(const thal_repository *repository, const char *name)
+{
+    THAL_LIST_EACH (link, &repository->demands) {
+        thal_demand *each = THAL_CONTAINER(link, thal_demand, link);
+        if (strcmp(each->name, name) == 0)
+            return each;
+    }
+    return NULL;
+}
+
 thal_entry *thal_catalog_look_up(thal_repository *repository, const char *name)
 {
     pthread_rwlock_rdlock(&repository->lock);

@@ -62,6 +62,15 @@ struct thal_repository {
     thal_latch watcher_stop;
 };
 
+/* A load on demand that is queued or running, with the requests that wait for it. */
+typedef struct thal_demand {
+    thal_task task;
+    thal_link link;
+    thal_repository *repository;
+    thal_task_queue waiters; /* Under the repository's lock. */
+    char name[];
+} thal_demand;
+
 /* One request to load, with what it leads to. It sees the repositories as they were at its start.
  */
 typedef struct thal_scope {
@@ -76,14 +85,15 @@ typedef struct thal_scope {
 } thal_scope;
 
 /* The ensembles that led to a model, nearest first. */
-typedef struct thal_trail {
+typedef struct thal_load_chain {
     const char *name;
-    const struct thal_trail *from;
-} thal_trail;
+    const struct thal_load_chain *from;
+} thal_load_chain;
 
 /* catalog.c. Those that return a pointer into the array, or read it, need the lock. */
 thal_entry *thal_catalog_find(const thal_repository *repository, const char *name);
 const char *thal_catalog_nearest(const thal_repository *repository, const char *name);
+thal_demand *thal_catalog_find_demand(const thal_repository *repository, const char *name);
 /* These take the lock. They return NULL if there is none, or memory is short. */
 thal_entry *thal_catalog_look_up(thal_repository *repository, const char *name);
 thal_entry *thal_catalog_add(thal_repository *repository, const char *name);
@@ -96,10 +106,11 @@ THAL_MUST_USE thal_status thal_scope_init(thal_scope *scope, thal_repository *re
 void thal_scope_deinit(thal_scope *scope); /* Only after success. */
 const thal_location *thal_scope_find(const thal_scope *scope, const char *name);
 THAL_MUST_USE thal_status thal_scope_load(const thal_scope *scope, const char *name,
-                                          const thal_override *override, const thal_trail *trail);
-/* In parallel. A null `trail` marks them as requested. Failures are left in the entries. */
+                                          const thal_override *override,
+                                          const thal_load_chain *chain);
+/* In parallel. A null `chain` marks them as requested. Failures are left in the entries. */
 void thal_scope_load_all(const thal_scope *scope, const char *const *names, size_t count,
-                         const thal_trail *trail);
+                         const thal_load_chain *chain);
 
 /* swap.c. The caller holds the entry's `operation`. */
 /* Takes the load. Returns whether the versions that serve have changed. */
@@ -110,23 +121,23 @@ void thal_entry_withdraw(thal_entry *entry, bool keep_failure);
 void thal_entry_end_sequences(thal_entry *entry);
 
 /* dependents.c */
-size_t thal_trail_length(const thal_trail *trail); /* Not of NULL. */
-bool thal_trail_has(const thal_trail *trail, const char *name);
+size_t thal_load_chain_length(const thal_load_chain *chain); /* Not of NULL. */
+bool thal_load_chain_has(const thal_load_chain *chain, const char *name);
 /* Loads an ensemble against the steps that serve now. With the entry's `operation` held. */
-void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_trail *trail,
+void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_load_chain *chain,
                      thal_load *out_load);
-/* Plans anew the ensembles that use the model at the head of `trail`, which has changed or gone. */
-void thal_dependents_update(thal_repository *repository, const thal_trail *trail);
+/* Plans anew the ensembles that use the model at the head of `chain`, which has changed or gone. */
+void thal_dependents_update(thal_repository *repository, const thal_load_chain *chain);
 /* After a load, with no lock: plans anew if a step changed meanwhile. Returns whether the versions
  * that serve have changed. */
 bool thal_entry_catch_up(thal_entry *entry);
 /* With the lock held: whether an ensemble that serves uses this model. */
 bool thal_entry_is_a_step(const thal_entry *entry);
 
-/* demand.c: unloads idle models, least recently used first, until `bytes` more fit the budget. It
- * spares those of the operation `epoch`. Fails only if `bytes` could never fit. */
-THAL_MUST_USE thal_status thal_demand_make_room(thal_repository *repository, uint64_t epoch,
-                                                uint64_t bytes);
+/* eviction.c: unloads idle models, least recently used first, until `bytes` more fit the budget.
+ * It keeps those that the operation `epoch` needs. Fails only if `bytes` could never fit. */
+THAL_MUST_USE thal_status thal_evict_to_fit(thal_repository *repository, uint64_t epoch,
+                                            uint64_t bytes);
 
 /* watcher.c: the thread that polls, and that keeps to the memory budget. */
 THAL_MUST_USE thal_status thal_watcher_start(thal_repository *repository);

@@ -110,30 +110,30 @@ static void keep_if_serving(const thal_scope *scope, const char *name)
 }
 
 static void load_steps(const thal_scope *scope, const thal_dependencies *steps,
-                       const thal_trail *trail)
+                       const thal_load_chain *chain)
 {
-    size_t depth = thal_trail_length(trail);
+    size_t depth = thal_load_chain_length(chain);
     const char **names = depth <= THAL_MAX_CALL_DEPTH ? calloc(steps->count, sizeof *names) : NULL;
     size_t count = 0;
     for (size_t i = 0; names && i < steps->count; i++) {
-        if (!thal_trail_has(trail, steps->items[i].name))
+        if (!thal_load_chain_has(chain, steps->items[i].name))
             names[count++] = steps->items[i].name;
     }
     for (size_t i = 0; scope->on_demand && i < count; i++)
         keep_if_serving(scope, names[i]);
-    thal_scope_load_all(scope, names, count, trail);
+    thal_scope_load_all(scope, names, count, chain);
     free(names);
 }
 
 static thal_status make_room(void *context, uint64_t bytes)
 {
     const thal_scope *scope = context;
-    return thal_demand_make_room(scope->repository, scope->epoch, bytes);
+    return thal_evict_to_fit(scope->repository, scope->epoch, bytes);
 }
 
 /* The entry's `operation` is held, except while an ensemble's steps load. */
 static void load_origin(const thal_scope *scope, thal_entry *entry, const thal_origin *origin,
-                        const thal_trail *trail, thal_load *out_load)
+                        const thal_load_chain *chain, thal_load *out_load)
 {
     thal_loader loader = scope->repository->loader;
     loader.make_room = make_room;
@@ -142,11 +142,11 @@ static void load_origin(const thal_scope *scope, thal_entry *entry, const thal_o
     if (!out_load->postponed)
         return;
     pthread_mutex_unlock(&entry->operation);
-    load_steps(scope, &out_load->dependencies, &(thal_trail){entry->name, trail});
+    load_steps(scope, &out_load->dependencies, &(thal_load_chain){entry->name, chain});
     thal_load_deinit(out_load);
     pthread_mutex_lock(&entry->operation);
     atomic_store(&entry->is_planning, true);
-    thal_entry_plan(entry, origin, trail, out_load);
+    thal_entry_plan(entry, origin, chain, out_load);
 }
 
 /* A step that serves is left alone if someone gave it a config, or if polling looks after it. */
@@ -170,7 +170,7 @@ static void mark_loading(const thal_scope *scope, thal_entry *entry)
 }
 
 static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_location *location,
-                       const thal_override *override, const thal_trail *trail)
+                       const thal_override *override, const thal_load_chain *chain)
 {
     mark_loading(scope, entry);
     thal_origin origin = {.config_json = override->config_json};
@@ -182,7 +182,7 @@ static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_lo
         thal_log(THAL_LOG_ERROR, "failed to load '%s': %s", entry->name,
                  thal_status_message(load.error));
     else
-        load_origin(scope, entry, &origin, trail, &load);
+        load_origin(scope, entry, &origin, chain, &load);
     thal_workspace_release(origin.workspace);
 
     pthread_rwlock_wrlock(&scope->repository->lock);
@@ -202,7 +202,7 @@ static thal_status check_name(const char *name)
 }
 
 thal_status thal_scope_load(const thal_scope *scope, const char *name,
-                            const thal_override *override, const thal_trail *trail)
+                            const thal_override *override, const thal_load_chain *chain)
 {
     THAL_TRY(check_name(name));
     const thal_location *location = thal_scope_find(scope, name);
@@ -217,10 +217,10 @@ thal_status thal_scope_load(const thal_scope *scope, const char *name,
 
     pthread_mutex_lock(&entry->operation);
     bool changed =
-        !needs_no_load(scope, entry, trail) && load_entry(scope, entry, location, override, trail);
+        !needs_no_load(scope, entry, chain) && load_entry(scope, entry, location, override, chain);
     pthread_rwlock_wrlock(&scope->repository->lock);
     entry->epoch = scope->epoch;
-    entry->requested |= !trail && !scope->on_demand && !scope->is_update;
+    entry->requested |= !chain && !scope->on_demand && !scope->is_update;
     pthread_rwlock_unlock(&scope->repository->lock);
     const thal_load *failed = &entry->failed;
     thal_status status =
@@ -231,7 +231,7 @@ thal_status thal_scope_load(const thal_scope *scope, const char *name,
     pthread_mutex_unlock(&entry->operation);
     changed |= thal_entry_catch_up(entry);
     if (changed && !scope->is_start) /* At the start, each ensemble waits for its steps anyway. */
-        thal_dependents_update(scope->repository, &(thal_trail){name, trail});
+        thal_dependents_update(scope->repository, &(thal_load_chain){name, chain});
     return status;
 }
 
@@ -239,17 +239,17 @@ typedef struct load_job {
     thal_task task;
     const thal_scope *scope;
     const char *name;
-    const thal_trail *trail;
+    const thal_load_chain *chain;
 } load_job;
 
 static void run_load_job(thal_task *task)
 {
     const load_job *job = THAL_CONTAINER(task, load_job, task);
-    thal_status_free(thal_scope_load(job->scope, job->name, &(thal_override){0}, job->trail));
+    thal_status_free(thal_scope_load(job->scope, job->name, &(thal_override){0}, job->chain));
 }
 
 void thal_scope_load_all(const thal_scope *scope, const char *const *names, size_t count,
-                         const thal_trail *trail)
+                         const thal_load_chain *chain)
 {
     /* A pool of its own: the caller may hold the last thread of the shared one. */
     uint32_t thread_count = scope->repository->options.thread_count;
@@ -258,7 +258,7 @@ void thal_scope_load_all(const thal_scope *scope, const char *const *names, size
     if (jobs)
         thal_status_free(thal_pool_create("loader", thread_count, &pool));
     for (size_t i = 0; i < count; i++) {
-        load_job job = {{.run = run_load_job}, scope, names[i], trail};
+        load_job job = {{.run = run_load_job}, scope, names[i], chain};
         if (jobs && pool) {
             jobs[i] = job;
             thal_pool_submit(pool, &jobs[i].task);
@@ -290,14 +290,14 @@ static void unload_entry(thal_entry *entry, bool steps)
         used[i] = thal_catalog_look_up(repository, entry->serving.dependencies.items[i].name);
     thal_entry_withdraw(entry, false);
     pthread_mutex_unlock(&entry->operation);
-    thal_dependents_update(repository, &(thal_trail){entry->name, NULL});
+    thal_dependents_update(repository, &(thal_load_chain){entry->name, NULL});
 
     for (size_t i = 0; used && i < count; i++) {
         pthread_rwlock_rdlock(&repository->lock);
-        bool is_spare =
+        bool is_unused =
             used[i] && used[i]->wanted && !used[i]->requested && !thal_entry_is_a_step(used[i]);
         pthread_rwlock_unlock(&repository->lock);
-        if (is_spare)
+        if (is_unused)
             unload_entry(used[i], true);
     }
     free(used);

@@ -5,30 +5,30 @@
 
 typedef struct step_search {
     thal_repository *repository;
-    const thal_trail *trail;
+    const thal_load_chain *chain;
 } step_search;
 
-bool thal_trail_has(const thal_trail *trail, const char *name)
+bool thal_load_chain_has(const thal_load_chain *chain, const char *name)
 {
-    while (trail && strcmp(trail->name, name) != 0)
-        trail = trail->from;
-    return trail != NULL;
+    while (chain && strcmp(chain->name, name) != 0)
+        chain = chain->from;
+    return chain != NULL;
 }
 
-size_t thal_trail_length(const thal_trail *trail)
+size_t thal_load_chain_length(const thal_load_chain *chain)
 {
     size_t length = 1;
-    for (const thal_trail *each = trail->from; each; each = each->from)
+    for (const thal_load_chain *each = chain->from; each; each = each->from)
         length++;
     return length;
 }
 
-static thal_status fail_cycle(const thal_trail *trail, const char *start)
+static thal_status fail_cycle(const thal_load_chain *chain, const char *start)
 {
     const char *names[THAL_MAX_CALL_DEPTH + 1];
     size_t count = 0;
-    for (; count < THAL_MAX_CALL_DEPTH && strcmp(trail->name, start) != 0; trail = trail->from)
-        names[count++] = trail->name;
+    for (; count < THAL_MAX_CALL_DEPTH && strcmp(chain->name, start) != 0; chain = chain->from)
+        names[count++] = chain->name;
     thal_text path = {0};
     while (count)
         thal_text_printf(&path, "'%s' -> ", names[--count]);
@@ -41,11 +41,11 @@ static thal_status fail_cycle(const thal_trail *trail, const char *start)
 }
 
 static thal_status explain_step(const thal_repository *repository, thal_dependency step,
-                                const thal_trail *trail)
+                                const thal_load_chain *chain)
 {
     const thal_entry *entry = thal_catalog_find(repository, step.name);
     const char *nearest = entry ? NULL : thal_catalog_nearest(repository, step.name);
-    if (nearest && !thal_trail_has(trail, nearest))
+    if (nearest && !thal_load_chain_has(chain, nearest))
         return thal_fail(THAL_NOT_FOUND, "there is no such model; did you mean '%s'?", nearest);
     if (!entry)
         return thal_fail(THAL_NOT_FOUND, "there is no such model; add it to the ensemble's "
@@ -64,19 +64,19 @@ static thal_status explain_step(const thal_repository *repository, thal_dependen
                      step.number);
 }
 
-/* With the lock held. An ensemble that serves may lead back into the trail, though none of the
+/* With the lock held. An ensemble that serves may lead back into the chain, though none of the
  * configs that are being read does. */
 static thal_status check_no_cycle(const thal_repository *repository, /* NOLINT(misc-no-recursion) */
-                                  const char *step, const thal_trail *trail)
+                                  const char *step, const thal_load_chain *chain)
 {
-    if (thal_trail_has(trail, step))
-        return fail_cycle(trail, step);
+    if (thal_load_chain_has(chain, step))
+        return fail_cycle(chain, step);
     const thal_entry *entry = thal_catalog_find(repository, step);
-    if (!entry || thal_trail_length(trail) > THAL_MAX_CALL_DEPTH)
+    if (!entry || thal_load_chain_length(chain) > THAL_MAX_CALL_DEPTH)
         return THAL_OK;
     const thal_dependencies *inner = &entry->serving.dependencies;
     for (size_t i = 0; i < inner->count; i++)
-        THAL_TRY(check_no_cycle(repository, inner->items[i].name, &(thal_trail){step, trail}));
+        THAL_TRY(check_no_cycle(repository, inner->items[i].name, &(thal_load_chain){step, chain}));
     return THAL_OK;
 }
 
@@ -86,22 +86,22 @@ static thal_status acquire_step(void *context, thal_dependency step, thal_versio
     thal_repository *repository = search->repository;
     *out_version = NULL;
     pthread_rwlock_rdlock(&repository->lock);
-    thal_status cycle = check_no_cycle(repository, step.name, search->trail);
+    thal_status cycle = check_no_cycle(repository, step.name, search->chain);
     pthread_rwlock_unlock(&repository->lock);
     THAL_TRY(cycle);
     thal_status_free(thal_repository_acquire(repository, step.name, step.number, out_version));
     if (*out_version)
         return THAL_OK;
     pthread_rwlock_rdlock(&repository->lock);
-    thal_status status = explain_step(repository, step, search->trail);
+    thal_status status = explain_step(repository, step, search->chain);
     pthread_rwlock_unlock(&repository->lock);
     return status;
 }
 
-void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_trail *trail,
+void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_load_chain *chain,
                      thal_load *out_load)
 {
-    step_search search = {entry->repository, &(thal_trail){entry->name, trail}};
+    step_search search = {entry->repository, &(thal_load_chain){entry->name, chain}};
     thal_loader loader = entry->repository->loader;
     loader.steps = (thal_step_finder){acquire_step, &search};
     thal_loader_load(&loader, origin, &entry->serving, out_load);
@@ -195,20 +195,20 @@ bool thal_entry_catch_up(thal_entry *entry)
     return atomic_exchange(&entry->missed_step, false) && plan_again(entry, NULL);
 }
 
-/* No name is in a trail twice, and no trail is longer than the depth that ensembles may have. */
+/* No name is in a chain twice, and no chain is longer than the depth that ensembles may have. */
 void thal_dependents_update(thal_repository *repository, /* NOLINT(misc-no-recursion) */
-                            const thal_trail *trail)
+                            const thal_load_chain *chain)
 {
-    size_t depth = thal_trail_length(trail);
+    size_t depth = thal_load_chain_length(chain);
     for (thal_entry *entry = NULL;
          depth <= THAL_MAX_CALL_DEPTH && (entry = thal_catalog_next(repository, entry));) {
-        if (thal_trail_has(trail, entry->name))
+        if (thal_load_chain_has(chain, entry->name))
             continue;
         pthread_rwlock_rdlock(&repository->lock);
-        note_if_missed(entry, trail->name);
-        bool follows = load_using(entry, trail->name);
+        note_if_missed(entry, chain->name);
+        bool follows = load_using(entry, chain->name);
         pthread_rwlock_unlock(&repository->lock);
-        if (follows && plan_again(entry, trail->name))
-            thal_dependents_update(repository, &(thal_trail){entry->name, trail});
+        if (follows && plan_again(entry, chain->name))
+            thal_dependents_update(repository, &(thal_load_chain){entry->name, chain});
     }
 }

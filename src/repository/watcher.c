@@ -94,7 +94,7 @@ static void *watch(void *context)
             return NULL;
         /* Not during a load, which may be gathering the steps of an ensemble. */
         if (atomic_load(&repository->operations.count) == 1)
-            thal_status_free(thal_demand_make_room(repository, 0, 0));
+            thal_status_free(thal_evict_to_fit(repository, 0, 0));
         if (thal_now_ns() >= poll_ns) {
             bool is_settling = poll_once(repository);
             poll_ns = thal_now_ns() + (is_settling ? SETTLING_NS : interval_ns);

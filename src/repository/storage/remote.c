@@ -128,16 +128,16 @@ static thal_status begin_session(thal_remote *remote, thal_s3_session *session)
 static thal_status end_session(thal_remote *remote, thal_s3_session *session, const char *name,
                                thal_status status)
 {
-    CURL *spare = session->handle;
+    CURL *unused = session->handle;
     if (!status) {
         pthread_mutex_lock(&remote->lock);
-        spare = remote->idle_handle;
+        unused = remote->idle_handle;
         remote->idle_handle = session->handle;
         remote->region = session->region;
         pthread_mutex_unlock(&remote->lock);
     }
-    if (spare)
-        remote->curl->easy_cleanup(spare);
+    if (unused)
+        remote->curl->easy_cleanup(unused);
     thal_arena_deinit(&session->arena);
     return thal_status_prefix(status, "cannot read 's3://%s/%s%s'", remote->address.bucket,
                               remote->address.prefix, name);

@@ -157,7 +157,7 @@ static bool add_headers(request *self, thal_arena *arena, const char *url,
 static bool set_options(request *self, const char *url, const struct curl_slist *headers)
 {
     const thal_s3_session *session = self->session;
-    const char *authorities = thal_system_variable("AWS_CA_BUNDLE");
+    const char *ca_bundle = thal_system_variable("AWS_CA_BUNDLE");
 #define SET(option, value) (session->curl->easy_setopt(session->handle, option, value) == CURLE_OK)
     return SET(CURLOPT_URL, url) && SET(CURLOPT_HTTPHEADER, headers) &&
            SET(CURLOPT_HEADERFUNCTION, on_header) && SET(CURLOPT_HEADERDATA, self) &&
@@ -169,7 +169,7 @@ static bool set_options(request *self, const char *url, const struct curl_slist 
            SET(CURLOPT_CONNECTTIMEOUT, (long)session->timeout_s) &&
            SET(CURLOPT_LOW_SPEED_TIME, (long)session->timeout_s) &&
            SET(CURLOPT_LOW_SPEED_LIMIT, 1024L) &&
-           (!authorities || SET(CURLOPT_CAINFO, authorities));
+           (!ca_bundle || SET(CURLOPT_CAINFO, ca_bundle));
 #undef SET
 }
 
