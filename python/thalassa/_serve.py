@@ -1,21 +1,21 @@
 """Runs a server in the background of a notebook or a script.
 
-The two share a socket (--launcher-fd). The server sends its addresses there once it is serving, and
-stops when our end closes, which the kernel sees to however this process ends.
+The server and this process share a socket (--launcher-fd). The server sends its addresses there
+once it is serving. It stops when our end closes, which happens however this process ends.
 """
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import weakref
-from importlib import metadata
-from typing import Union
+from typing import IO, Union
+
+from . import _program
 
 StrPath = Union[str, "os.PathLike[str]"]
 
@@ -36,20 +36,7 @@ os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 class ServerError(RuntimeError):
-    """The server did not start, or did not stop cleanly. The message has its own words."""
-
-
-def _find_program() -> str:
-    """The one that pip installed with this package, whether or not it is on PATH."""
-    try:
-        files = metadata.files("thalassa-server") or []
-    except metadata.PackageNotFoundError:
-        files = []
-    places = [str(it.locate()) for it in files if it.parts[-2:] == ("bin", "thalassa")]
-    program = next(filter(None, map(shutil.which, [*places, "thalassa"])), None)
-    if program is None:
-        raise ServerError("found no `thalassa` program; install the wheel, or put one on PATH")
-    return program
+    """The server did not start, or did not stop cleanly. The message quotes its log."""
 
 
 def _flags(name: str, value: object) -> list[str]:
@@ -61,16 +48,16 @@ def _flags(name: str, value: object) -> list[str]:
 class Server:
     """A running server, which `serve` starts. It runs until `stop`, or until Python ends."""
 
-    def __init__(self, arguments: list[str]) -> None:
+    def __init__(self, program: str, arguments: list[str], log: IO[bytes]) -> None:
         self._urls: dict[str, str] = {}
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it is read after `stop` too)
+        self._log = log  # It stays open, since it is read after `stop` too.
         weakref.finalize(self, self._log.close)
         self._lifeline, theirs = socket.socketpair()
         _lifelines.add(self._lifeline)
         with theirs:
             # In a session of its own: interrupting a cell signals the kernel's process group.
             self._process = subprocess.Popen(
-                [_find_program(), "serve", f"--launcher-fd={theirs.fileno()}", *arguments],
+                [program, "serve", f"--launcher-fd={theirs.fileno()}", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
@@ -160,8 +147,19 @@ class Server:
         return f"<thalassa.Server {' '.join(self._urls.values()) if serving else 'stopped'}>"
 
 
-# A cell that drops its result must not thereby stop the server.
+# Keeps each server alive: a cell that drops its result must not thereby stop the server.
 _running: set[Server] = set()
+
+
+def launch(program: str, arguments: list[str], log: IO[bytes], timeout: float | None) -> Server:
+    """Starts a server on free ports and waits until it serves. Takes `log`, a read-write file."""
+    server = Server(program, [*FREE_PORTS, f"--python={sys.executable}", *arguments], log)
+    try:
+        server._wait_until_serving(timeout)
+    except BaseException:
+        server._end()
+        raise
+    return server
 
 
 def serve(*arguments: StrPath, timeout: float | None = None, **flags: object) -> Server:
@@ -171,13 +169,9 @@ def serve(*arguments: StrPath, timeout: float | None = None, **flags: object) ->
     flags say otherwise, the ports are free ones on 127.0.0.1 and models run on this Python.
     Raises `ServerError` with the server's own message if it fails, or takes over `timeout` seconds.
     """
-    words = [*FREE_PORTS, f"--python={sys.executable}"]
-    for name, value in flags.items():
-        words += _flags(name, value)
-    server = Server(words + [os.path.expanduser(it) for it in arguments])
-    try:
-        server._wait_until_serving(timeout)
-    except BaseException:
-        server._end()
-        raise
-    return server
+    program = _program.find()
+    if program is None:
+        raise ServerError(_program.MISSING)
+    words = [word for name, value in flags.items() for word in _flags(name, value)]
+    words += [os.path.expanduser(it) for it in arguments]
+    return launch(program, words, tempfile.TemporaryFile(), timeout)

@@ -5,16 +5,13 @@ from __future__ import annotations
 import http.client
 import json
 import re
-import socket
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
+from .._serve import ServerError, launch
 from .samples import DATATYPES, DTYPES
 from .source import Problem, Tensors
 
@@ -23,13 +20,13 @@ JSON_SIZE = "Inference-Header-Content-Length"
 
 
 def _cause(message: str) -> str:
-    """A traceback ends with it."""
+    """The last line of a traceback, or the first line of any other message."""
     return message.strip().split("\n")[-1 if "Traceback" in message else 0].strip()
 
 
 class Client:
-    def __init__(self, port: int, model: str, batched: bool) -> None:
-        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
+    def __init__(self, address: str, model: str, batched: bool) -> None:
+        self.connection = http.client.HTTPConnection(address, timeout=PATIENCE_S)
         self.path = f"/v2/models/{model}/infer"
         self.batched = batched
 
@@ -75,37 +72,22 @@ class Client:
         return outputs
 
 
-def _wait_for_port(process: subprocess.Popen[bytes], log: Path) -> int:
-    deadline = time.monotonic() + PATIENCE_S
-    while process.poll() is None and time.monotonic() < deadline:
-        if found := re.search(rb"Started HTTPService at \S+:(\d+)\s", log.read_bytes()):
-            return int(found[1])
-        time.sleep(0.02)
-    text = log.read_text(errors="replace").strip() or "it said nothing"
-    error = re.search(r"^E\d{4} .*?\] (.+?)(?=^[IWE]\d{4} |\Z)", text, re.MULTILINE | re.DOTALL)
-    cause = _cause(error[1]) if error else text.splitlines()[-1]
-    raise Problem(f"the server does not load it: {cause}")
+def _load_failure(log: str) -> str:
+    error = re.search(r"^E\d{4} .*?\] (.+?)(?=^[IWE]\d{4} |\Z)", log, re.MULTILINE | re.DOTALL)
+    return _cause(error[1]) if error else log.splitlines()[-1]
 
 
 @contextmanager
 def serving(binary: str, folder: Path, batched: bool) -> Iterator[Client]:
-    command = [binary, "serve", str(folder), f"--python={sys.executable}", "--host=127.0.0.1"]
-    command += ["--http-port=0", "--allow-grpc=false", "--allow-metrics=false"]
+    arguments = [str(folder), "--host=127.0.0.1", "--allow-grpc=false", "--allow-metrics=false"]
     log = folder.parent / f"{folder.name}.log"
-    # The server stops when our end closes, as it does however this process ends.
-    lifeline, theirs = socket.socketpair()
-    command.append(f"--launcher-fd={theirs.fileno()}")
-    with theirs, log.open("wb") as stream:
-        process = subprocess.Popen(
-            command, stdout=stream, stderr=stream, pass_fds=[theirs.fileno()]
-        )
     try:
-        with closing(Client(_wait_for_port(process, log), folder.name, batched)) as client:
+        server = launch(binary, arguments, log.open("w+b"), PATIENCE_S)
+    except ServerError as error:
+        raise Problem(f"the server does not load it: {_load_failure(str(error))}") from None
+    try:
+        with closing(Client(server.http_address, folder.name, batched)) as client:
             yield client
     finally:
-        lifeline.close()
-        try:
-            process.wait(10)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        with suppress(ServerError):  # If the server crashed, a request has already failed.
+            server.stop()
