@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/flags/serve_options.h"
 #include "cli/signals.h"
+#include "config/config.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,6 +17,7 @@
 typedef struct check_options {
     thal_serve_options serve; /* First, so that the targets of its flags hold here too. */
     bool print_config;
+    bool parse_config;
     bool json;
 } check_options;
 
@@ -41,6 +43,10 @@ static const thal_flag own_flags[] = {
      .help =
          "Writes the completed config.pbtxt to standard output, and the report to standard error",
      .target = THAL_FLAG_TARGET(check_options, print_config)},
+    {.name = "parse-config",
+     .type = &switch_type,
+     .help = "Loads no model: takes each PATH for a config.pbtxt, and writes it as a line of JSON",
+     .target = THAL_FLAG_TARGET(check_options, parse_config)},
     {.name = "json",
      .type = &switch_type,
      .help = "Writes the report as JSON",
@@ -95,14 +101,20 @@ static const char usage[] =
     "  thalassa check models/bert --python=.venv --gpu-fallback=cpu\n"
     "  thalassa check model.onnx --print-config > config.pbtxt\n";
 
+static thal_status print_text(const thal_text *text, int fd)
+{
+    int error = text->failed ? ENOMEM : thal_write_all(fd, text->data, text->size);
+    return error ? thal_fail_errno(error, "cannot print the result") : THAL_OK;
+}
+
 static thal_status print(const thal_check_report *report,
                          void (*form)(const thal_check_report *report, thal_text *text), int fd)
 {
     thal_text text = {0};
     form(report, &text);
-    int error = text.failed ? ENOMEM : thal_write_all(fd, text.data, text.size);
+    thal_status status = print_text(&text, fd);
     thal_text_deinit(&text);
-    return error ? thal_fail_errno(error, "cannot print the result") : THAL_OK;
+    return status;
 }
 
 static thal_status check_into(const check_options *options, int output, bool *out_passed)
@@ -135,6 +147,29 @@ static thal_status check(const check_options *options, bool *out_passed)
     return status;
 }
 
+/* thalassa.testing reads configs this way, so that it needs no parser of its own. */
+static thal_status parse_configs(const thal_flag_list *paths)
+{
+    thal_schema *schema;
+    THAL_TRY(thal_schema_create(&schema));
+    thal_pb_store store;
+    thal_pb_store_init(&store, schema);
+    thal_text text = {0};
+    thal_status status = THAL_OK;
+    for (size_t i = 0; i < paths->count && !status; i++) {
+        thal_pb config = thal_pb_create(&store, "inference.ModelConfig");
+        status = thal_config_parse_file(paths->items[i], config);
+        thal_pb_write_json(config, &text);
+        thal_text_add(&text, "\n");
+    }
+    if (!status)
+        status = store.failed ? thal_fail_memory() : print_text(&text, STDOUT_FILENO);
+    thal_text_deinit(&text);
+    thal_pb_store_deinit(&store);
+    thal_schema_destroy(schema);
+    return status;
+}
+
 int thal_command_check(char *const *arguments, size_t count)
 {
     thal_flag rows[FLAG_COUNT];
@@ -144,6 +179,8 @@ int thal_command_check(char *const *arguments, size_t count)
     thal_status status = parse(&options, table, arguments, count);
     if (!status && options.serve.help)
         thal_flags_print_help(usage, table);
+    else if (!status && options.parse_config)
+        status = parse_configs(&options.serve.given.loose_paths);
     else if (!status)
         status = check(&options, &passed);
     if (status)

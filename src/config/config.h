@@ -131,6 +131,9 @@ THAL_MUST_USE thal_status thal_config_read(const thal_schema *schema,
                                            const thal_config_options *options,
                                            thal_config **out_config);
 
+/* Parses a config.pbtxt into an empty inference.ModelConfig. It fills in and validates nothing. */
+THAL_MUST_USE thal_status thal_config_parse_file(const char *path, thal_pb out_message);
+
 /* Copies a config that is not complete yet. Each version of a model completes its own copy. */
 THAL_MUST_USE thal_status thal_config_clone(const thal_config *config, thal_config **out_config);
 

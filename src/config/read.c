@@ -52,14 +52,14 @@ static void warn_of_stray_file(const char *directory, const char *fix)
     thal_arena_deinit(&scratch);
 }
 
-static thal_status read_file(thal_config *config)
+thal_status thal_config_parse_file(const char *path, thal_pb out_message)
 {
     thal_arena scratch = {0};
     char *text;
     size_t size;
-    thal_status status = thal_text_file_read(&scratch, config->path, LARGEST_FILE, &text, &size);
+    thal_status status = thal_text_file_read(&scratch, path, LARGEST_FILE, &text, &size);
     if (!status)
-        status = thal_pb_read_text(config->message, config->path, text, size);
+        status = thal_pb_read_text(out_message, path, text, size);
     thal_arena_deinit(&scratch);
     return status;
 }
@@ -85,7 +85,7 @@ static thal_status read_message(thal_config_state *state, const thal_config_sour
     THAL_TRY(find_file(config, config_name));
     if (config->path) {
         state->origin = config->path;
-        return read_file(config);
+        return thal_config_parse_file(config->path, config->message);
     }
     warn_of_stray_file(config->directory, "rename it to config.pbtxt");
     if (source->version_directory && strcmp(source->version_directory, config->directory) != 0)
