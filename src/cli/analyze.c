@@ -252,9 +252,7 @@ static thal_status settle_server(thal_arena *arena, given *self)
         return thal_fail(THAL_INVALID_ARG,
                          "--memory-budget, --python and --server-flag need a server that "
                          "analyze starts; remove them, or --triton-launch-mode=remote");
-    thal_tls_client_options *tls = &options->tls;
-    tls->skips_chain = tls->skips_name = self->insecure;
-    options->use_tls = self->insecure || tls->root_file || tls->certificate_file || tls->key_file;
+    options->use_tls = thal_tls_flags_apply(&options->tls, self->insecure);
     if (options->use_tls && !options->remote)
         return thal_fail(THAL_INVALID_ARG,
                          "--cacert, --cert, --key and --insecure are for a running server; remove "

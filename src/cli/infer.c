@@ -93,8 +93,7 @@ static thal_status run(infer_flags *flags)
     options->outputs = (thal_infer_words){flags->outputs.items, flags->outputs.count};
     options->client.headers = flags->headers.items;
     options->client.header_count = flags->headers.count;
-    options->client.use_tls = flags->insecure;
-    options->client.tls.skips_chain = options->client.tls.skips_name = flags->insecure;
+    options->client.use_tls = thal_tls_flags_apply(&options->client.tls, flags->insecure);
     signal(SIGPIPE, SIG_IGN);
     return thal_infer_run(options);
 }

@@ -137,11 +137,6 @@ static thal_perf_strings strings(thal_flag_list list)
     return (thal_perf_strings){list.items, list.count};
 }
 
-static bool names_file(const thal_tls_client_options *tls)
-{
-    return tls->root_file || tls->certificate_file || tls->key_file;
-}
-
 /* Each protocol has its own flags. */
 static void choose_tls(const thal_perf_flags *given, thal_client_options *client)
 {
@@ -155,7 +150,8 @@ static void choose_tls(const thal_perf_flags *given, thal_client_options *client
         client->use_tls = given->grpc_uses_tls;
         client->tls = given->grpc_tls;
         client->tls.flags = &grpc_flags;
-        if (names_file(&given->https_tls) || !given->verify_peer || !given->verify_host)
+        if (thal_tls_client_has_files(&given->https_tls) || !given->verify_peer ||
+            !given->verify_host)
             thal_log(THAL_LOG_WARNING,
                      "the --ssl-https flags are not used over gRPC, which has --ssl-grpc flags");
         return;
@@ -164,7 +160,7 @@ static void choose_tls(const thal_perf_flags *given, thal_client_options *client
     client->tls.flags = &https_flags;
     client->tls.skips_chain = !given->verify_peer;
     client->tls.skips_name = !given->verify_host;
-    if (names_file(&given->grpc_tls) || given->grpc_uses_tls)
+    if (thal_tls_client_has_files(&given->grpc_tls) || given->grpc_uses_tls)
         thal_log(THAL_LOG_WARNING, "the --ssl-grpc flags are not used over HTTP; add -i grpc");
 }
 

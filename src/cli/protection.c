@@ -31,7 +31,7 @@ static thal_status create_tls(const thal_tls_flags *flags, bool is_on, thal_tls_
                          prefix, prefix);
     if (mutual && !is_set(flags->root_file))
         return thal_fail(THAL_INVALID_ARG,
-                         "mutual TLS needs the authority that signs the clients' certificates; "
+                         "mutual TLS needs the CA that signs the clients' certificates; "
                          "give %s-root-cert=FILE",
                          prefix);
     if (!mutual && is_set(flags->root_file))

@@ -27,7 +27,7 @@ static thal_status check_service(const char *text)
 #define INERT(flag, value, quiet, text) \
     {.name = (flag), .type = (value), .effect = THAL_FLAG_NEEDLESS, .harmless = (quiet), \
      .help = (text)}
-#define ROOTS "The authorities to trust, in place of the system's"
+#define ROOTS "The CA certificates to trust, in place of the system's"
 #define CERTIFICATE "This client's certificate, for mutual TLS"
 #define KEY "Its private key, if that is not in the same file"
 #define NO_METRICS "`thalassa analyze` reports a GPU's memory and utilisation"
@@ -56,7 +56,7 @@ static const thal_flag flags[] = {
     FLAG(0, "ssl-https-private-key-type", CHOICE("PEM|DER"), https_tls.key_is_der, "PEM",
          "Its format"),
     FLAG(0, "ssl-https-verify-peer", INTEGER("0|1", 0, 1), verify_peer, "1",
-         "0 accepts a certificate from any authority, and so from an impostor"),
+         "0 accepts a certificate from any CA, and so from an impostor"),
     FLAG(0, "ssl-https-verify-host", INTEGER("0|1|2", 0, 2), verify_host, "2",
          "0 accepts a certificate for any name"),
 
