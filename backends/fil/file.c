@@ -17,51 +17,6 @@ enum {
 
 #define LARGEST_FILE ((off_t)16 << 30)
 
-thal_status fil_fail_memory(const fil_forest *self)
-{
-    return self->host->fail(THAL_UNAVAILABLE, "the server is out of memory");
-}
-
-static thal_status fail_file(const fil_forest *self, const char *problem)
-{
-    return self->host->fail(THAL_INVALID_ARG, "'%s' %s", self->host->model_info(self->model)->path,
-                            problem);
-}
-
-thal_status fil_fail_truncated(const fil_forest *self)
-{
-    return fail_file(self, "is truncated: it ends before the model does; copy or save it again");
-}
-
-thal_status fil_parse_json(const fil_forest *self, thal_arena *arena, const char *text, size_t size,
-                           const thal_json **out_root)
-{
-    thal_status broken = thal_json_parse(arena, text, size, out_root);
-    if (!broken)
-        return THAL_OK;
-    thal_status status = self->host->fail(
-        THAL_INVALID_ARG, "'%s' has a damaged description of its columns (%s); save it again",
-        self->host->model_info(self->model)->path, thal_status_message(broken));
-    thal_status_free(broken);
-    return status;
-}
-
-void fil_ignore_log(const char *message)
-{
-    (void)message;
-}
-
-thal_status fil_bind(const fil_forest *self, const thal_symbol *symbols, size_t count)
-{
-    const char *name = thal_symbols_bind(self->library, symbols, count);
-    if (!name)
-        return THAL_OK;
-    return self->host->fail(THAL_UNAVAILABLE,
-                            "the library that was opened as %s has no %s, so it is another one or "
-                            "too old; upgrade it, or see `thalassa backends`",
-                            self->engine->library_name, name);
-}
-
 static bool starts_with(const char *bytes, const char *prefix)
 {
     return strncmp(bytes, prefix, strlen(prefix)) == 0;
@@ -76,8 +31,9 @@ static thal_status choose_engine(fil_forest *self, const char *bytes, size_t siz
                              : memmem(bytes, head, "\0gbtree", sizeof "gbtree"))
         self->engine = &fil_xgboost;
     else
-        return fail_file(self, "is not a model that XGBoost or LightGBM saved; write one with the "
-                               "booster's save_model(), not with a dump or a pickle");
+        return fil_fail_file(self,
+                             "is not a model that XGBoost or LightGBM saved; write one with the "
+                             "booster's save_model(), not with a dump or a pickle");
     return THAL_OK;
 }
 
@@ -97,7 +53,7 @@ static thal_status load_descriptor(fil_forest *self, int fd)
 {
     struct stat info;
     if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode) || info.st_size > LARGEST_FILE)
-        return fail_file(self, "must be a regular file of at most 16 GiB");
+        return fil_fail_file(self, "must be a regular file of at most 16 GiB");
     size_t size = (size_t)info.st_size;
     char *bytes = malloc(size + 1);
     if (!bytes)

@@ -123,11 +123,14 @@ struct fil_forest {
 
 /* file.c. Loading chooses the engine by the file's content. */
 thal_status fil_load_file(fil_forest *self);
+
+/* errors.c */
 thal_status fil_bind(const fil_forest *self, const thal_symbol *symbols, size_t count);
+thal_status fil_check_xgboost(const fil_forest *self, int result);
+thal_status fil_fail_file(const fil_forest *self, const char *problem);
 thal_status fil_fail_truncated(const fil_forest *self);
 thal_status fil_fail_memory(const fil_forest *self);
 void fil_ignore_log(const char *message);
-
 /* Parses JSON that the model file holds into `arena`. */
 thal_status fil_parse_json(const fil_forest *self, thal_arena *arena, const char *text, size_t size,
                            const thal_json **out_root);
@@ -154,7 +157,6 @@ thal_status fil_read_lightgbm_columns(fil_forest *self, const char *text, size_t
 
 /* xgboost_columns.c */
 thal_status fil_read_xgboost_columns(fil_forest *self);
-thal_status fil_check_xgboost(const fil_forest *self, int result);
 
 /* splits.c. Sealing returns false when memory is short. */
 void fil_splits_add(fil_splits *splits, size_t column, double threshold);

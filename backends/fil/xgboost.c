@@ -14,16 +14,6 @@ enum {
     CONTRIBUTIONS,
 };
 
-/* The first line says what is wrong; a stack trace follows it. */
-thal_status fil_check_xgboost(const fil_forest *self, int result)
-{
-    if (result == 0)
-        return THAL_OK;
-    const char *message = self->xgboost.XGBGetLastError();
-    thal_code code = strstr(message, "contains `inf`") ? THAL_INVALID_ARG : THAL_INTERNAL;
-    return self->host->fail(code, "XGBoost error: %.*s", (int)strcspn(message, "\n"), message);
-}
-
 /* Both formats end with the version. The UBJSON reader would run past the end of a part. */
 static bool is_whole(const char *bytes, size_t size)
 {

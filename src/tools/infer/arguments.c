@@ -12,6 +12,16 @@ enum {
     LARGEST_JSON = 64 << 20
 };
 
+thal_pb thal_infer_configured(const thal_infer_job *job, const char *name)
+{
+    for (size_t i = 0; i < thal_pb_count(job->config, "input"); i++) {
+        thal_pb input = thal_pb_child_at(job->config, "input", i);
+        if (thal_view_is(thal_pb_view(input, "name"), name))
+            return input;
+    }
+    return thal_pb_create(job->metadata.store, "inference.ModelInput");
+}
+
 static thal_status read_spec(thal_infer_job *job, thal_pb input, thal_input_spec *spec)
 {
     thal_view datatype = thal_pb_view(input, "datatype");

@@ -6,16 +6,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-thal_pb thal_infer_configured(const thal_infer_job *job, const char *name)
-{
-    for (size_t i = 0; i < thal_pb_count(job->config, "input"); i++) {
-        thal_pb input = thal_pb_child_at(job->config, "input", i);
-        if (thal_view_is(thal_pb_view(input, "name"), name))
-            return input;
-    }
-    return thal_pb_create(job->metadata.store, "inference.ModelInput");
-}
-
 static thal_status describe_model(thal_infer_job *job, thal_pb_store *store)
 {
     const thal_infer_options *options = job->options;
@@ -81,7 +71,7 @@ static thal_status print(const thal_infer_job *job, const thal_response *respons
     return status;
 }
 
-static thal_status exchange(thal_infer_job *job, thal_tensor *given)
+static thal_status send_request(thal_infer_job *job, thal_tensor *given)
 {
     const thal_infer_options *options = job->options;
     thal_request_body request = {.model_name = options->model,
@@ -124,7 +114,7 @@ static thal_status run(thal_infer_job *job, thal_pb_store *store)
         return thal_fail_memory();
     do {
         THAL_TRY(job->picture_count ? thal_infer_load_batch(job) : THAL_OK);
-        THAL_TRY(exchange(job, given));
+        THAL_TRY(send_request(job, given));
     } while (++job->request_number * options->batch_size < job->picture_count);
     return THAL_OK;
 }

@@ -12,7 +12,7 @@ typedef struct thal_infer_job {
     thal_arena arena;
     thal_client *client;
     thal_pb metadata;
-    thal_pb config; /* Absent if the server does not tell. */
+    thal_pb config; /* Empty if the server does not give one. */
 
     /* One of each for every input of the model. An input that was not given has no name. */
     thal_input_spec *specs;
@@ -30,11 +30,10 @@ typedef struct thal_infer_job {
     size_t request_number;
 } thal_infer_job;
 
-/* The input of that name in the model's config; absent if there is none. */
-thal_pb thal_infer_configured(const thal_infer_job *job, const char *name);
-
 /* arguments.c: reads the metadata, --shape and the inputs into the job. */
 THAL_MUST_USE thal_status thal_infer_gather(thal_infer_job *job);
+/* The input of that name in the model's config; empty if there is none. */
+thal_pb thal_infer_configured(const thal_infer_job *job, const char *name);
 
 /* batch.c: the path of a row of the request being sent; the last batch wraps round. */
 const char *thal_infer_picture_path(const thal_infer_job *job, size_t row);

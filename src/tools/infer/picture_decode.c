@@ -55,21 +55,21 @@ static thal_status allocate(thal_arena *arena, uint32_t width, uint32_t height,
 }
 
 /* An EXIF orientation says at which corner the upright picture starts, and from 5 on that rows and
- * columns are exchanged. */
+ * columns are swapped. */
 static thal_status turn_upright(thal_arena *arena, unsigned orientation, thal_picture *picture)
 {
     if (orientation == 1)
         return THAL_OK;
     const thal_picture stored = *picture;
-    bool exchanges = orientation > 4;
+    bool transposes = orientation > 4;
     bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
     bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-    THAL_TRY(allocate(arena, (uint32_t)(exchanges ? stored.height : stored.width),
-                      (uint32_t)(exchanges ? stored.width : stored.height), picture));
+    THAL_TRY(allocate(arena, (uint32_t)(transposes ? stored.height : stored.width),
+                      (uint32_t)(transposes ? stored.width : stored.height), picture));
     for (size_t pixel = 0; pixel < stored.width * stored.height; pixel++) {
         size_t x = from_right ? stored.width - 1 - pixel % stored.width : pixel % stored.width;
         size_t y = from_bottom ? stored.height - 1 - pixel / stored.width : pixel / stored.width;
-        size_t place = exchanges ? x * picture->width + y : y * picture->width + x;
+        size_t place = transposes ? x * picture->width + y : y * picture->width + x;
         memcpy((uint8_t *)picture->pixels + 4 * place, stored.pixels + 4 * pixel, 4);
     }
     return THAL_OK;
