@@ -31,7 +31,7 @@ def infer(port: int, request: bytes, reply: bytes, connections: int, seconds: in
     return Load(**json.loads(result.stdout))
 
 
-def exchange(
+def checked_call(
     server: Server, model: str, array: NDArray[Any], expected: NDArray[Any]
 ) -> tuple[bytes, bytes]:
     """A request's message and that of its reply, which is checked."""
@@ -45,6 +45,6 @@ def exchange(
 
 def client(server: Server, model: str, array: NDArray[Any], expected: NDArray[Any]) -> Client:
     """Warms the server up. Every answer of every run is checked."""
-    run = partial(infer, server.grpc_port, *exchange(server, model, array, expected))
+    run = partial(infer, server.grpc_port, *checked_call(server, model, array, expected))
     run(8, 1)
     return run

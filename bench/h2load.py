@@ -12,7 +12,7 @@ from harness import Server
 from harness.protocols.grpc_wire import SERVICE, framed
 from harness.services import debian
 
-from .grpc_load import exchange
+from .grpc_load import checked_call
 from .load import Client, Load
 
 
@@ -21,7 +21,7 @@ def client(server: Server, model: str, array: NDArray[Any], expected: NDArray[An
 
     h2load reads no gRPC status, but a failed call has no message: so the bytes are counted.
     """
-    request, reply = map(framed, exchange(server, model, array, expected))
+    request, reply = map(framed, checked_call(server, model, array, expected))
     program = debian.program("h2load", "nghttp2-client")
 
     def run(connections: int, seconds: int) -> Load:
@@ -35,7 +35,7 @@ def client(server: Server, model: str, array: NDArray[Any], expected: NDArray[An
         counts = re.search(r"(\d+) succeeded, 0 failed, 0 errored.*\((\d+)\) data", output, re.S)
         if not counts or not 0 < int(counts[1]) * len(reply) <= int(counts[2]):
             raise RuntimeError(f"{server.grpc_address} did not answer every call:\n{output}")
-        exchange(server, model, array, expected)
+        checked_call(server, model, array, expected)
         return Load(int(counts[1]), seconds * 1e6, math.nan, math.nan)
 
     run(8, 1)

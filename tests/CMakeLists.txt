@@ -1,6 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-# Each unit/LAYER/NAME_test.c is a program of its own, called LAYER_NAME_test.
+# Each unit/FOLDER/NAME_test.c is a program of its own, called FOLDER_NAME_test.
 file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*_test.c)
 foreach(source ${unit_tests})
   string(REGEX REPLACE "\\.c$" "" name ${source})
@@ -30,7 +30,7 @@ foreach(source ${test_tools})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endforeach()
 
-# Stand-ins for the libraries of a machine with GPUs: mocks/NAME.c becomes mocks/libNAME.so.1.
+# Mocks of the libraries of a machine with GPUs: mocks/NAME.c becomes mocks/libNAME.so.1.
 file(GLOB mocks CONFIGURE_DEPENDS mocks/*.c)
 foreach(source ${mocks})
   get_filename_component(name ${source} NAME_WE)

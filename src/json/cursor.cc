@@ -58,10 +58,10 @@ namespace
 constexpr size_t LARGEST_KEPT_PARSER = 1 << 20;
 
 /* Freed when the thread ends. */
-std::unique_ptr<thal_json_cursor> &spare_cursor()
+std::unique_ptr<thal_json_cursor> &cached_cursor()
 {
-    thread_local std::unique_ptr<thal_json_cursor> spare;
-    return spare;
+    thread_local std::unique_ptr<thal_json_cursor> cached;
+    return cached;
 }
 
 void recycle(thal_json_cursor *cursor)
@@ -69,7 +69,7 @@ void recycle(thal_json_cursor *cursor)
     thal_budget *budget = cursor->limits.budget;
     size_t charged = cursor->charged;
     if (cursor->parser.capacity() <= LARGEST_KEPT_PARSER)
-        spare_cursor().reset(cursor);
+        cached_cursor().reset(cursor);
     else
         delete cursor;
     if (charged)
@@ -233,7 +233,7 @@ thal_status thal_json_open_within(const thal_json_limits *limits, const char *te
 {
     *out_cursor = nullptr;
     *out_root = {};
-    thal_json_cursor *cursor = spare_cursor().release();
+    thal_json_cursor *cursor = cached_cursor().release();
     if (!cursor && !(cursor = new (std::nothrow) thal_json_cursor))
         return thal_fail_memory();
     cursor->text = {text, size};

@@ -17,8 +17,8 @@ THAL_MUST_USE thal_status thal_budget_charge(thal_budget *budget, size_t size);
 /* Counts bytes that already exist, such as a model's output, even past the limit. */
 void thal_budget_force(thal_budget *budget, size_t size);
 
-/* Forced bytes may take it a quarter past its limit. Beyond that, not counting the `own_size` that
- * it holds itself, an answer of `size` bytes is too large to keep: THAL_UNAVAILABLE. */
+/* Fails with THAL_UNAVAILABLE if an answer of `size` bytes must be dropped: when it is large, and
+ * forced bytes other than its `own_size` have taken the budget a quarter past its limit. */
 THAL_MUST_USE thal_status thal_budget_check_answer(thal_budget *budget, size_t size,
                                                    size_t own_size);
 

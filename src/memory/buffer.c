@@ -6,7 +6,7 @@
 
 #define LARGEST_BUFFER ((size_t)PTRDIFF_MAX - sizeof(thal_buffer))
 
-/* A buffer that grows to less leaves the spares alone, for the requests around it. */
+/* A buffer that grows evicts cached blocks only from this size on; other requests need them. */
 #define SMALLEST_TO_EVICT ((size_t)16 << 20)
 
 static thal_buffer *obtain(size_t size, bool may_allocate)
@@ -14,7 +14,7 @@ static thal_buffer *obtain(size_t size, bool may_allocate)
     if (size > LARGEST_BUFFER)
         return NULL;
     size_t block_size = sizeof(thal_buffer) + size;
-    thal_buffer *buffer = thal_spares_take(&block_size);
+    thal_buffer *buffer = thal_buffer_cache_take(&block_size);
     if (!buffer && may_allocate)
         buffer = malloc(block_size);
     if (buffer)
@@ -27,16 +27,16 @@ thal_buffer *thal_buffer_create(size_t size)
     return obtain(size, true);
 }
 
-/* Spares are for quiet times. Under pressure they would pile up beside a full budget. */
-static bool suits_a_spare(const thal_budget *budget, size_t size)
+/* The budget does not count cached blocks, so the cache is used only while the budget has room. */
+static bool may_use_cache(const thal_budget *budget, size_t size)
 {
     size_t share = budget->limit / 4;
-    return size >= THAL_SMALLEST_SPARE && size <= share && budget->used <= share - size;
+    return size >= THAL_SMALLEST_CACHED_BLOCK && size <= share && budget->used <= share - size;
 }
 
 thal_buffer *thal_buffer_reuse(thal_budget *budget, size_t size)
 {
-    thal_buffer *buffer = suits_a_spare(budget, size) ? obtain(size, false) : NULL;
+    thal_buffer *buffer = may_use_cache(budget, size) ? obtain(size, false) : NULL;
     if (buffer) {
         thal_budget_force(budget, size);
         buffer->budget = budget;
@@ -49,7 +49,7 @@ bool thal_buffer_reallocate(thal_buffer **buffer, size_t size)
 {
     size_t before = (*buffer)->block_size;
     if (size > before && size >= SMALLEST_TO_EVICT)
-        thal_spares_make_way(size - before);
+        thal_buffer_cache_evict(size - before);
     thal_buffer *moved = size <= LARGEST_BUFFER ? realloc(*buffer, sizeof *moved + size) : NULL;
     if (!moved)
         return false;
@@ -115,8 +115,8 @@ void thal_buffer_release(thal_buffer *buffer)
         buffer->release(buffer->context);
     if (buffer->budget)
         thal_budget_refund(buffer->budget, buffer->charged);
-    if (buffer->budget && !suits_a_spare(buffer->budget, buffer->charged))
+    if (buffer->budget && !may_use_cache(buffer->budget, buffer->charged))
         free(buffer);
     else
-        thal_spares_give(buffer, buffer->block_size);
+        thal_buffer_cache_put(buffer, buffer->block_size);
 }

@@ -24,8 +24,8 @@ thal_buffer *thal_buffer_create(size_t size);
 THAL_MUST_USE thal_status thal_buffer_create_charged(thal_budget *budget, size_t size,
                                                      thal_buffer **out_buffer);
 
-/* The same for bytes that are only announced, but NULL unless a recent buffer can be used again and
- * the budget stays three quarters free. The caller then grows a buffer as the bytes come. */
+/* The same for bytes that a client has only announced. NULL unless the buffer cache has a block and
+ * the budget stays three quarters free; the caller then grows a buffer as the bytes come. */
 thal_buffer *thal_buffer_reuse(thal_budget *budget, size_t size);
 
 /* Resizes a buffer, which may move, and charges nothing. On failure it is left as it was. */

@@ -8,7 +8,7 @@
 
 #define LIFE_NS (2 * THAL_NS_PER_S)
 
-/* To AddressSanitizer, touching a spare is a use after free. */
+/* To AddressSanitizer, touching a cached block is a use after free. */
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #else
@@ -17,29 +17,29 @@
 #endif
 
 enum {
-    MOST_SPARES = 32
+    MOST_ENTRIES = 32
 };
 
-typedef struct spare {
+typedef struct entry {
     void *block;
     size_t size;
     uint64_t expiry_ns;
-} spare;
+} entry;
 
-typedef struct spare_list {
+typedef struct buffer_cache {
     pthread_mutex_t lock;
-    spare items[MOST_SPARES]; /* Oldest first. */
+    entry items[MOST_ENTRIES]; /* Oldest first. */
     size_t count;
     bool has_sweeper;
-} spare_list;
+} buffer_cache;
 
 // NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
-static spare_list spares = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static buffer_cache cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static spare remove_at(size_t index)
+static entry remove_at(size_t index)
 {
-    spare item = spares.items[index];
-    memmove(&spares.items[index], &spares.items[index + 1], (--spares.count - index) * sizeof item);
+    entry item = cache.items[index];
+    memmove(&cache.items[index], &cache.items[index + 1], (--cache.count - index) * sizeof item);
     ASAN_UNPOISON_MEMORY_REGION(item.block, item.size);
     return item;
 }
@@ -47,10 +47,10 @@ static spare remove_at(size_t index)
 /* Returns its size. The lock is dropped meanwhile, since a large block takes a while. */
 static size_t free_oldest(void)
 {
-    spare oldest = remove_at(0);
-    pthread_mutex_unlock(&spares.lock);
+    entry oldest = remove_at(0);
+    pthread_mutex_unlock(&cache.lock);
     free(oldest.block);
-    pthread_mutex_lock(&spares.lock);
+    pthread_mutex_lock(&cache.lock);
     return oldest.size;
 }
 
@@ -58,73 +58,73 @@ static void *sweep(void *context)
 {
     pthread_cond_t never;
     thal_cond_init(&never);
-    pthread_mutex_lock(&spares.lock);
-    while (spares.count) {
-        if (spares.items[0].expiry_ns <= thal_now_ns())
+    pthread_mutex_lock(&cache.lock);
+    while (cache.count) {
+        if (cache.items[0].expiry_ns <= thal_now_ns())
             free_oldest();
         else
-            thal_cond_wait_until(&never, &spares.lock, spares.items[0].expiry_ns);
+            thal_cond_wait_until(&never, &cache.lock, cache.items[0].expiry_ns);
     }
-    spares.has_sweeper = false;
-    pthread_mutex_unlock(&spares.lock);
+    cache.has_sweeper = false;
+    pthread_mutex_unlock(&cache.lock);
     pthread_cond_destroy(&never);
     return context;
 }
 
 static bool ensure_sweeper(void)
 {
-    if (spares.has_sweeper)
+    if (cache.has_sweeper)
         return true;
     pthread_t thread;
-    thal_status status = thal_thread_start("spares", sweep, NULL, &thread);
-    spares.has_sweeper = !status;
+    thal_status status = thal_thread_start("buffer-cache", sweep, NULL, &thread);
+    cache.has_sweeper = !status;
     if (!status)
         pthread_detach(thread);
     thal_status_free(status);
-    return spares.has_sweeper;
+    return cache.has_sweeper;
 }
 
-static void make_way(size_t size)
+static void evict(size_t size)
 {
-    for (size_t freed = 0; freed < size && spares.count;)
+    for (size_t freed = 0; freed < size && cache.count;)
         freed += free_oldest();
 }
 
-void thal_spares_make_way(size_t size)
+void thal_buffer_cache_evict(size_t size)
 {
-    pthread_mutex_lock(&spares.lock);
-    make_way(size);
-    pthread_mutex_unlock(&spares.lock);
+    pthread_mutex_lock(&cache.lock);
+    evict(size);
+    pthread_mutex_unlock(&cache.lock);
 }
 
-void *thal_spares_take(size_t *size)
+void *thal_buffer_cache_take(size_t *size)
 {
-    if (*size < THAL_SMALLEST_SPARE)
+    if (*size < THAL_SMALLEST_CACHED_BLOCK)
         return NULL;
-    spare found = {.size = *size};
-    pthread_mutex_lock(&spares.lock);
+    entry found = {.size = *size};
+    pthread_mutex_lock(&cache.lock);
     /* The newest is the likeliest to be in the processor's cache. */
-    for (size_t i = spares.count; i-- && !found.block;)
-        if (spares.items[i].size >= *size && spares.items[i].size - *size <= *size / 4)
+    for (size_t i = cache.count; i-- && !found.block;)
+        if (cache.items[i].size >= *size && cache.items[i].size - *size <= *size / 4)
             found = remove_at(i);
     if (!found.block)
-        make_way(*size);
-    pthread_mutex_unlock(&spares.lock);
+        evict(*size);
+    pthread_mutex_unlock(&cache.lock);
     *size = found.size;
     return found.block;
 }
 
-void thal_spares_give(void *block, size_t size)
+void thal_buffer_cache_put(void *block, size_t size)
 {
     bool kept = false;
-    if (size >= THAL_SMALLEST_SPARE) {
-        pthread_mutex_lock(&spares.lock);
-        kept = spares.count < MOST_SPARES && ensure_sweeper();
+    if (size >= THAL_SMALLEST_CACHED_BLOCK) {
+        pthread_mutex_lock(&cache.lock);
+        kept = cache.count < MOST_ENTRIES && ensure_sweeper();
         if (kept) {
             ASAN_POISON_MEMORY_REGION(block, size);
-            spares.items[spares.count++] = (spare){block, size, thal_now_ns() + LIFE_NS};
+            cache.items[cache.count++] = (entry){block, size, thal_now_ns() + LIFE_NS};
         }
-        pthread_mutex_unlock(&spares.lock);
+        pthread_mutex_unlock(&cache.lock);
     }
     if (!kept)
         free(block);

@@ -1,24 +1,24 @@
-/* Large blocks that have just been freed, kept for the next request of about their size. Fresh
- * pages cost more than all the copying that a tensor gets, and malloc keeps none above 32 MiB.
+/* Large blocks that have just been freed, kept for the next request of about their size. Faulting
+ * in new pages costs more than copying a tensor, and malloc unmaps every block above 32 MiB.
  *
  * Like malloc it is one for the process, and thread-safe. A block that nobody takes is freed within
- * seconds, and sooner to make way for one of another size: so spares add little to the peak. */
+ * seconds, or sooner if one of another size is needed, so the cache adds little to peak memory. */
 #ifndef THAL_MEMORY_BUFFER_CACHE_H
 #define THAL_MEMORY_BUFFER_CACHE_H
 
 #include <stddef.h>
 
 enum {
-    THAL_SMALLEST_SPARE = 256 << 10
+    THAL_SMALLEST_CACHED_BLOCK = 256 << 10
 };
 
-/* A block from malloc of at least *size bytes, whose own size replaces *size. Or NULL. */
-void *thal_spares_take(size_t *size);
+/* A cached block of at least *size bytes, whose own size replaces *size; or NULL. */
+void *thal_buffer_cache_take(size_t *size);
 
-/* Frees spares of at least `size` bytes, or all, before that many are taken from malloc. */
-void thal_spares_make_way(size_t size);
+/* Frees the oldest blocks until `size` bytes are freed. Call it before allocating that many. */
+void thal_buffer_cache_evict(size_t size);
 
-/* Takes a block from malloc, of any size. */
-void thal_spares_give(void *block, size_t size);
+/* Takes a block from malloc, and frees it unless it is worth keeping. */
+void thal_buffer_cache_put(void *block, size_t size);
 
 #endif

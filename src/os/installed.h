@@ -11,7 +11,7 @@
 /* The path of the library `name` if it came with this copy, or NULL. */
 const char *thal_installed_find_library(thal_arena *arena, const char *name);
 
-/* As dlopen. The system's library comes before our spare one, since it gets security updates. */
+/* As dlopen. The system's library comes before the bundled one, since it gets security updates. */
 void *thal_installed_open_library(const char *name);
 
 #endif

@@ -20,7 +20,7 @@ typedef struct analysis {
     const thal_analyze_options *options;
     thal_arena arena;
     thal_pb_store store;
-    thal_rig rig;
+    thal_profiler profiler;
     thal_study *studies;
     const char *csv_path;
     uint64_t spent_ns; /* On the trials of this run. */
@@ -215,9 +215,10 @@ static thal_status run_trial(analysis *self, thal_study *study)
 {
     uint64_t start_ns = thal_now_ns();
     thal_measurement measured;
-    thal_status failure = thal_rig_measure(&self->rig, study, study->state.next, &measured);
+    thal_status failure =
+        thal_profiler_measure(&self->profiler, study, study->state.next, &measured);
     if (failure &&
-        (!study->count || *self->options->interrupted || !thal_rig_is_usable(&self->rig)))
+        (!study->count || *self->options->interrupted || !thal_profiler_is_usable(&self->profiler)))
         return failure;
     self->spent_ns += thal_now_ns() - start_ns;
     self->trial_count++;
@@ -234,9 +235,9 @@ static thal_status run_trial(analysis *self, thal_study *study)
 
 static thal_status search(analysis *self, thal_study *study)
 {
-    THAL_TRY(thal_rig_begin(&self->rig, study, &self->store));
+    THAL_TRY(thal_profiler_begin(&self->profiler, study, &self->store));
     THAL_TRY(thal_study_plan(study));
-    THAL_TRY(take_fingerprint(study, self->rig.program));
+    THAL_TRY(take_fingerprint(study, self->profiler.program));
     THAL_TRY(thal_checkpoint_read(study));
     study->state = thal_search_advance(&study->search, study->history, study->count);
     thal_trial previous = {0};
@@ -301,7 +302,7 @@ static thal_status run(analysis *self)
     const thal_study *end = self->studies + self->options->models.count;
     for (thal_study *study = self->studies; study < end; study++) {
         thal_status status = search(self, study);
-        thal_rig_end(&self->rig, study);
+        thal_profiler_end(&self->profiler, study);
         if (status && *self->options->interrupted) {
             thal_status_free(status);
             return thal_fail(THAL_CANCELLED,
@@ -328,7 +329,7 @@ thal_status thal_analyze(const thal_analyze_options *options)
     THAL_TRY(thal_schema_create(&schema));
     analysis self = {
         .options = options,
-        .rig = {.options = options, .program = options->remote ? NULL : options->server_path}};
+        .profiler = {.options = options, .program = options->remote ? NULL : options->server_path}};
     thal_pb_store_init(&self.store, schema);
     thal_status status = run(&self);
     thal_pb_store_deinit(&self.store);

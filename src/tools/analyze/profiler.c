@@ -14,45 +14,46 @@
 #define MAX_WINDOWS 5
 #define CONFIRM_FACTOR 3
 
-static void disconnect(thal_rig *rig)
+static void disconnect(thal_profiler *profiler)
 {
-    thal_client_destroy(rig->client);
-    rig->client = NULL;
+    thal_client_destroy(profiler->client);
+    profiler->client = NULL;
 }
 
-static thal_status start_server(thal_rig *rig)
+static thal_status start_server(thal_profiler *profiler)
 {
-    thal_own_server_stop(&rig->server);
-    if (rig->program) {
-        thal_status status = thal_own_server_start(&rig->server, rig->program, rig->options);
-        if (!status || *rig->options->interrupted)
+    thal_own_server_stop(&profiler->server);
+    if (profiler->program) {
+        thal_status status =
+            thal_own_server_start(&profiler->server, profiler->program, profiler->options);
+        if (!status || *profiler->options->interrupted)
             return status;
         fprintf(stderr,
                 "Note: --triton-server-path '%s' is no server (%s); using thalassa itself\n",
-                rig->program, thal_status_message(status));
+                profiler->program, thal_status_message(status));
         thal_status_free(status);
-        rig->program = NULL;
+        profiler->program = NULL;
     }
-    return thal_status_prefix(thal_own_server_start(&rig->server, NULL, rig->options),
+    return thal_status_prefix(thal_own_server_start(&profiler->server, NULL, profiler->options),
                               "the server did not start");
 }
 
-static thal_status connect_afresh(thal_rig *rig)
+static thal_status connect_afresh(thal_profiler *profiler)
 {
-    const thal_analyze_options *options = rig->options;
-    disconnect(rig);
+    const thal_analyze_options *options = profiler->options;
+    disconnect(profiler);
     const char *url = options->grpc ? options->grpc_address : options->http_address;
     if (!options->remote) {
-        THAL_TRY(start_server(rig));
-        url = options->grpc ? rig->server.grpc_address : rig->server.http_address;
+        THAL_TRY(start_server(profiler));
+        url = options->grpc ? profiler->server.grpc_address : profiler->server.http_address;
     }
-    rig->client_options =
+    profiler->client_options =
         (thal_client_options){.protocol = options->grpc ? THAL_CLIENT_GRPC : THAL_CLIENT_HTTP,
                               .url = url,
                               .use_tls = options->use_tls,
                               .tls = options->tls,
                               .stop = options->interrupted};
-    return thal_client_create(&rig->client_options, &rig->client);
+    return thal_client_create(&profiler->client_options, &profiler->client);
 }
 
 static thal_status load_config(thal_client *client, const char *model, thal_pb config)
@@ -67,36 +68,37 @@ static thal_status load_config(thal_client *client, const char *model, thal_pb c
     return status;
 }
 
-thal_status thal_rig_begin(thal_rig *rig, thal_study *study, thal_pb_store *store)
+thal_status thal_profiler_begin(thal_profiler *profiler, thal_study *study, thal_pb_store *store)
 {
-    const thal_analyze_options *options = rig->options;
-    *rig = (thal_rig){.options = options, .program = rig->program, .is_loaded = true};
-    THAL_TRY(connect_afresh(rig));
+    const thal_analyze_options *options = profiler->options;
+    *profiler =
+        (thal_profiler){.options = options, .program = profiler->program, .is_loaded = true};
+    THAL_TRY(connect_afresh(profiler));
     if (options->remote)
-        THAL_TRY(thal_client_ready(rig->client, study->model, NULL, &rig->was_serving));
-    if (!rig->was_serving) {
-        THAL_TRY(thal_client_load(rig->client, study->model, NULL));
-        rig->must_restore = options->remote;
+        THAL_TRY(thal_client_ready(profiler->client, study->model, NULL, &profiler->was_serving));
+    if (!profiler->was_serving) {
+        THAL_TRY(thal_client_load(profiler->client, study->model, NULL));
+        profiler->must_restore = options->remote;
     }
-    THAL_TRY(thal_client_model_config(rig->client, study->model, NULL, store, &study->config));
-    if (!rig->was_serving || options->default_only)
+    THAL_TRY(thal_client_model_config(profiler->client, study->model, NULL, store, &study->config));
+    if (!profiler->was_serving || options->default_only)
         return THAL_OK;
     THAL_TRY(thal_status_prefix(
-        load_config(rig->client, study->model, study->config),
+        load_config(profiler->client, study->model, study->config),
         "trying configs needs a server that runs with --model-control-mode=explicit"));
-    rig->must_restore = true;
+    profiler->must_restore = true;
     return THAL_OK;
 }
 
-static thal_status switch_to(thal_rig *rig, const thal_study *study, thal_variant variant)
+static thal_status switch_to(thal_profiler *profiler, const thal_study *study, thal_variant variant)
 {
-    if (rig->is_loaded && thal_variant_equal(rig->loaded, variant))
+    if (profiler->is_loaded && thal_variant_equal(profiler->loaded, variant))
         return THAL_OK;
-    rig->is_loaded = rig->is_warm = false;
-    THAL_TRY(connect_afresh(rig));
-    THAL_TRY(load_config(rig->client, study->model, thal_study_config(study, variant)));
-    rig->loaded = variant;
-    rig->is_loaded = true;
+    profiler->is_loaded = profiler->is_warm = false;
+    THAL_TRY(connect_afresh(profiler));
+    THAL_TRY(load_config(profiler->client, study->model, thal_study_config(study, variant)));
+    profiler->loaded = variant;
+    profiler->is_loaded = true;
     return THAL_OK;
 }
 
@@ -119,7 +121,7 @@ static double sum_series(const char *page, const char *name, unsigned *out_count
 }
 
 typedef struct gauges {
-    const thal_rig *rig;
+    const thal_profiler *profiler;
     thal_measurement *measured;
     double utilization_sum;
     unsigned samples;
@@ -128,13 +130,13 @@ typedef struct gauges {
 /* A server without metrics is taken for one without a GPU. */
 static void read_gpus(gauges *self)
 {
-    const thal_rig *rig = self->rig;
-    thal_client_options options = {.url = rig->options->remote ? rig->options->metrics_url
-                                                               : rig->server.metrics_url,
+    const thal_profiler *profiler = self->profiler;
+    thal_client_options options = {.url = profiler->options->remote ? profiler->options->metrics_url
+                                                                    : profiler->server.metrics_url,
                                    .timeout_ns = THAL_NS_PER_S,
-                                   .stop = rig->options->interrupted};
-    if (rig->options->remote && strncmp(options.url, "https://", 8) == 0)
-        options.tls = rig->options->tls;
+                                   .stop = profiler->options->interrupted};
+    if (profiler->options->remote && strncmp(options.url, "https://", 8) == 0)
+        options.tls = profiler->options->tls;
     thal_client *client = NULL;
     thal_text page = {0};
     thal_status status = thal_client_create(&options, &client);
@@ -163,12 +165,12 @@ static void on_window(void *context, uint32_t number, const thal_perf_result *wi
         read_gpus(self);
 }
 
-static thal_perf_options perf_options(const thal_rig *rig, const thal_study *study,
+static thal_perf_options perf_options(const thal_profiler *profiler, const thal_study *study,
                                       thal_trial trial)
 {
-    const thal_analyze_options *given = rig->options;
+    const thal_analyze_options *given = profiler->options;
     thal_perf_options options = thal_perf_defaults();
-    options.client = rig->client_options;
+    options.client = profiler->client_options;
     options.model = study->model;
     options.batch_size = trial.request_batch;
     options.streaming =
@@ -182,50 +184,50 @@ static thal_perf_options perf_options(const thal_rig *rig, const thal_study *stu
     options.window_requests = THAL_MAX(given->by_rate ? 0 : trial.load, LEAST_WINDOW_REQUESTS);
     options.max_windows = MAX_WINDOWS;
     options.settle_for_throughput = true;
-    options.warmup_count = rig->is_warm ? 0 : WARMUP_REQUESTS;
+    options.warmup_count = profiler->is_warm ? 0 : WARMUP_REQUESTS;
     return options;
 }
 
-static void announce(thal_rig *rig, const thal_perf *perf)
+static void announce(thal_profiler *profiler, const thal_perf *perf)
 {
-    if (rig->announced)
+    if (profiler->announced)
         return;
-    rig->announced = true;
+    profiler->announced = true;
     const char *shapes = thal_perf_describe(perf).assumed_shapes;
     if (shapes[0])
         fprintf(stderr,
                 "Note: using the length %d for each variable dimension (%s); give --shape "
                 "NAME:D1,D2 for the sizes that clients send\n",
                 DEFAULT_LENGTH, shapes);
-    if (!rig->options->input_data.count)
+    if (!profiler->options->input_data.count)
         fputs("Note: sending zeros for integers and random values for the rest; give "
               "--input-data FILE for real ones\n",
               stderr);
 }
 
-thal_status thal_rig_measure(thal_rig *rig, const thal_study *study, thal_trial trial,
-                             thal_measurement *out_measured)
+thal_status thal_profiler_measure(thal_profiler *profiler, const thal_study *study,
+                                  thal_trial trial, thal_measurement *out_measured)
 {
     *out_measured = (thal_measurement){.trial = trial, .failed = true};
-    THAL_TRY(switch_to(rig, study, trial.variant));
+    THAL_TRY(switch_to(profiler, study, trial.variant));
     thal_measurement measured = {.trial = trial};
-    gauges readings = {.rig = rig, .measured = &measured};
-    thal_perf_options options = perf_options(rig, study, trial);
+    gauges readings = {.profiler = profiler, .measured = &measured};
+    thal_perf_options options = perf_options(profiler, study, trial);
     options.on_window = on_window;
     options.context = &readings;
     thal_perf *perf;
     THAL_TRY(thal_perf_create(&options, &perf));
-    announce(rig, perf);
-    thal_perf_load load = rig->options->by_rate ? (thal_perf_load){.rate = trial.load}
-                                                : (thal_perf_load){.concurrency = trial.load};
+    announce(profiler, perf);
+    thal_perf_load load = profiler->options->by_rate ? (thal_perf_load){.rate = trial.load}
+                                                     : (thal_perf_load){.concurrency = trial.load};
     thal_perf_result result;
     thal_status status = thal_perf_measure(perf, load, &result);
-    measured.memory_bytes = thal_own_server_memory_bytes(&rig->server);
+    measured.memory_bytes = thal_own_server_memory_bytes(&profiler->server);
     thal_perf_destroy(perf);
     THAL_TRY(status);
     if (!result.request_count)
         return thal_fail(THAL_UNAVAILABLE, "no request ended; raise --measurement-interval");
-    rig->is_warm = true;
+    profiler->is_warm = true;
     measured.throughput = result.throughput;
     measured.p50_ms = (double)result.p50_ns / THAL_NS_PER_MS;
     measured.p99_ms = (double)result.p99_ns / THAL_NS_PER_MS;
@@ -233,36 +235,37 @@ thal_status thal_rig_measure(thal_rig *rig, const thal_study *study, thal_trial 
     return THAL_OK;
 }
 
-bool thal_rig_is_usable(thal_rig *rig)
+bool thal_profiler_is_usable(thal_profiler *profiler)
 {
-    if (!rig->options->remote) {
-        rig->is_loaded = false;
+    if (!profiler->options->remote) {
+        profiler->is_loaded = false;
         return true;
     }
     bool ready;
-    thal_status status = rig->client ? thal_client_ready(rig->client, NULL, NULL, &ready) : THAL_OK;
-    bool answered = rig->client && !status;
+    thal_status status =
+        profiler->client ? thal_client_ready(profiler->client, NULL, NULL, &ready) : THAL_OK;
+    bool answered = profiler->client && !status;
     thal_status_free(status);
     return answered;
 }
 
 /* With a client of its own, which Ctrl-C has not stopped. */
-static thal_status restore(thal_rig *rig, const thal_study *study)
+static thal_status restore(thal_profiler *profiler, const thal_study *study)
 {
-    rig->client_options.stop = NULL;
-    THAL_TRY(thal_client_create(&rig->client_options, &rig->client));
-    return rig->was_serving ? load_config(rig->client, study->model, study->config)
-                            : thal_client_unload(rig->client, study->model);
+    profiler->client_options.stop = NULL;
+    THAL_TRY(thal_client_create(&profiler->client_options, &profiler->client));
+    return profiler->was_serving ? load_config(profiler->client, study->model, study->config)
+                                 : thal_client_unload(profiler->client, study->model);
 }
 
-void thal_rig_end(thal_rig *rig, const thal_study *study)
+void thal_profiler_end(thal_profiler *profiler, const thal_study *study)
 {
-    disconnect(rig);
-    thal_own_server_stop(&rig->server);
-    thal_status status = rig->must_restore ? restore(rig, study) : THAL_OK;
+    disconnect(profiler);
+    thal_own_server_stop(&profiler->server);
+    thal_status status = profiler->must_restore ? restore(profiler, study) : THAL_OK;
     if (status)
         fprintf(stderr, "Warning: '%s' may still have a trial config, so load it again: %s\n",
                 study->model, thal_status_message(status));
     thal_status_free(status);
-    disconnect(rig);
+    disconnect(profiler);
 }

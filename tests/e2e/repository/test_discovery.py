@@ -81,11 +81,11 @@ def test_a_file_a_model_folder_and_a_flat_folder(serve, repository):
     assert factor(server, "flat", 1) == 4
 
 
-def test_litter_and_odd_names(serve, repository):
+def test_ignored_files_and_odd_names(serve, repository):
     for name in ("1", "模型 a"):
         repository.add_onnx(name, onnx_models.scale(2))
-    for litter in (".ipynb_checkpoints/x", "__pycache__/x", "README.md", "1/.DS_Store"):
-        repository.write(litter, "")
+    for ignored in (".ipynb_checkpoints/x", "__pycache__/x", "README.md", "1/.DS_Store"):
+        repository.write(ignored, "")
     server = serve(repository)
     assert [row["name"] for row in index(server)] == ["1", "模型 a"]
     assert infer(server.grpc_client(), "模型 a", {"INPUT0": ONES})["OUTPUT0"][0, 0] == 2

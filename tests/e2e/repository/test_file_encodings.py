@@ -44,7 +44,7 @@ SCORES = {
     "inputs": [{"name": "INPUT0", "datatype": "FP32", "shape": [3], "data": [3, 2, 1]}],
     "outputs": [{"name": "OUTPUT0", "parameters": {"classification": 3}}],
 }
-LITTER = [
+IGNORED_FILES = [
     ".DS_Store",
     "._model.onnx",
     "._config.pbtxt",
@@ -166,9 +166,9 @@ def test_names_and_folders_in_any_script(serve, tmp_path, locale):
         assert server.metrics().value("nv_inference_request_success", model=name) == 2
 
 
-def scatter_litter(repository, content):
+def write_ignored_files(repository, content):
     for folder in ("", "m/", "m/1/"):
-        for name in LITTER:
+        for name in IGNORED_FILES:
             repository.write(folder + name, content)
 
 
@@ -176,14 +176,14 @@ def models(server):
     return {row["name"]: row.get("state") for row in server.post("/v2/repository/index").ok()}
 
 
-def test_litter_is_no_model_and_no_change(serve, repository):
+def test_hidden_and_editor_files_are_no_models_and_no_changes(serve, repository):
     repository.add_onnx("m", onnx_models.scale(2))
-    scatter_litter(repository, "before")
+    write_ignored_files(repository, "before")
     server = serve(repository, "--model-control-mode=poll", "--repository-poll-secs=1")
     assert models(server) == {"m": "READY"}
     infer(server.http_client(), "m", {"INPUT0": np.ones((1, 4), np.float32)})
 
-    scatter_litter(repository, "and after")
+    write_ignored_files(repository, "and after")
     for marker in ("first", "second"):  # By the second, a reload of `m` would have ended.
         repository.add_identity(marker)
         wait_until(lambda marker=marker: models(server).get(marker) == "READY")

@@ -15,6 +15,7 @@ from harness import THALASSA, gpus, onnx_models, wait_until
 from harness.models import row_graphs
 from harness.ports import reserved_ports
 from harness.process import Process, assert_no_sanitizer_report, environment
+from harness.procfs import children
 
 BRIEF = ["--measurement-interval=20"]
 ONE_CONFIG = [*BRIEF, "--run-config-search-disable", "-c", "1"]
@@ -109,19 +110,9 @@ def test_limits_that_nothing_meets_fail_after_writing_the_results(work, slow):
     assert {row["Satisfies Constraints"] for row in rows(work)} == {"Yes"}
 
 
-def children(pid):
-    def parent(path):
-        try:
-            return int(path.read_text().rpartition(")")[2].split()[1])
-        except OSError:
-            return None
-
-    return [path for path in Path("/proc").glob("[0-9]*/stat") if parent(path) == pid]
-
-
-def is_running(stat):
+def is_running(pid):
     try:
-        return stat.read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
 
@@ -135,7 +126,7 @@ def test_resumes_and_leaves_no_server_behind(work, slow, ending):
     process = Process([THALASSA, "analyze", *flags(60)], cwd=work)  # Too many to end by itself.
     process.wait_for_log(r"\[ +1/")
     started = children(process.popen.pid)
-    assert len({os.getpgid(int(stat.parent.name)) for stat in started}) == 1
+    assert len({os.getpgid(pid) for pid in started}) == 1
     process.popen.send_signal(ending)
     assert process.wait() == (130 if ending == signal.SIGINT else -ending)
     assert_no_sanitizer_report(process.log)

@@ -79,12 +79,12 @@ static void a_large_buffer_is_used_again_within_a_quarter_of_the_budget(void **s
     thal_buffer_release(again);
     assert_int_equal(budget.used, 0);
 
-    thal_buffer *larger = thal_buffer_create(2 * size + 1024); /* Both spares make way for it. */
+    thal_buffer *larger = thal_buffer_create(2 * size + 1024); /* It evicts both cached blocks. */
     assert_null(thal_buffer_reuse(&budget, size));
     thal_buffer_release(larger);
 }
 
-static void spares_make_way_for_a_buffer_that_grows_large(void **state)
+static void a_buffer_that_grows_large_evicts_cached_blocks(void **state)
 {
     (void)state;
     const size_t size = 32 << 20;
@@ -103,7 +103,7 @@ int main(void)
         cmocka_unit_test(a_refused_buffer_costs_nothing),
         cmocka_unit_test(resizing_keeps_the_bytes_and_the_count),
         cmocka_unit_test(a_large_buffer_is_used_again_within_a_quarter_of_the_budget),
-        cmocka_unit_test(spares_make_way_for_a_buffer_that_grows_large),
+        cmocka_unit_test(a_buffer_that_grows_large_evicts_cached_blocks),
         cmocka_unit_test(wrapped_memory_is_released_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
