@@ -1,6 +1,7 @@
 #include "model/discovery/file_kind.h"
 
 #include "base/checked.h"
+#include "proto/wire.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -88,15 +89,11 @@ static bool is_whole_hdf5(const file *self)
 
 static uint64_t read_varint(const file *self, uint64_t *offset)
 {
-    unsigned char bytes[10] = {0};
+    char bytes[10] = {0};
     read_at(self, *offset, bytes, sizeof bytes);
+    thal_view rest = {bytes, sizeof bytes};
     uint64_t value = 0;
-    for (size_t i = 0; i < sizeof bytes; i++) {
-        value |= (uint64_t)(bytes[i] & 0x7f) << (7 * i);
-        ++*offset;
-        if (bytes[i] < 0x80)
-            break;
-    }
+    *offset += thal_wire_take_varint(&rest, &value) ? sizeof bytes - rest.size : sizeof bytes;
     return value;
 }
 

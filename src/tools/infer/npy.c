@@ -3,15 +3,11 @@
 #include "tools/infer/npy.h"
 
 #include "base/checked.h"
+#include "base/view.h"
 
 #include <string.h>
 
 #define MAGIC "\x93NUMPY"
-
-typedef struct span {
-    const char *at;
-    const char *end;
-} span;
 
 static thal_status fail_damaged(void)
 {
@@ -19,26 +15,33 @@ static thal_status fail_damaged(void)
                      "this is not a whole .npy file; write it again with numpy.save");
 }
 
-/* Moves past any spaces, and then past `word` if that comes next. */
-static bool take(span *text, const char *word)
+static void skip(thal_view *text, size_t size)
 {
-    while (text->at < text->end && *text->at == ' ')
-        text->at++;
+    text->data += size;
+    text->size -= size;
+}
+
+/* Moves past any spaces, and then past `word` if that comes next. */
+static bool take(thal_view *text, const char *word)
+{
+    while (text->size && *text->data == ' ')
+        skip(text, 1);
     size_t size = strlen(word);
-    if (size > (size_t)(text->end - text->at) || memcmp(text->at, word, size) != 0)
+    if (size > text->size || memcmp(text->data, word, size) != 0)
         return false;
-    text->at += size;
+    skip(text, size);
     return true;
 }
 
 /* What follows the key; empty if the header lacks it. */
-static span value_of(span header, const char *key)
+static thal_view value_of(thal_view header, const char *key)
 {
-    const char *found = memmem(header.at, (size_t)(header.end - header.at), key, strlen(key));
-    return (span){found ? found + strlen(key) : header.end, header.end};
+    const char *found = memmem(header.data, header.size, key, strlen(key));
+    skip(&header, found ? (size_t)(found - header.data) + strlen(key) : header.size);
+    return header;
 }
 
-static thal_status read_datatype(span text, thal_datatype *out_datatype)
+static thal_status read_datatype(thal_view text, thal_datatype *out_datatype)
 {
     static const char *const codes[] = {
         [THAL_TYPE_BOOL] = "'|b1'",   [THAL_TYPE_UINT8] = "'|u1'",  [THAL_TYPE_UINT16] = "'<u2'",
@@ -51,25 +54,25 @@ static thal_status read_datatype(span text, thal_datatype *out_datatype)
         if (take(&text, codes[i]))
             return THAL_OK;
     }
-    if (text.at == text.end)
+    if (!text.size)
         return fail_damaged();
     return thal_fail(THAL_INVALID_ARG,
                      "the array does not hold little-endian numbers or booleans; convert it, as "
                      "with astype('float32'), or give text in a .json file");
 }
 
-static bool read_shape(span text, int64_t *shape, uint32_t *out_rank)
+static bool read_shape(thal_view text, int64_t *shape, uint32_t *out_rank)
 {
     *out_rank = 0;
     if (!take(&text, "("))
         return false;
     while (!take(&text, ")")) {
-        const char *start = text.at;
-        while (text.at < text.end && *text.at >= '0' && *text.at <= '9')
-            text.at++;
+        const char *start = text.data;
+        while (text.size && *text.data >= '0' && *text.data <= '9')
+            skip(&text, 1);
         uint64_t size;
         if (*out_rank == THAL_MAX_RANK ||
-            !thal_parse_u64(start, (size_t)(text.at - start), &size) || size > INT64_MAX)
+            !thal_parse_u64(start, (size_t)(text.data - start), &size) || size > INT64_MAX)
             return false;
         shape[(*out_rank)++] = (int64_t)size;
         if (!take(&text, ","))
@@ -78,7 +81,7 @@ static bool read_shape(span text, int64_t *shape, uint32_t *out_rank)
     return true;
 }
 
-static bool find_header(const char *bytes, size_t size, span *out_header)
+static bool find_header(const char *bytes, size_t size, thal_view *out_header)
 {
     size_t magic_size = strlen(MAGIC);
     if (size <= magic_size || memcmp(bytes, MAGIC, magic_size) != 0)
@@ -92,34 +95,35 @@ static bool find_header(const char *bytes, size_t size, span *out_header)
     memcpy(&length, bytes + start - width, width);
     if (length > size - start)
         return false;
-    *out_header = (span){bytes + start, bytes + start + length};
+    *out_header = (thal_view){bytes + start, length};
     return true;
 }
 
 thal_status thal_npy_read(thal_arena *arena, const char *bytes, size_t size,
                           thal_tensor *out_tensor)
 {
-    span header;
+    thal_view header;
     if (!find_header(bytes, size, &header))
         return fail_damaged();
     int64_t *shape = THAL_ARENA_NEW(arena, int64_t, THAL_MAX_RANK);
     if (!shape)
         return thal_fail_memory();
     THAL_TRY(read_datatype(value_of(header, "'descr':"), &out_tensor->datatype));
-    span order = value_of(header, "'fortran_order':");
+    thal_view order = value_of(header, "'fortran_order':");
     if (take(&order, "True"))
         return thal_fail(THAL_INVALID_ARG, "the array is in Fortran order; save "
                                            "numpy.ascontiguousarray(array) instead");
+    const char *data = header.data + header.size;
     size_t count;
     size_t needed;
     if (!take(&order, "False") ||
         !read_shape(value_of(header, "'shape':"), shape, &out_tensor->rank) ||
         !thal_shape_count(shape, out_tensor->rank, &count) ||
         !thal_size_mul(count, thal_datatype_size(out_tensor->datatype), &needed) ||
-        needed != (size_t)(bytes + size - header.end))
+        needed != (size_t)(bytes + size - data))
         return fail_damaged();
     out_tensor->shape = shape;
-    out_tensor->data = header.end;
+    out_tensor->data = data;
     out_tensor->size = needed;
     return THAL_OK;
 }
