@@ -149,7 +149,8 @@ static unsigned count_placements(const reader *r, rule by, uint8_t *ways)
     return ways[0];
 }
 
-/* Strings cannot be sent where codes are due, but numbers can, and would be misread. */
+/* Without the category lists, clients must send codes. A string in place of a code is refused, but
+ * a numeric category would be misread as one. */
 static thal_status do_without_categories(const reader *r, bool is_chosen)
 {
     fil_forest *self = r->forest;

@@ -207,7 +207,7 @@ static void add_examples(const fil_forest *self, thal_text *json)
     thal_text_deinit(&row);
 }
 
-/* The server acts on `flexible_inputs`, and a config that is saved with it serves alike. */
+/* Adds `flexible_inputs` to the config, where the server reads it and a saved copy keeps it. */
 static thal_status declare_flexible(const fil_forest *self)
 {
     const thal_host *host = self->host;

@@ -30,7 +30,7 @@ static int compare_keys(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* A float that reads as a small integer or a short decimal is taken to stand for just that. */
+/* A float that is a small integer or a short decimal is assumed not to have been rounded. */
 static bool is_ambiguous(float value, double threshold)
 {
     if (fabsf(value) >= FIL_FP32_INTEGER_LIMIT)

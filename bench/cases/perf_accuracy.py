@@ -11,7 +11,7 @@ from harness.perf import nvidia_command, read_csv, target
 from ..measure import Result, Settings, Target, interleave, ratio
 
 WITHIN_5_PERCENT = Target(0.95, 1.05)
-# The fewest that bound a median. A fixed delay does not drift.
+# The fewest pairs that give the median an interval. A fixed delay does not drift.
 PAIRS = 6
 LOAD = "-m delay --concurrency-range 4 --percentile 95 -p 400 -s 50".split()
 

@@ -48,7 +48,7 @@ def sizes(settings: Settings) -> Result:
 
         def cpu_us_a_megabyte(side: int) -> float:
             request, array = requests[side], arrays[side]
-            check(request.send(server), array)  # The other size has just been through.
+            check(request.send(server), array)  # Warms up after the other size.
             before = usage.cpu_seconds(server.pid)
             for _ in range(BYTES_A_SAMPLE // array.nbytes):
                 check(request.send(server), array)

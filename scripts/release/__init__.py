@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-# The oldest that what we ship runs on. It is that of the sysroot in deps/conda/build.txt.
+# The oldest glibc that a release runs on: that of the sysroot in deps/conda/build.txt.
 GLIBC = (2, 28)
 
 

@@ -41,7 +41,7 @@ def install(prefix: Path, destination: Path) -> Path:
         partial.unlink(missing_ok=True)
         shutil.copy(source, partial, follow_symlinks=False)
         partial.replace(target)
-    # What an older version had, and this one has not, would still be loaded.
+    # Files left by an older version would otherwise still be loaded.
     for old in sorted((destination / "lib/thalassa").glob("*/lib*.so*")):
         if not (prefix / old.relative_to(destination)).exists():
             old.unlink()

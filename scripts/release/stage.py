@@ -13,7 +13,7 @@ from .build_tree import BuildTree
 # On the server's run path, so these come before the system's.
 OWN_FOLDER = "lib/thalassa/lib"
 OWN = ["libpng16.so.16", "libturbojpeg.so.0"]
-# For a system that has none. src/os/installed.c looks here.
+# Used only where the system lacks these libraries. src/os/installed.c looks here.
 SPARE_FOLDER = "lib/thalassa/spare"
 SPARE = ["libssl.so.3", "libgomp.so.1"]
 ONNX_RUNTIME = "libonnxruntime.so.1"

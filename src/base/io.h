@@ -1,5 +1,5 @@
-/* Writing all of some bytes, through short writes and signals; and the words for an errno. The
- * writers block, and return 0 or the errno of the write that failed. */
+/* Writes that continue after short writes and signals, and the message for an errno. The writers
+ * block, and return 0 or the errno of the write that failed. */
 #ifndef THAL_IO_H
 #define THAL_IO_H
 
@@ -39,7 +39,7 @@ static inline int thal_write_all_at(int fd, const void *bytes, size_t size, uint
     return 0;
 }
 
-/* The words for an errno, which may lie in `buffer`. This is the GNU form of strerror_r. */
+/* The message for an errno, which may lie in `buffer`. */
 static inline const char *thal_errno_text(int error, char *buffer, size_t size)
 {
     return strerror_r(error, buffer, size);

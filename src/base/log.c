@@ -21,7 +21,7 @@ static struct {
     void *context;
 
     pthread_mutex_t lock; /* Guards writing, and what follows. */
-    size_t lost_count;    /* Messages, since the last one that was written. */
+    size_t lost_count;    /* Since the last message that was written. */
     bool torn;
 } sink = {.levels = {1, 1, 1, 0}, .fd = STDERR_FILENO, .lock = PTHREAD_MUTEX_INITIALIZER};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
@@ -72,7 +72,7 @@ thal_log_options thal_log_current_options(void)
                               .path = sink.path};
 }
 
-bool thal_log_is_enabled(thal_log_level level)
+static bool is_enabled(thal_log_level level)
 {
     return level <= THAL_LOG_VERBOSE &&
            atomic_load_explicit(&sink.levels[level], memory_order_relaxed);
@@ -184,7 +184,8 @@ static int write_notice(int fd, bool *torn, thal_status status)
     return error;
 }
 
-/* A log that cannot be written says so on standard error, and owns up to the gap once it can be. */
+/* A failure to write the log is reported on standard error. Once it can be written again, it gets a
+ * notice of how many messages were lost. */
 static void write_entry(const thal_text *line)
 {
     pthread_mutex_lock(&sink.lock);
@@ -209,7 +210,7 @@ static void write_entry(const thal_text *line)
 
 void thal_log(thal_log_level level, const char *format, ...)
 {
-    if (!thal_log_is_enabled(level))
+    if (!is_enabled(level))
         return;
     thal_text message = {0};
     va_list arguments;

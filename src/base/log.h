@@ -32,8 +32,6 @@ void thal_log_set_level(thal_log_level level, uint32_t value);
 void thal_log_set_format(thal_log_format format);
 thal_log_options thal_log_current_options(void);
 
-bool thal_log_is_enabled(thal_log_level level);
-
 /* Later lines of a message are indented and control characters and invalid UTF-8 are escaped,
  * so text from a client can never pass for an entry of its own. */
 void thal_log(thal_log_level level, const char *format, ...) THAL_PRINTF(2, 3);
@@ -43,8 +41,8 @@ void thal_log_status(thal_log_level level, thal_status status);
 
 /* For other logs. Appends the present time, as in 2026-01-31T23:59:59.000001Z. */
 void thal_log_add_time(thal_text *text);
-/* As thal_write_all, for whole lines. *torn starts as false, and says that a failure left part of
- * one behind, which the next write then ends. */
+/* As thal_write_all, for whole lines. *torn starts as false. It is set when a failure leaves a
+ * partial line, which the next write then ends. */
 int thal_log_write_lines(int fd, const char *lines, size_t size, bool *torn);
 
 #endif

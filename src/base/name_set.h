@@ -1,5 +1,5 @@
-/* Any number of names in a fixed space, as one bit each. Names can share a bit, so "no" is certain
- * and "yes" only likely. A zeroed set is empty. Thread-safe. */
+/* A Bloom filter of names, with one bit each. Names can share a bit, so "no" is certain and "yes"
+ * only likely. A zeroed set is empty. Thread-safe. */
 #ifndef THAL_NAME_SET_H
 #define THAL_NAME_SET_H
 

@@ -9,7 +9,7 @@ enum {
     LONGEST_NAME = 96
 };
 
-/* Levenshtein distance, blind to case. */
+/* Levenshtein distance, ignoring case. */
 static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
     size_t row[LONGEST_NAME + 1];

@@ -84,7 +84,7 @@ static void advise(int error, char *out_text, size_t size)
 {
     if (error == EMFILE)
         snprintf(out_text, size, "; raise `ulimit -n`");
-    /* A container's user is seldom the one who owns what is mounted in it. */
+    /* In a container, the usual cause is a mounted folder that belongs to another user. */
     if (error == EACCES && getenv("container"))
         snprintf(out_text, size,
                  "; the server runs as user %u: give that user access, or start the container "

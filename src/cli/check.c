@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 typedef struct check_options {
-    thal_serve_options serve; /* First, so that the targets of its flags hold here too. */
+    thal_serve_options serve; /* First, so that serve's flag offsets apply here too. */
     bool print_config;
     bool parse_config;
     bool json;

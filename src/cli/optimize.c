@@ -1,4 +1,4 @@
-/* `thalassa optimize` is written in Python. This chooses the interpreter, and becomes it. */
+/* `thalassa optimize` is written in Python. This chooses the interpreter, and execs it. */
 #include "cli/commands.h"
 #include "model/discovery/plugin.h"
 #include "model/discovery/python_search.h"

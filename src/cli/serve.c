@@ -35,7 +35,7 @@ static thal_status refuse_failed_models(server *self, size_t failed_count)
     thal_text table = {0};
     size_t ready_count;
     thal_log_status(THAL_LOG_ERROR, thal_model_table_write(self->service, &table, &ready_count));
-    /* Apart from the status, whose length is capped. */
+    /* The table is logged separately, because a status's message has a length limit. */
     thal_log(THAL_LOG_ERROR, "Not every model is ready\n%s", thal_text_string(&table));
     thal_text_deinit(&table);
     return thal_fail(THAL_UNAVAILABLE,
@@ -150,7 +150,7 @@ static int print_failure(const char *program, thal_status status)
     return EXIT_FAILURE;
 }
 
-/* Whoever started the server learns why it ends, wherever the log goes. */
+/* The failure always reaches standard error, even if the log goes elsewhere or is off. */
 static void report_failure(const char *program, const thal_log_options *log, thal_status status)
 {
     if (!log->errors || (log->path && log->path[0]))

@@ -41,7 +41,7 @@ thal_status thal_signals_init(thal_signals *signals)
 {
     *signals = (thal_signals){0};
     thal_latch_init(&signals->stop_asked, 1);
-    /* Were it inherited as ignored, no child's exit status could be read. */
+    /* If SIGCHLD were inherited as ignored, no child's exit status could be read. */
     signal(SIGCHLD, SIG_DFL);
     sigset_t set = stop_signals();
     pthread_sigmask(SIG_BLOCK, &set, NULL);

@@ -97,7 +97,7 @@ static thal_status fill_tensor(const thal_config *config, thal_config_side side,
                                 "config.pbtxt, as in input { name: \"%s\" dims: [-1, 4] }",
                                 spec->name, spec->name);
     if (spec->rank < 0) {
-        thal_pb_add_int(tensor, "dims", -1); /* Outputs are never held to their dims. */
+        thal_pb_add_int(tensor, "dims", -1); /* Outputs' dims are never checked. */
         return THAL_OK;
     }
     bool batched = thal_pb_has(config->message, "max_batch_size");

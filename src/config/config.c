@@ -17,7 +17,7 @@ thal_status thal_config_create(const thal_schema *schema, const thal_config_opti
     thal_pb_store_init(&state->store, schema);
     state->config.message = thal_pb_create(&state->store, "inference.ModelConfig");
     state->options = *options;
-    state->options.config_name = NULL; /* Borrowed, and of no use once the file is found. */
+    state->options.config_name = NULL; /* Borrowed, and needed only to find the file. */
     return state->store.failed ? thal_fail_memory() : THAL_OK;
 }
 

@@ -1,4 +1,4 @@
-/* Holds a request to what a completed config promises its model. */
+/* Checks a request's inputs and outputs against a completed config. */
 #ifndef THAL_CONFIG_INPUTS_H
 #define THAL_CONFIG_INPUTS_H
 

@@ -10,7 +10,7 @@ enum {
     MOST_INSTANCES = 4096
 };
 
-/* Where one group runs. Settling a group does not change this. */
+/* Where one group runs. It is the same before and after the group's defaults are filled in. */
 typedef struct placement {
     int64_t kind;        /* Never THAL_GROUP_AUTO. */
     int64_t count;       /* On each device. */

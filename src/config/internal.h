@@ -1,5 +1,5 @@
 /* The steps of reading and completing a config, for the files of this folder. Until a config is
- * complete its message is the truth, and any step may write to its store. */
+ * complete only its message is up to date, and any step may write to its store. */
 #ifndef THAL_CONFIG_INTERNAL_H
 #define THAL_CONFIG_INTERNAL_H
 

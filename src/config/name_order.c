@@ -1,4 +1,5 @@
-/* The table is libstdc++'s, where a name goes in front of its bucket's others, or else of all. */
+/* This imitates libstdc++'s unordered_map, which inserts a name in front of the others in its
+ * bucket, or in front of all if that bucket is empty. */
 #include "config/name_order.h"
 
 #include "base/checked.h"

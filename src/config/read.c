@@ -36,8 +36,8 @@ static thal_status find_file(thal_config *config, const char *config_name)
     return THAL_OK;
 }
 
-/* Notepad adds ".txt" and Explorer hides it, and a config often lands beside the model file. The
- * model would silently do without it. */
+/* Warns of a misnamed or misplaced config, which the model would silently do without. Notepad adds
+ * ".txt", Explorer hides it, and a config often lands beside the model file. */
 static void warn_of_stray_file(const char *directory, const char *fix)
 {
     thal_arena scratch = {0};

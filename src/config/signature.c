@@ -1,4 +1,4 @@
-/* Holds a config against the inputs and outputs that the model file declares. */
+/* Checks a config against the inputs and outputs that the model file declares. */
 #include "config/internal.h"
 
 #include "base/spelling.h"

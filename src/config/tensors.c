@@ -1,4 +1,4 @@
-/* Checks the tensors that a config declares, and builds the arrays that requests are held to. */
+/* Checks the tensors that a config declares, and builds the arrays that requests are checked by. */
 #include "config/internal.h"
 
 #include "request/tensor.h"

@@ -172,7 +172,7 @@ thal_status thal_config_validate(const thal_config *config)
     return status;
 }
 
-/* Building the tensors reads the label files, and trusts the sizes. */
+/* Building the tensors reads label files and trusts list sizes, so those checks must pass first. */
 static bool is_safe_to_build(const thal_config *config)
 {
     thal_status status = check_sizes(config);
@@ -188,7 +188,7 @@ thal_status thal_config_survey(thal_config *config, thal_status status)
     if (!status || !thal_config_state_of(config)->options.every_problem ||
         !is_safe_to_build(config))
         return status;
-    /* What a config leaves out, the model might have filled in. */
+    /* Incomplete tensors are not checked, since the model might have filled them in. */
     config->max_batch_size = (uint32_t)thal_pb_int(config->message, "max_batch_size");
     if (thal_config_spells_out(config, "input") && thal_config_spells_out(config, "output"))
         status = thal_config_join(status, thal_config_build_tensors(config));

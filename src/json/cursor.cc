@@ -1,5 +1,5 @@
 /* The bridge to simdjson's On-Demand parser. It only notes that a document is broken:
- * json_syntax.c then finds out where and why. */
+ * syntax.c then finds out where and why. */
 
 /* Its debugging aids forbid looking at one array element twice, which read_run relies on. */
 #define SIMDJSON_DEVELOPMENT_CHECKS 0

@@ -1,4 +1,4 @@
-/* Reads a small JSON document into a tree. Thread-safe. Large ones go through json_cursor.h.
+/* Reads a small JSON document into a tree. Thread-safe. Large ones go through cursor.h.
  *
  * The dialect is RFC 8259, with a leading byte order mark and bare NaN, Infinity and -Infinity. */
 #ifndef THAL_JSON_JSON_H

@@ -11,7 +11,7 @@ enum {
     SMALL_SHARE = 16,
 };
 
-/* A token is a mark, or starts after a mark, a blank or a quote. */
+/* A token is a punctuation mark, or starts after one, a blank or a quote. */
 static size_t most_tokens(const char *text, size_t size)
 {
     static const uint8_t weights[256] = {

@@ -1,4 +1,4 @@
-/* Counts the memory of json_cursor.cc's parser in a budget. That file is C++, which cannot include
+/* Counts the memory of cursor.cc's parser in a budget. That file is C++, which cannot include
  * budget.h. */
 #ifndef THAL_JSON_MEMORY_H
 #define THAL_JSON_MEMORY_H

@@ -42,7 +42,8 @@ static int spawn(const thal_child_options *options, const int *fds, int count, p
     return error;
 }
 
-/* It spawns with copies above the numbers that they will get, so that none overwrites another. */
+/* The descriptors are first copied above the numbers that the child will know them by, so that no
+ * dup2 overwrites another's source. */
 static int spawn_with_copies(const thal_child_options *options, int lifeline, pid_t *out_pid)
 {
     assert(options->descriptor_count <= THAL_CHILD_MAX_DESCRIPTORS);
@@ -91,7 +92,7 @@ int thal_child_end(const thal_child *child)
 {
     if (!child->pid)
         return -1;
-    /* One that has begun to exit keeps its own status. */
+    /* A child that has begun to exit keeps its own exit status. */
     kill(-child->pid, SIGKILL);
     kill(child->pid, SIGKILL);
     close(child->lifeline);

@@ -1,4 +1,4 @@
-/* A long-lived program that cannot outlive this process, and nor can what it starts. It runs in a
+/* A long-lived child process. Neither it nor its descendants can outlive this process. It runs in a
  * process group of its own, so the terminal's Ctrl-C does not reach it. */
 #ifndef THAL_OS_CHILD_H
 #define THAL_OS_CHILD_H
@@ -14,7 +14,8 @@ typedef struct thal_child_options {
     const char *const *arguments; /* Ends with NULL. A first one with no slash is sought on PATH. */
     const char *const *environment; /* Ends with NULL. */
     int output;                     /* Its standard output and error, or 0 for ours. */
-    /* It gets these as 3 and up. The next is its lifeline, which it must leave open. */
+    /* The child gets these as 3 and up. The next number is its lifeline, which it must leave open:
+     * a pipe that gets it killed when this process ends. */
     const int *descriptors;
     size_t descriptor_count;
 } thal_child_options;

@@ -52,7 +52,7 @@ typedef struct thal_os_poller thal_os_poller;
 enum {
     THAL_OS_READABLE = 1,
     THAL_OS_WRITABLE = 2,
-    THAL_OS_CLOSED = 4, /* Only ever reported. A reader may get THAL_OS_READABLE in its place. */
+    THAL_OS_CLOSED = 4, /* Reported without being asked for. */
     /* Edge-triggered: the owner must read all that has come at each event, and THAL_OS_WRITABLE is
      * reported once after each write that fell short. */
     THAL_OS_EDGES = 8,
@@ -77,7 +77,7 @@ void thal_os_poller_change(thal_os_poller *poller, int fd, uint32_t flags, void 
 /* Before closing the descriptor. */
 void thal_os_poller_remove(thal_os_poller *poller, int fd);
 
-/* Asks for one event at a time of thal_now_ns, in place of any that was asked for before. */
+/* Sets a one-shot alarm, on the clock of thal_now_ns. It replaces any earlier one. */
 void thal_os_poller_alarm(thal_os_poller *poller, uint64_t deadline_ns);
 
 /* Returns how many events came; a signal may end it with none. -1 ms waits for ever. */
@@ -86,7 +86,7 @@ size_t thal_os_poller_wait(thal_os_poller *poller, thal_os_event out_events[THAL
 
 /* processes.c */
 
-/* Has the process group killed when the pipe's writing end closes, as it does however this process
+/* Kills the process group when the pipe's writing end closes, which it does however this process
  * ends. A member of the group must hold `read_end` too. */
 void thal_os_kill_group_on_close(int read_end, pid_t group);
 

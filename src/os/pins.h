@@ -18,13 +18,13 @@ static inline void thal_pins_init(thal_pins *pins)
     thal_latch_init(&pins->drained, 1);
 }
 
-/* For a caller who knows that the pins cannot have drained. */
+/* For a caller that holds a pin already, or otherwise knows that the count is above 0. */
 static inline void thal_pins_add(thal_pins *pins)
 {
     atomic_fetch_add_explicit(&pins->count, 1, memory_order_relaxed);
 }
 
-/* False if they have drained. */
+/* False if the count has reached 0. */
 static inline bool thal_pins_try_add(thal_pins *pins)
 {
     size_t count = atomic_load_explicit(&pins->count, memory_order_relaxed);

@@ -131,7 +131,8 @@ bool thal_pool_try_submit(thal_pool *pool, thal_task *task)
         thal_task_push(&pool->tasks, task);
     pthread_mutex_unlock(&pool->lock);
 
-    /* After unlocking: on one core the woken thread would otherwise run straight into the lock. */
+    /* Signal after unlocking: on one core the woken thread would otherwise block on the lock at
+     * once. */
     if (sleeper)
         pthread_cond_signal(&sleeper->wake);
     return queued;

@@ -42,8 +42,8 @@ static int open_lock(const char *root, const char *name, int flags)
     return fd;
 }
 
-/* The file gets its name once it is locked, so a sweep never finds it free. Where files cannot be
- * locked it does not get it, and the folder is never swept. */
+/* The lock file is renamed into place once it is locked, so a sweep never finds it unlocked. On a
+ * file system without locks it is not renamed, and the folder is never swept. */
 static bool lock(thal_workspace *workspace)
 {
     int folder = workspace->folder_lock = open_lock(workspace->root, ".", O_RDONLY);

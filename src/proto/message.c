@@ -6,7 +6,7 @@
 #include <upb/wire/decode.h>
 #include <upb/wire/encode.h>
 
-/* Two bytes on the wire can become dozens in memory. */
+/* Decoding needs a memory limit, because two bytes on the wire can become dozens in memory. */
 enum {
     MOST_DECODED_MIB = 16
 };

@@ -12,7 +12,7 @@ static bool starts_with(const thal_flag *flag, const char *prefix)
     return flag->name && strncmp(flag->name, prefix, strlen(prefix)) == 0;
 }
 
-/* Among the added flags, or among the others. Returns how many start with `prefix`. */
+/* Searches either the added flags or the others. Returns how many start with `prefix`. */
 static size_t match_prefix(thal_flag_table table, const char *prefix, bool added,
                            const thal_flag **out_last)
 {
@@ -244,7 +244,8 @@ static bool has_typeset_dashes(thal_flag_table table, const char *argument)
     return false;
 }
 
-/* What a web page, a word processor or Windows did to a command line. Values are not quoted. */
+/* Refuses the look-alike characters of a pasted command line, and the CRs of a Windows script.
+ * The message never shows a value. */
 static thal_status check_pasting(thal_flag_table table, const char *argument)
 {
     size_t size = strlen(argument);

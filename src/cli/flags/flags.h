@@ -54,7 +54,8 @@ typedef struct thal_flag {
     const char *fallback; /* The default, as a user would write it. May be NULL. */
     thal_flag_effect effect;
     const char *harmless; /* The value that asks for what happens anyway. May be NULL. */
-    /* An addition to an older program's flags. It never takes a prefix from one of those. */
+    /* Thalassa's own flag. A prefix that also fits one of the imitated program's flags means that
+     * one. */
     bool added;
     char letter; /* Its short form, as in -m NAME or -mNAME. May be 0. */
 } thal_flag;
@@ -71,7 +72,7 @@ typedef struct thal_flag_parser {
     void *options;               /* What the targets are members of. */
     thal_flag_list *positionals; /* Takes the arguments that are not flags. NULL refuses them. */
 
-    bool *unmet; /* For each row: it asks for something that will not happen. */
+    bool *unmet; /* For each row: it was given, and is not acted on. */
 } thal_flag_parser;
 
 /* Stores the defaults, then reads `arguments`, which do not include the program's name. */

@@ -6,7 +6,7 @@
 #include "tools/perf/sweep.h"
 
 typedef struct thal_perf_flags {
-    thal_sweep_options sweep; /* Takes those that need no more reading. */
+    thal_sweep_options sweep; /* The flags that need no further parsing. */
     bool help;
     bool version;
     bool grpc_uses_tls;

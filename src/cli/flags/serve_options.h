@@ -8,7 +8,7 @@
 #include "cli/flags/flags.h"
 #include "cli/flags/trace_flags.h"
 
-/* One port's, as they were given. */
+/* One port's TLS flags, as they were given. */
 typedef struct thal_tls_flags {
     bool on;
     int8_t mutual; /* A truth value; for gRPC, -1 until it is given. */

@@ -44,7 +44,7 @@ static thal_status fail_unknown_model(thal_study *study)
                      repository, study->model);
 }
 
-/* Emptying the output must not pull files from under a source model that links to them. */
+/* Refuses a source model that links into the output folder, since that folder will be emptied. */
 static thal_status check_links(const thal_study *study)
 {
     const char **names;
@@ -114,7 +114,7 @@ static thal_status reserve_files(thal_study *study)
                    &study->report_path);
 }
 
-/* Whatever would refuse the results does so before any time is spent. */
+/* Checks that the results can be written, before any time is spent on measuring. */
 static thal_status prepare(analysis *self)
 {
     const thal_analyze_options *options = self->options;
@@ -141,7 +141,7 @@ static void describe_words(thal_words words, thal_text *text)
     thal_text_add(text, "\n");
 }
 
-/* Leaves out the server's own mark, which is no setting of the user's, so that a checkpoint matches
+/* Leaves out the AUTOMATIC_BATCHING parameter, which the server adds, so that a checkpoint matches
  * whichever server completed the config. */
 static void describe_config(thal_pb config, thal_text *text)
 {
@@ -209,8 +209,8 @@ static void show_progress(const analysis *self, const thal_study *study, thal_st
             left_s % 60);
 }
 
-/* A config that does not load or that fails under load only drops out. But if the very first trial
- * fails, the fault is in the requests. */
+/* A config that does not load, or fails under load, is dropped from the search. A failure of the
+ * very first trial ends the run, because the requests are then at fault. */
 static thal_status run_trial(analysis *self, thal_study *study)
 {
     uint64_t start_ns = thal_now_ns();

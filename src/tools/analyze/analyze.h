@@ -54,9 +54,8 @@ typedef struct thal_analyze_options {
     atomic_bool *interrupted; /* Once set, the run ends soon with THAL_CANCELLED. */
 } thal_analyze_options;
 
-/* Blocks, with progress on standard error and results on standard output. Call it on the main
- * thread: the servers that it starts die with the thread that started them. It fails if no config
- * of some model meets the goal, but only after writing everything. */
+/* Blocks, with progress on standard error and results on standard output. It fails if no config of
+ * some model meets the goal, but only after writing everything. */
 THAL_MUST_USE thal_status thal_analyze(const thal_analyze_options *options);
 
 #endif

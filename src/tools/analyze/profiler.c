@@ -249,7 +249,7 @@ bool thal_profiler_is_usable(thal_profiler *profiler)
     return answered;
 }
 
-/* With a client of its own, which Ctrl-C has not stopped. */
+/* Uses a new client, because Ctrl-C may have stopped the first. */
 static thal_status restore(thal_profiler *profiler, const thal_study *study)
 {
     profiler->client_options.stop = NULL;

@@ -170,7 +170,7 @@ static void sweep_loads(replay *run, thal_trial trial, size_t first, thal_measur
             break;
     }
     double throughputs[THAL_SEARCH_MAX_VALUES];
-    size_t too_slow = 0; /* One alone may be a hiccup. */
+    size_t too_slow = 0; /* One slow load alone may be noise. */
     for (size_t i = 0; first + i < search->loads.count; i++) {
         thal_measurement measured = try_load(run, trial, first + i, peak);
         throughputs[i] = measured.throughput;
@@ -295,7 +295,7 @@ static void rank(replay *run, thal_measurement entrant)
     state->ranking[at] = entrant;
 }
 
-/* The best of many noisy figures flatters itself, so only fresh ones decide. */
+/* The best of many noisy measurements is biased upward, so the finalists are measured again. */
 static void hold_final(replay *run)
 {
     if (!run->peaks[0].failed)
@@ -308,7 +308,7 @@ static void hold_final(replay *run)
         }
         if (!best)
             return;
-        sweep_loads(run, best->trial, 0, best); /* For the whole of its curve. */
+        sweep_loads(run, best->trial, 0, best); /* The report plots a finalist's whole curve. */
         rank(run, confirm(run, best->trial));
         *best = run->peaks[--run->peak_count];
     }

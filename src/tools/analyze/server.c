@@ -124,7 +124,7 @@ static thal_status spawn(thal_own_server *server, thal_arena *arena, const char 
     return THAL_OK;
 }
 
-/* Leaves it a zombie, so that its id stays ours. */
+/* Does not reap the process, so that its id cannot be reused. */
 static bool has_ended(const thal_own_server *server)
 {
     siginfo_t info = {0};

@@ -42,7 +42,7 @@ static void plan_batching(thal_study *study, uint32_t max_batch_size)
     search->knobs[THAL_KNOB_BATCH] = thal_values_doubling(low, high);
     if (max_batch_size > low && max_batch_size < high)
         thal_values_add(&search->knobs[THAL_KNOB_BATCH], max_batch_size);
-    /* A batch of 2 often gains nothing over 1, which would end the climb at its foot. */
+    /* The search starts above 1: a batch of 2 often gains nothing, which would end it too early. */
     search->origin.knobs[THAL_KNOB_BATCH] = THAL_MAX(max_batch_size, 4 * rows);
 
     thal_values *delays = &search->knobs[THAL_KNOB_DELAY];

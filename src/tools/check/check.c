@@ -148,7 +148,7 @@ thal_status thal_check_run(const thal_service_options *options, thal_check_repor
     checker self = {.report = out_report, .lock = PTHREAD_MUTEX_INITIALIZER};
     thal_service_options thorough = *options;
     thorough.every_problem = true;
-    thorough.cache_size = 1; /* Or each cached model would be told to ask for a cache. */
+    thorough.cache_size = 1; /* Without a cache, each model that enables one would get a warning. */
     THAL_TRY(thal_log_configure(&(thal_log_options){.warnings = true}));
     thal_log_divert(receive_warning, &self);
     thal_status status = thal_service_create(&thorough, &self.service);

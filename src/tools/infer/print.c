@@ -4,7 +4,7 @@
 #include "base/utf8.h"
 #include "tools/infer/internal.h"
 
-/* A server's words, without what a terminal would act on. */
+/* Appends a server's text, with control characters replaced. */
 static void add_shown(thal_text *text, const char *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++)

@@ -339,7 +339,7 @@ static thal_status count_callers(const thal_workload *workload, thal_perf_load l
     /* Half of the cores are left to a server on the same machine. */
     *out_workers = THAL_MIN(options->max_threads, thal_system_cpu_count() / 2);
     *out_workers = THAL_MAX(1, THAL_MIN(*out_workers, *out_callers));
-    /* Ids that may come round again are safe only with one worker, which sees those in use. */
+    /* Sequence ids that may wrap around need a single worker, which knows those in use. */
     if (sequences && span <= UINT32_MAX)
         *out_workers = 1;
     if (sequences && span < *out_callers)

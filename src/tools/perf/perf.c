@@ -25,7 +25,7 @@ struct thal_perf {
     thal_perf_options options;
     thal_schema *schema;
     thal_client *client;
-    thal_client *observer; /* Reads statistics while the workers read the first one's endpoint. */
+    thal_client *observer; /* For statistics, since the workers read `client`'s endpoint. */
     thal_workload workload;
     thal_breakdown breakdown;
     window windows[POOLED]; /* A ring. */
@@ -191,7 +191,7 @@ static thal_status run_windows(thal_perf *self, thal_generator *generator, uint6
         thal_tally_clear(&current->tally);
         bool running = fill_window(options, generator, start_ns, &current->tally);
         uint64_t end_ns = thal_now_ns();
-        /* Finishing the generator tells why. */
+        /* thal_generator_finish returns the cause. */
         if (!running &&
             (!options->request_count || thal_tally_count(&current->tally) < options->request_count))
             return THAL_OK;

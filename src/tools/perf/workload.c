@@ -1,4 +1,4 @@
-/* Learns a model's tensors, and holds the options to them. */
+/* Learns a model's tensors, and checks the options against them. */
 #include "tools/perf/workload.h"
 
 #include "base/checked.h"

@@ -205,7 +205,7 @@ static int start_family(thal_child *child)
 {
     int fds[2];
     assert_int_equal(thal_os_pipe(fds), 0);
-    /* Nothing forks after the sign: the lifeline's signal can miss a process that is being born. */
+    /* Nothing forks after the echo: the lifeline's signal can miss a process during its fork. */
     const char *script = "sleep 100 & echo >&3; wait";
     thal_child_options options = {
         .arguments = (const char *const[]){"sh", "-c", script, NULL},
