@@ -193,7 +193,7 @@ static const thal_flag rows[] = {
     OURS("http-server-key", TEXT("FILE", NULL), given.http_tls.key_file, NULL,
          "That certificate's private key, as PEM"),
     OURS("http-root-cert", TEXT("FILE", NULL), given.http_tls.root_file, NULL,
-         "The authorities that sign clients' certificates, as PEM"),
+         "The CA certificates that sign clients' certificates, as PEM"),
 
     HEADING("gRPC"),
     FLAG("allow-grpc", BOOL, allow_grpc, "true", "Serves gRPC"),
@@ -236,7 +236,7 @@ static const thal_flag rows[] = {
     FLAG("grpc-server-key", TEXT("FILE", NULL), given.grpc_tls.key_file, NULL,
          "That certificate's private key, as PEM"),
     FLAG("grpc-root-cert", TEXT("FILE", NULL), given.grpc_tls.root_file, NULL,
-         "The authorities that sign clients' certificates, as PEM"),
+         "The CA certificates that sign clients' certificates, as PEM"),
 
     HEADING("Log"),
     FLAG("log-error", BOOL, log.errors, "true", "Logs errors"),
