@@ -47,7 +47,7 @@ typedef struct watch {
     uv_timer_t timer;
     thal_grpc_call *call;
     int status;   /* The last that was sent. */
-    bool leaving; /* An answer that is still on its way is out of date. */
+    bool leaving; /* The server is stopping, so a readiness check under way is ignored. */
 } watch;
 
 static void report_change(thal_grpc_call *call, int status)
@@ -106,7 +106,6 @@ static void on_timer_closed(uv_handle_t *timer)
 {
     watch *self = timer->data;
     thal_grpc_call_release(self->call);
-    free(self);
 }
 
 static void end_watch(thal_grpc_call *call)

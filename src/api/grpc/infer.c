@@ -1,7 +1,7 @@
-/* ModelInfer and ModelStreamInfer. A unary call is a stream of one exchange.
+/* ModelInfer and ModelStreamInfer. A unary call is a stream of one inference.
  *
  * Responses come on any thread and are posted to the call's loop. There, those of a decoupled model
- * leave at once. Any other answer waits in its exchange until the earlier ones have left. */
+ * leave at once. Any other answer waits until the earlier ones have left. */
 #include "api/grpc/methods.h"
 
 #include "api/grpc/codec.h"
@@ -10,13 +10,13 @@
 #include <stdlib.h>
 
 /* One request and its answers. */
-typedef struct exchange {
+typedef struct inference {
     thal_grpc_call *call;
-    thal_link link; /* In the call's list, in the order of arrival. */
+    thal_link link;
     thal_request *request;
     thal_task final_task; /* Carries a completion that has no response. */
 
-    /* These belong to the compute pool until the exchange is `settled`. */
+    /* These belong to the compute pool until the inference is `settled`. */
     thal_grpc_message message;
     bool wants_empty_final;
     thal_status refusal; /* Why it never reached a queue. */
@@ -26,7 +26,31 @@ typedef struct exchange {
     bool complete;
     bool decoupled;
     thal_response *response; /* Waiting for its turn. */
-} exchange;
+} inference;
+
+/* The call's state, from its first message on. */
+typedef struct pipeline {
+    thal_link inferences; /* In the order of arrival. */
+    bool retiring;
+} pipeline;
+
+static pipeline *open_pipeline(thal_grpc_call *call)
+{
+    if (call->state)
+        return call->state;
+    pipeline *self = call->state = malloc(sizeof *self);
+    if (self) {
+        self->retiring = false;
+        thal_list_init(&self->inferences);
+    }
+    return self;
+}
+
+static bool is_idle(const thal_grpc_call *call)
+{
+    const pipeline *all = call->state;
+    return !all || thal_list_is_empty(&all->inferences);
+}
 
 static bool is_streamed(const thal_grpc_call *call)
 {
@@ -36,7 +60,7 @@ static bool is_streamed(const thal_grpc_call *call)
 /* Takes the answer's response. */
 static thal_status try_to_send(thal_grpc_call *call, const thal_grpc_answer *answer)
 {
-    thal_grpc_reply *reply = call->over ? NULL : thal_grpc_reply_create(call);
+    thal_grpc_reply *reply = call->over ? NULL : thal_grpc_call_create_reply(call);
     if (!reply) {
         thal_response_destroy(answer->response);
         return THAL_OK;
@@ -48,7 +72,7 @@ static thal_status try_to_send(thal_grpc_call *call, const thal_grpc_answer *ans
     if (status)
         thal_grpc_reply_destroy(reply);
     else
-        thal_grpc_reply_send(reply);
+        thal_grpc_call_send(call, reply);
     return status;
 }
 
@@ -56,7 +80,7 @@ static void send_answer(thal_grpc_call *call, thal_grpc_answer answer)
 {
     answer.streamed = is_streamed(call);
     thal_status status = try_to_send(call, &answer);
-    if (status && answer.streamed && !call->errors_end_stream) {
+    if (status && answer.streamed && !call->metadata.errors_end_stream) {
         thal_status cause = status;
         answer.response = NULL;
         answer.error = thal_status_message(cause);
@@ -68,12 +92,12 @@ static void send_answer(thal_grpc_call *call, thal_grpc_answer answer)
 }
 
 /* Takes the response, which is NULL for a decoupled model's bare completion. */
-static void send_response(exchange *self, thal_response *response, bool final)
+static void send_response(inference *self, thal_response *response, bool final)
 {
     thal_grpc_call *call = self->call;
     const thal_request_body *body = &self->request->body;
     thal_status error = response ? response->body.error : THAL_OK;
-    if (error && (!is_streamed(call) || call->errors_end_stream)) {
+    if (error && (!is_streamed(call) || call->metadata.errors_end_stream)) {
         thal_grpc_call_finish(call, thal_status_clone(error));
         thal_response_destroy(response);
         return;
@@ -87,7 +111,7 @@ static void send_response(exchange *self, thal_response *response, bool final)
                                          .response = response});
 }
 
-static void send_refusal(exchange *self, thal_status refusal)
+static void send_refusal(inference *self, thal_status refusal)
 {
     const char *id = self->request->body.id;
     if (!is_streamed(self->call)) {
@@ -101,7 +125,7 @@ static void send_refusal(exchange *self, thal_status refusal)
     thal_status_free(refusal);
 }
 
-static void retire(exchange *self)
+static void retire(inference *self)
 {
     thal_grpc_call *call = self->call;
     size_t size = self->size;
@@ -114,17 +138,17 @@ static void retire(exchange *self)
         send_refusal(self, thal_fail_memory());
     thal_request_release(self->request);
     free(self);
-    if (call->half_closed && thal_list_is_empty(&call->exchanges))
+    if (call->half_closed && is_idle(call))
         thal_grpc_call_finish(call, THAL_OK);
     thal_grpc_call_remove_load(call, size);
 }
 
-/* The first exchange that has ended, unless an earlier one must answer before it. */
-static exchange *next_to_retire(thal_grpc_call *call)
+/* The first inference that has ended, unless an earlier one must answer before it. */
+static inference *next_to_retire(pipeline *all)
 {
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): retiring unlinks an exchange before freeing it.
-    THAL_LIST_EACH (link, &call->exchanges) {
-        exchange *each = THAL_CONTAINER(link, exchange, link);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): retiring unlinks each one before freeing it.
+    THAL_LIST_EACH (link, &all->inferences) {
+        inference *each = THAL_CONTAINER(link, inference, link);
         if (each->settled && each->complete)
             return each;
         if (!each->decoupled)
@@ -136,17 +160,18 @@ static exchange *next_to_retire(thal_grpc_call *call)
 /* Retiring may let more messages in, which may be refused and come back here. */
 static void advance(thal_grpc_call *call)
 {
-    if (call->retiring)
+    pipeline *all = call->state;
+    if (all->retiring)
         return;
     thal_grpc_call_retain(call);
-    call->retiring = true;
-    for (exchange *each; (each = next_to_retire(call));)
+    all->retiring = true;
+    for (inference *each; (each = next_to_retire(all));)
         retire(each);
-    call->retiring = false;
+    all->retiring = false;
     thal_grpc_call_release(call);
 }
 
-static void conclude(exchange *self)
+static void conclude(inference *self)
 {
     if (!self->settled || !self->complete)
         return;
@@ -156,7 +181,7 @@ static void conclude(exchange *self)
         advance(self->call);
 }
 
-static void receive(exchange *self, thal_response *response, bool final)
+static void receive(inference *self, thal_response *response, bool final)
 {
     self->decoupled = self->request->decoupled;
     if (!self->decoupled)
@@ -175,34 +200,35 @@ static void receive_response(thal_task *task)
 
 static void receive_completion(thal_task *task)
 {
-    receive(THAL_CONTAINER(task, exchange, final_task), NULL, true);
+    receive(THAL_CONTAINER(task, inference, final_task), NULL, true);
 }
 
 static void on_response(void *context, thal_response *response, bool final)
 {
     (void) final;
-    exchange *self = context;
+    inference *self = context;
     thal_task *task = response ? &response->task : &self->final_task;
     task->run = response ? receive_response : receive_completion;
     thal_loop_post(self->call->loop, task);
 }
 
-static thal_status read_request(exchange *self)
+static thal_status read_request(inference *self)
 {
     const thal_grpc_call *call = self->call;
     THAL_TRY(thal_grpc_decode_infer(&self->message, call->server->budget, self->request,
                                     &self->wants_empty_final));
     if (thal_tracer_is_on(call->server->tracer))
-        thal_trace_set_origin(self->request, THAL_TRACE_GRPC, call->traceparent, call->tracestate);
-    for (size_t i = 0; i < call->forwarded_count; i++) {
-        const thal_pair *pair = &call->forwarded[i];
+        thal_trace_set_origin(self->request, THAL_TRACE_GRPC, call->metadata.traceparent,
+                              call->metadata.tracestate);
+    for (size_t i = 0; i < call->metadata.forwarded_count; i++) {
+        const thal_pair *pair = &call->metadata.forwarded[i];
         THAL_TRY(thal_forward_header(call->server->forward, pair->key, strlen(pair->key),
                                      pair->value, strlen(pair->value), self->request));
     }
     return THAL_OK;
 }
 
-static void decode(exchange *self)
+static void decode(inference *self)
 {
     self->refusal = read_request(self);
     thal_buffer_release(self->message.buffer);
@@ -212,7 +238,7 @@ static void decode(exchange *self)
 /* On any thread. */
 static void submit(thal_grpc_call *call, void *context)
 {
-    exchange *self = context;
+    inference *self = context;
     if (self->message.buffer)
         decode(self);
     if (!self->refusal)
@@ -222,7 +248,7 @@ static void submit(thal_grpc_call *call, void *context)
 
 static void settle(thal_grpc_call *call, void *context)
 {
-    exchange *self = context;
+    inference *self = context;
     if (call->access)
         thal_grpc_call_note_request(call, &self->request->body);
     self->settled = true;
@@ -235,7 +261,8 @@ static void settle(thal_grpc_call *call, void *context)
 
 static void on_message(thal_grpc_call *call, thal_grpc_message message)
 {
-    exchange *self = malloc(sizeof *self);
+    pipeline *all = open_pipeline(call);
+    inference *self = all ? malloc(sizeof *self) : NULL;
     thal_request *request = self ? thal_request_create() : NULL;
     if (!request) {
         free(self);
@@ -243,12 +270,12 @@ static void on_message(thal_grpc_call *call, thal_grpc_message message)
         thal_grpc_call_finish(call, thal_fail_memory());
         return;
     }
-    *self = (exchange){
+    *self = (inference){
         .call = call, .request = request, .message = message, .size = message.bytes.size};
     request->on_response = on_response;
     request->context = self;
     request->limits = call->server->options.limits;
-    thal_list_insert(&call->exchanges, &self->link);
+    thal_list_insert(&all->inferences, &self->link);
     thal_grpc_call_add_load(call, self->size);
 
     bool slow = thal_grpc_is_slow_to_decode(message.bytes);
@@ -264,14 +291,17 @@ static void on_message(thal_grpc_call *call, thal_grpc_message message)
 
 static void on_end(thal_grpc_call *call)
 {
-    if (thal_list_is_empty(&call->exchanges))
+    if (is_idle(call))
         thal_grpc_call_finish(call, THAL_OK);
 }
 
 static void on_over(thal_grpc_call *call)
 {
-    THAL_LIST_EACH (link, &call->exchanges)
-        thal_request_cancel(THAL_CONTAINER(link, exchange, link)->request);
+    pipeline *all = call->state;
+    if (!all)
+        return;
+    THAL_LIST_EACH (link, &all->inferences)
+        thal_request_cancel(THAL_CONTAINER(link, inference, link)->request);
 }
 
 const thal_grpc_method thal_grpc_infer = {.on_message = on_message, .on_over = on_over};

@@ -1,4 +1,4 @@
-/* The methods that the server has. */
+/* The server's methods. dispatch.c gives each its path. */
 #ifndef THAL_API_GRPC_METHODS_H
 #define THAL_API_GRPC_METHODS_H
 

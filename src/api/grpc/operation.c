@@ -1,4 +1,4 @@
-/* Every method but inference: the service takes and fills the method's own messages. */
+/* The methods that are operations of the service, which reads and fills their protobuf messages. */
 #include "api/grpc/methods.h"
 
 #include "base/checked.h"
@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum {
-    SMALL_SIZE = 1 << 10, /* Never charged for, so that health checks always pass. */
+    SMALL_SIZE = 1 << 10, /* Smaller messages are not charged, so health checks always pass. */
     DECODED_PER_BYTE = 32,
     MOST_DECODED = 16 << 20, /* Where thal_pb_decode gives up. */
 };

@@ -1,5 +1,4 @@
-/* From a method's replies to the stream: headers, messages in their order, and the status. */
-#include "api/grpc/call.h"
+#include "api/grpc/outbound.h"
 
 #include "base/checked.h"
 
@@ -7,12 +6,22 @@
 #include <stdlib.h>
 
 enum {
-    SMALLEST_COMPRESSED = 1024, /* Less saves no packet, and is not worth another thread's time. */
+    SMALLEST_COMPRESSED = 1024, /* Compressing less saves no packet. */
 };
 
 #define ACCEPTED_ENCODINGS "identity,deflate,gzip"
 
-static void respond(thal_grpc_call *call, bool with_trailers)
+void thal_grpc_outbound_init(thal_grpc_outbound *out)
+{
+    thal_list_init(&out->outbox);
+}
+
+void thal_grpc_outbound_deinit(thal_grpc_outbound *out)
+{
+    thal_text_deinit(&out->status_message);
+}
+
+static void respond(thal_grpc_outbound *out, bool with_trailers)
 {
     thal_pair fields[THAL_HTTP2_MAX_FIELDS] = {
         {":status", "200"},
@@ -21,37 +30,37 @@ static void respond(thal_grpc_call *call, bool with_trailers)
     };
     size_t count = 3;
     if (with_trailers) {
-        for (size_t i = 0; i < call->trailer_count; i++)
-            fields[count++] = call->trailers[i];
-    } else if (call->coding_out != THAL_CODING_IDENTITY) {
-        fields[count++] = (thal_pair){"grpc-encoding", thal_coding_name(call->coding_out)};
+        for (size_t i = 0; i < out->trailer_count; i++)
+            fields[count++] = out->trailers[i];
+    } else if (out->coding != THAL_CODING_IDENTITY) {
+        fields[count++] = (thal_pair){"grpc-encoding", thal_coding_name(out->coding)};
     }
-    call->responded = true;
-    thal_http2_respond(&call->stream, fields, count, with_trailers);
+    out->responded = true;
+    thal_http2_respond(out->stream, fields, count, with_trailers);
 }
 
-static void send_trailers(thal_grpc_call *call)
+static void send_trailers(thal_grpc_outbound *out)
 {
-    if (call->responded)
-        thal_http2_finish(&call->stream, call->trailers, call->trailer_count);
+    if (out->responded)
+        thal_http2_finish(out->stream, out->trailers, out->trailer_count);
     else
-        respond(call, true);
+        respond(out, true);
 }
 
-void thal_grpc_outbound_finish(thal_grpc_call *call, thal_grpc_code code, const char *message)
+void thal_grpc_outbound_finish(thal_grpc_outbound *out, thal_grpc_code code, const char *message)
 {
-    call->trailers[call->trailer_count++] = (thal_pair){"grpc-status", "0"};
+    out->trailers[out->trailer_count++] = (thal_pair){"grpc-status", "0"};
     if (code != THAL_GRPC_OK) {
-        snprintf(call->code_text, sizeof call->code_text, "%d", (int)code);
-        call->trailers[0].value = call->code_text;
+        snprintf(out->code_text, sizeof out->code_text, "%d", (int)code);
+        out->trailers[0].value = out->code_text;
     }
     if (message) {
-        thal_grpc_add_status_message(&call->status_message, message);
-        call->trailers[call->trailer_count++] =
-            (thal_pair){"grpc-message", thal_text_string(&call->status_message)};
+        thal_grpc_add_status_message(&out->status_message, message);
+        out->trailers[out->trailer_count++] =
+            (thal_pair){"grpc-message", thal_text_string(&out->status_message)};
     }
-    if (thal_list_is_empty(&call->outbox))
-        send_trailers(call);
+    if (thal_list_is_empty(&out->outbox))
+        send_trailers(out);
 }
 
 static void reserve_prefix(thal_text *text)
@@ -60,14 +69,12 @@ static void reserve_prefix(thal_text *text)
     thal_text_append(text, blank, sizeof blank);
 }
 
-thal_grpc_reply *thal_grpc_reply_create(thal_grpc_call *call)
+thal_grpc_reply *thal_grpc_reply_create(void)
 {
     thal_grpc_reply *reply = malloc(sizeof *reply);
-    if (!reply) {
-        thal_grpc_call_finish(call, thal_fail_memory());
+    if (!reply)
         return NULL;
-    }
-    *reply = (thal_grpc_reply){.call = call};
+    *reply = (thal_grpc_reply){0};
     reserve_prefix(&reply->text);
     return reply;
 }
@@ -82,32 +89,32 @@ void thal_grpc_reply_destroy(thal_grpc_reply *reply)
 static void on_sent(thal_task *task)
 {
     thal_grpc_reply *reply = THAL_CONTAINER(task, thal_grpc_reply, chunk.done);
-    thal_grpc_call *call = reply->call;
+    thal_grpc_outbound *out = reply->out;
     size_t size = reply->size;
-    thal_budget_refund(call->server->budget, reply->text.capacity);
+    thal_budget_refund(out->peer->server->budget, reply->text.capacity);
     thal_grpc_reply_destroy(reply);
-    thal_grpc_call_remove_load(call, size);
+    out->on_sent(out, size);
 }
 
-static void send_ready(thal_grpc_call *call)
+static void send_ready(thal_grpc_outbound *out)
 {
-    THAL_LIST_EACH (link, &call->outbox) {
+    THAL_LIST_EACH (link, &out->outbox) {
         thal_grpc_reply *reply = THAL_CONTAINER(link, thal_grpc_reply, link);
         if (!reply->ready)
             return;
         thal_list_remove(link);
         reply->chunk = (thal_http2_chunk){{.run = on_sent}, reply->pieces, reply->piece_count};
-        thal_budget_force(call->server->budget, reply->text.capacity);
-        if (call->closed) {
-            thal_loop_post(call->loop, &reply->chunk.done);
+        thal_budget_force(out->peer->server->budget, reply->text.capacity);
+        if (!out->stream) {
+            thal_loop_post(out->peer->loop, &reply->chunk.done);
             continue;
         }
-        if (!call->responded)
-            respond(call, false);
-        thal_http2_send(&call->stream, &reply->chunk);
+        if (!out->responded)
+            respond(out, false);
+        thal_http2_send(out->stream, &reply->chunk);
     }
-    if (call->trailer_count && !call->closed)
-        send_trailers(call);
+    if (out->trailer_count && out->stream)
+        send_trailers(out);
 }
 
 static void use_whole_text(thal_grpc_reply *reply)
@@ -121,7 +128,7 @@ static void on_compressed(thal_task *task)
 {
     thal_grpc_reply *reply = THAL_CONTAINER(task, thal_grpc_reply, chunk.done);
     reply->ready = true;
-    send_ready(reply->call);
+    send_ready(reply->out);
 }
 
 /* A message that does not shrink, or for which memory is short, goes as it is. */
@@ -134,7 +141,7 @@ static void compress_reply(thal_task *task)
     reply->pieces[0].base += THAL_GRPC_PREFIX_SIZE;
     reply->pieces[0].len -= THAL_GRPC_PREFIX_SIZE;
     thal_status status =
-        thal_deflate(reply->call->coding_out, reply->pieces, reply->piece_count, &packed);
+        thal_deflate(reply->out->coding, reply->pieces, reply->piece_count, &packed);
     reply->pieces[0] = first;
     if (!status && packed.size < reply->size) {
         thal_grpc_put_prefix(packed.data, true, (uint32_t)(packed.size - THAL_GRPC_PREFIX_SIZE));
@@ -146,40 +153,29 @@ static void compress_reply(thal_task *task)
     }
     thal_status_free(status);
     task->run = on_compressed;
-    thal_loop_post(reply->call->loop, task);
+    thal_loop_post(reply->out->peer->loop, task);
 }
 
-void thal_grpc_reply_send(thal_grpc_reply *reply)
+size_t thal_grpc_reply_frame(thal_grpc_reply *reply)
 {
-    thal_grpc_call *call = reply->call;
-    if (reply->text.failed)
-        thal_grpc_call_finish(call, thal_fail_memory());
-    if (call->over) {
-        thal_grpc_reply_destroy(reply);
-        return;
-    }
     if (!reply->piece_count)
         use_whole_text(reply);
     for (size_t i = 0; i < reply->piece_count; i++)
         reply->size += reply->pieces[i].len;
     thal_grpc_put_prefix(reply->text.data, false, (uint32_t)(reply->size - THAL_GRPC_PREFIX_SIZE));
-    thal_grpc_call_add_load(call, reply->size);
-    thal_list_insert(&call->outbox, &reply->link);
-    if (reply->compressible && call->coding_out != THAL_CODING_IDENTITY &&
-        reply->size >= SMALLEST_COMPRESSED) {
-        reply->chunk.done.run = compress_reply;
-        thal_pool_submit(thal_service_compute_pool(call->server->service), &reply->chunk.done);
-    } else {
-        reply->ready = true;
-        send_ready(call);
-    }
+    return reply->size;
 }
 
-void thal_grpc_call_send_bytes(thal_grpc_call *call, thal_view message)
+void thal_grpc_outbound_send(thal_grpc_outbound *out, thal_grpc_reply *reply)
 {
-    thal_grpc_reply *reply = thal_grpc_reply_create(call);
-    if (reply) {
-        thal_text_append(&reply->text, message.data, message.size);
-        thal_grpc_reply_send(reply);
+    reply->out = out;
+    thal_list_insert(&out->outbox, &reply->link);
+    if (reply->compressible && out->coding != THAL_CODING_IDENTITY &&
+        reply->size >= SMALLEST_COMPRESSED) {
+        reply->chunk.done.run = compress_reply;
+        thal_pool_submit(thal_service_compute_pool(out->peer->server->service), &reply->chunk.done);
+    } else {
+        reply->ready = true;
+        send_ready(out);
     }
 }

@@ -155,14 +155,14 @@ static thal_status answer(thal_grpc_call *call, thal_view request)
         return thal_fail(THAL_INVALID_ARG,
                          "the message must be a ServerReflectionRequest of at most %d bytes",
                          MAX_REQUEST_SIZE);
-    thal_grpc_reply *reply = thal_grpc_reply_create(call);
+    thal_grpc_reply *reply = thal_grpc_call_create_reply(call);
     if (reply) {
         thal_view host = thal_wire_find(request, REQUEST_HOST);
         thal_wire_add_bytes(&reply->text, RESPONSE_VALID_HOST, host.data, host.size);
         thal_wire_add_bytes(&reply->text, RESPONSE_ORIGINAL_REQUEST, request.data, request.size);
         add_answer(&reply->text, thal_schema_pool(thal_service_schema(call->server->service)),
                    question, argument);
-        thal_grpc_reply_send(reply);
+        thal_grpc_call_send(call, reply);
     }
     return THAL_OK;
 }
