@@ -1,5 +1,6 @@
 #include "cli/ports.h"
 
+#include "api/kserve/routes.h"
 #include "base/checked.h"
 
 #include <sys/resource.h>
@@ -123,7 +124,10 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
         announce(&ports->each[THAL_PORT_GRPC], thal_grpc_server_listener(ports->grpc));
     }
     if (options->allow_http) {
+        static const thal_http_api *const apis[] = {&thal_kserve_api};
         thal_http_options http = options->http;
+        http.apis = apis;
+        http.api_count = THAL_COUNT(apis);
         http.address.tls = ports->protection.http_tls;
         http.address.limit = &ports->connections;
         http.auth = ports->protection.auth;

@@ -100,7 +100,7 @@ static reading read_requests(thal_view input, size_t max_head_size, uint32_t cut
     thal_view piece;
     for (fuzz_splitter splitter = {.rest = input, .state = cuts};
          fuzz_next_piece(&splitter, &piece);)
-        feed(&self, (thal_view){piece.data, piece.size});
+        feed(&self, piece);
     if (self.body.size)
         fuzz_add_bytes(&self.events, self.body.data, self.body.size);
     if (self.parser.error)
@@ -193,14 +193,14 @@ static void path_segment(thal_view input)
 {
     thal_arena arena = {0};
     const char *text;
-    if (fuzz_accepted(thal_http_decode_segment((thal_view){input.data, input.size}, &arena, &text)))
+    if (fuzz_accepted(thal_http_decode_segment(input, &arena, &text)))
         REQUIRE(strlen(text) <= input.size);
 
     thal_view name = fuzz_take_part(&input);
     thal_text encoded = {0};
     for (size_t i = 0; i < name.size; i++)
         thal_text_printf(&encoded, i % 2 ? "%%%02x" : "%%%02X", (unsigned char)name.data[i]);
-    REQUIRE_OK(thal_http_decode_segment((thal_view){encoded.data, encoded.size}, &arena, &text));
+    REQUIRE_OK(thal_http_decode_segment(encoded, &arena, &text));
     REQUIRE(thal_view_is(name, text));
     thal_text_deinit(&encoded);
     thal_arena_deinit(&arena);

@@ -66,7 +66,7 @@ static void check_generated(thal_request *request)
         .model_name = "m",
     };
     thal_text json = {0};
-    thal_http_encode_generate(&echo, &json);
+    thal_kserve_encode_generate(&echo, &json);
     REQUIRE_OK(thal_json_check_syntax(json.data, json.size));
     REQUIRE(!memchr(json.data, '\n', json.size)); /* It would end a server-sent event. */
     thal_text_deinit(&json);
@@ -89,8 +89,8 @@ static void generate(thal_view input)
     thal_budget budget = {.limit = FUZZ_BUDGET};
     thal_request *request = thal_request_create();
     thal_buffer *buffer = fuzz_buffer(input, THAL_BODY_PADDING, '1');
-    thal_http_body body = {buffer, buffer->bytes, input.size, input.size};
-    bool accepted = fuzz_accepted(thal_http_decode_generate(&body, &config, &budget, request));
+    thal_kserve_body body = {buffer, buffer->bytes, input.size, input.size};
+    bool accepted = fuzz_accepted(thal_kserve_decode_generate(&body, &config, &budget, request));
     thal_buffer_release(buffer);
     if (accepted) {
         REQUIRE_OK(thal_json_check_syntax(input.data, input.size));

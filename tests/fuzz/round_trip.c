@@ -20,8 +20,8 @@ thal_request *fuzz_decode_http(thal_view body, size_t json_size, char padding, t
     thal_request *request = thal_request_create();
     thal_buffer *buffer = fuzz_buffer(body, THAL_BODY_PADDING, padding);
     thal_status status =
-        thal_http_decode_infer(&(thal_http_body){buffer, buffer->bytes, body.size, json_size},
-                               budget, request, &(thal_http_reply_form){0});
+        thal_kserve_decode_infer(&(thal_kserve_body){buffer, buffer->bytes, body.size, json_size},
+                                 budget, request, &(thal_kserve_reply_form){0});
     thal_buffer_release(buffer);
     return settle(request, status, transcript);
 }
@@ -105,8 +105,8 @@ static void encode_grpc(thal_response *response, thal_text *out_wire)
 /* Returns the size of the JSON. */
 static size_t encode_http(thal_response *response, bool binary, thal_text *out_wire)
 {
-    thal_http_reply reply = {0};
-    REQUIRE_OK(thal_http_encode_infer(response, (thal_http_reply_form){binary}, &reply));
+    thal_kserve_reply reply = {0};
+    REQUIRE_OK(thal_kserve_encode_infer(response, (thal_kserve_reply_form){binary}, &reply));
     *out_wire = reply.json;
     for (size_t i = 0; i < reply.binary_count; i++)
         thal_text_append(out_wire, reply.binary[i]->data, reply.binary[i]->size);

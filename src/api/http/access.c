@@ -11,8 +11,7 @@ bool thal_http_admit_client(thal_http_job *job)
     thal_credentials credentials = {.protocol = THAL_PROTOCOL_HTTP};
     thal_view headers = thal_exchange_head(job->exchange)->headers;
     for (thal_view name, value; auth && thal_http1_next_header(&headers, &name, &value);)
-        thal_auth_read_header(auth, (thal_view){name.data, name.size},
-                              (thal_view){value.data, value.size}, &credentials);
+        thal_auth_read_header(auth, name, value, &credentials);
 
     const thal_http_route *route = job->route;
     thal_api api = route->operation ? thal_operation_api(thal_service_operation(route->operation))

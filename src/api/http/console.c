@@ -29,13 +29,13 @@ static void send_file(thal_http_job *job, const thal_console_file *file)
     thal_exchange_reply(exchange, 200, pieces, THAL_COUNT(pieces), 0);
 }
 
-void thal_http_start_console(thal_http_job *job)
+static void start_console(thal_http_job *job)
 {
     thal_view name = job->name;
     /* These two have routes of their own. */
     bool is_elsewhere = thal_view_is(name, page_name) || thal_view_is(name, openapi_name);
     if (!name.size)
-        name = (thal_view){page_name, sizeof page_name - 1};
+        name = thal_view_of(page_name);
     const thal_console_file *file = is_elsewhere ? NULL : find_file(name);
     if (file)
         send_file(job, file);
@@ -45,7 +45,10 @@ void thal_http_start_console(thal_http_job *job)
                                           THAL_VIEW(name)));
 }
 
-void thal_http_start_openapi(thal_http_job *job)
+static void start_openapi(thal_http_job *job)
 {
-    send_file(job, find_file((thal_view){openapi_name, sizeof openapi_name - 1}));
+    send_file(job, find_file(thal_view_of(openapi_name)));
 }
+
+const thal_http_handler thal_http_console = {.start = start_console};
+const thal_http_handler thal_http_openapi = {.start = start_openapi};

@@ -3,7 +3,7 @@
 #ifndef THAL_API_HTTP_CONSOLE_H
 #define THAL_API_HTTP_CONSOLE_H
 
-#include "api/http/job.h"
+#include "api/http/routes.h"
 
 typedef struct thal_console_file {
     const char *name;
@@ -16,7 +16,7 @@ typedef struct thal_console_file {
 extern const thal_console_file thal_console_files[];
 
 /* Answers with the file that the job names, or with the page if it names none. */
-void thal_http_start_console(thal_http_job *job);
-void thal_http_start_openapi(thal_http_job *job);
+extern const thal_http_handler thal_http_console;
+extern const thal_http_handler thal_http_openapi;
 
 #endif

@@ -31,8 +31,8 @@ static bool is_rebindable(thal_view host)
 }
 
 /* A site can point its own name at a visitor's machine (DNS rebinding), and its pages then look
- * like the server's own. A server for local clients has no such name, and TLS would expose the
- * site. */
+ * like the server's own. Only a plain loopback server is checked: it has no name of its own, and
+ * with TLS the browser would refuse the certificate. */
 static bool may_be_rebound(thal_view host, const thal_address *address)
 {
     const char *own = address->host;
@@ -45,7 +45,7 @@ static bool is_listed(thal_view origin, const thal_http_options *options)
 {
     for (size_t i = 0; i < options->cors_origin_count; i++) {
         thal_view listed = {options->cors_origins[i], strlen(options->cors_origins[i])};
-        /* As copied from an address bar. */
+        /* An origin that was copied from an address bar ends in a slash. */
         if (listed.size && listed.data[listed.size - 1] == '/')
             listed.size--;
         if (thal_view_is(listed, "*") || same_text(listed, origin))

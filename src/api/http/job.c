@@ -1,7 +1,5 @@
 #include "api/http/job.h"
 
-#include <stdlib.h>
-
 static int http_status(thal_code code)
 {
     switch (code) {
@@ -60,6 +58,15 @@ void thal_http_job_reply(thal_http_job *job, int status, const char *content_typ
                         job->text.size - job->text_charged);
 }
 
+void thal_http_job_begin_events(thal_http_job *job, int status)
+{
+    thal_exchange *exchange = job->exchange;
+    thal_exchange_add_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
+    thal_exchange_add_header(exchange, "Cache-Control", "no-cache, no-transform");
+    thal_exchange_add_header(exchange, "X-Accel-Buffering", "no");
+    thal_exchange_begin_stream(exchange, status);
+}
+
 void thal_http_job_charge_text(thal_http_job *job, size_t size)
 {
     thal_budget *budget = thal_service_budget(job->server->service);
@@ -82,11 +89,5 @@ void thal_http_job_finish(thal_http_job *job)
     thal_text_deinit(&job->text);
     if (job->text_charged)
         thal_http_job_charge_text(job, 0);
-    thal_response_destroy(job->response);
     thal_request_release(job->request);
-    if (job->call)
-        thal_call_deinit(job->call);
-    free(job->call);
-    if (job->charged)
-        thal_budget_refund(thal_service_budget(job->server->service), job->charged);
 }

@@ -1,4 +1,4 @@
-/* One HTTP request on its way through this folder. Each connection reuses one job.
+/* One HTTP request, from its headers to its answer. Each connection reuses one job.
  *
  * A job belongs to one thread at a time: its loop's, the compute pool's or the service's. Only
  * its loop may answer it, and may meanwhile cancel `request`. */
@@ -7,9 +7,7 @@
 
 #include "api/forward.h"
 #include "api/http/server.h"
-#include "api/kserve/codec.h"
 #include "base/checked.h"
-#include "net/compress.h"
 #include "net/http1/server.h"
 
 struct thal_http_server {
@@ -17,26 +15,24 @@ struct thal_http_server {
     thal_service *service;
     const thal_tracer *tracer;
     thal_forward *forward;
-    thal_pool *metrics_pool; /* The metrics port's own, so that it never waits behind bodies. */
+    thal_pool *metrics_pool; /* Separate, so that a scrape never waits behind large bodies. */
+    thal_http1_handlers handlers;
     thal_http1_server *http1;
 };
 
-typedef struct thal_http_route thal_http_route;
-
-/* The headers that mean something here. `data` is NULL for one that was not sent. */
+/* The headers that are picked out in one pass. `data` is NULL for one that was not sent. */
 typedef struct thal_http_headers {
     thal_view origin;
     thal_view preflight_method;
     thal_view preflight_headers;
     thal_view content_encoding;
     thal_view accept_encoding;
-    thal_view json_size;
+    thal_view json_size; /* Inference-Header-Content-Length. */
 } thal_http_headers;
 
 typedef struct thal_http_job thal_http_job;
-typedef struct thal_http_generation thal_http_generation;
 
-/* How a route turns its body into a request, and who hears the responses. */
+/* How a route turns its body into a request, and takes the responses. */
 typedef struct thal_http_submission {
     /* Fills in the job's request, whose model is set, from its body. On any thread. */
     thal_status (*decode)(thal_http_job *job);
@@ -57,24 +53,11 @@ struct thal_http_job {
     thal_text text; /* The body of the reply. */
     size_t text_charged;
 
-    /* For infer and generate. */
+    /* For a route that runs a model; see submit.h. */
     thal_http_submission submission;
     thal_request *request;
-    thal_http_generation *generation; /* In the request's arena. */
 
-    /* For infer. */
-    thal_coding request_coding;
-    thal_coding reply_coding;
-    uint64_t json_size; /* Of the request, if it has the header. */
-    thal_http_reply_form form;
-    thal_response *response;
-    uv_buf_t *pieces;
-    size_t piece_count;
-    size_t reply_json_size; /* 0 unless binary outputs follow. */
-
-    /* For other operations. */
-    thal_call *call;
-    size_t charged; /* For what has been made of a large body. */
+    alignas(max_align_t) char state[]; /* The handler's own. It starts as zeroes. */
 };
 
 static inline thal_http_job *thal_http_job_of(thal_task *task)
@@ -93,12 +76,15 @@ void thal_http_job_fail_later(thal_http_job *job, thal_status error);
 /* Sends `text`, which has no type when it is empty. */
 void thal_http_job_reply(thal_http_job *job, int status, const char *content_type);
 
+/* Begins a reply of server-sent events, which are then written as chunks of the exchange. */
+void thal_http_job_begin_events(thal_http_job *job, int status);
+
 /* From now on the budget counts `size` bytes for the job's text. Replying counts the rest. */
 void thal_http_job_charge_text(thal_http_job *job, size_t size);
 
 void thal_http_job_drop_body(thal_http_job *job);
 
-/* Frees all that an answered job holds. */
+/* Frees what an answered job holds, except its handler's state. */
 void thal_http_job_finish(thal_http_job *job);
 
 #endif

@@ -1,12 +1,7 @@
 #include "api/http/routes.h"
 
 #include "api/http/console.h"
-#include "api/kserve/control.h"
-#include "api/kserve/generate.h"
-#include "api/kserve/infer.h"
-#include "api/kserve/operation.h"
-#include "api/kserve/regions.h"
-#include "api/kserve/settings_json.h"
+#include "api/http/metrics.h"
 #include "base/checked.h"
 
 #include <ctype.h>
@@ -15,71 +10,15 @@
 #define GET THAL_HTTP_GET
 #define POST THAL_HTTP_POST
 
-/* The first pattern that matches wins. */
-static const thal_http_route api_routes[] = {
-    {POST, "/v2/models/*#/infer", .api = THAL_API_INFERENCE, .plan = thal_http_plan_infer,
-     .start = thal_http_start_infer},
-    {POST, "/v2/models/*#/generate", .api = THAL_API_INFERENCE, .plan = thal_http_plan_generate,
-     .start = thal_http_start_generate},
-    {POST, "/v2/models/*#/generate_stream", .api = THAL_API_INFERENCE,
-     .plan = thal_http_plan_generate, .start = thal_http_start_generate_stream},
-
-    {GET, "/v2/health/live", "ServerLive", .verdict_field = "live"},
-    {GET, "/v2/health/ready", "ServerReady", .verdict_field = "ready"},
-    {GET, "/v2", "ServerMetadata", .write = thal_pb_write_json},
-    {GET, "/openapi.json", .api = THAL_API_METADATA, .start = thal_http_start_openapi},
-    {GET, "/v2/models/stats", "ModelStatistics", .write = thal_pb_write_json},
-    {GET, "/v2/models/*#", "ModelMetadata", "name", .write = thal_pb_write_json},
-    {GET, "/v2/models/*#/ready", "ModelReady", "name", .verdict_field = "ready"},
-    {GET, "/v2/models/*#/config", "ModelConfig", "name", .write = thal_http_write_config},
-    {GET, "/v2/models/*#/stats", "ModelStatistics", "name", .write = thal_pb_write_json,
-     .unknown_is_400 = true},
-    {GET | POST, "/v2/trace/setting", "TraceSetting", .read = thal_http_read_trace_settings,
-     .write = thal_http_write_trace_settings},
-    {GET | POST, "/v2/models/*/trace/setting", "TraceSetting", "model_name",
-     .read = thal_http_read_trace_settings, .write = thal_http_write_trace_settings},
-    {GET | POST, "/v2/logging", "LogSettings", .read = thal_http_read_log_settings,
-     .write = thal_http_write_log_settings},
-    {POST, "/v2/repository/index", "RepositoryIndex", .read = thal_http_read_index,
-     .write = thal_http_write_index},
-
-    {POST, "/v2/repository/models/*/load", "RepositoryModelLoad", "model_name",
-     .read = thal_http_read_load, .takes_files = true},
-    {POST, "/v2/repository/models/*/unload", "RepositoryModelUnload", "model_name",
-     .read = thal_http_read_unload},
-
-    /* The service refuses these whatever they ask, so only their paths are translated. */
-
-    {GET, "/v2/systemsharedmemory/status", .operation = "SystemSharedMemoryStatus",
-     .write = thal_http_write_regions},
-    {GET, "/v2/systemsharedmemory/region/*/status", "SystemSharedMemoryStatus",
-     .name_field = "name", .write = thal_http_write_regions},
-    {POST, "/v2/systemsharedmemory/region/*/register", "SystemSharedMemoryRegister",
-     .name_field = "name", .read = thal_http_read_system_region},
-    {POST, "/v2/systemsharedmemory/unregister", .operation = "SystemSharedMemoryUnregister"},
-    {POST, "/v2/systemsharedmemory/region/*/unregister", "SystemSharedMemoryUnregister",
-     .name_field = "name"},
-    {GET, "/v2/cudasharedmemory/status", .operation = "CudaSharedMemoryStatus",
-     .write = thal_http_write_regions},
-    {GET, "/v2/cudasharedmemory/region/*/status", "CudaSharedMemoryStatus", .name_field = "name",
-     .write = thal_http_write_regions},
-    {POST, "/v2/cudasharedmemory/region/*/register", "CudaSharedMemoryRegister",
-     .name_field = "name", .read = thal_http_read_cuda_region},
-    {POST, "/v2/cudasharedmemory/unregister", .operation = "CudaSharedMemoryUnregister"},
-    {POST, "/v2/cudasharedmemory/region/*/unregister", "CudaSharedMemoryUnregister",
-     .name_field = "name"},
-    {0},
-};
-
 static const thal_http_route console_routes[] = {
-    {GET, "/", .api = THAL_API_CONSOLE, .start = thal_http_start_console},
-    {GET, "/console/*", .api = THAL_API_CONSOLE, .start = thal_http_start_console},
+    {GET, "/", &thal_http_console, .api = THAL_API_CONSOLE},
+    {GET, "/console/*", &thal_http_console, .api = THAL_API_CONSOLE},
     {0},
 };
 
 static const thal_http_route metrics_routes[] = {
-    {GET, "/metrics", .api = THAL_API_METRICS, .start = thal_http_start_metrics},
-    {GET, "/metrics/", .api = THAL_API_METRICS, .start = thal_http_start_metrics},
+    {GET, "/metrics", &thal_http_metrics, .api = THAL_API_METRICS},
+    {GET, "/metrics/", &thal_http_metrics, .api = THAL_API_METRICS},
     {0},
 };
 
@@ -130,15 +69,15 @@ static bool matches(const char *pattern, thal_view path, thal_http_job *job)
 
 static void refuse_path(thal_http_job *job, thal_view path)
 {
-    const char *advice = "models answer at /v2/models/NAME/infer or "
-                         "/v2/models/NAME/versions/NUMBER/infer, and POST /v2/repository/index "
-                         "lists them";
+    const char *advice;
     if (job->server->options.metrics_only)
         advice = "this is the metrics port, which serves only /metrics";
     else if (thal_view_is(path, "/metrics"))
         advice = "metrics are on a port of their own, which --metrics-port sets";
     else if (thal_view_is(path, "/"))
         advice = "--allow-console=false has turned the console off";
+    else
+        advice = job->server->options.apis[0]->advice;
     thal_http_job_fail(job, thal_fail(THAL_NOT_FOUND, "Not Found: there is no route '%.*s'; %s",
                                       THAL_VIEW(path), advice));
 }
@@ -153,12 +92,35 @@ static void refuse_method(thal_http_job *job, const thal_http1_head *head)
                                  THAL_VIEW(head->path), allowed, THAL_VIEW(head->method)));
 }
 
-static const thal_http_route *find_route(const thal_http_route *routes, thal_view path,
-                                         thal_http_job *job)
+/* The server's tables, in the order in which they are searched. NULL after the last. */
+static const thal_http_route *table_at(const thal_http_options *options, size_t index)
 {
-    for (const thal_http_route *route = routes; route->pattern; route++) {
-        if (matches(route->pattern, path, job))
-            return route;
+    if (options->metrics_only)
+        return index == 0 ? metrics_routes : NULL;
+    if (index < options->api_count)
+        return options->apis[index]->routes;
+    return index == options->api_count && options->allow_console ? console_routes : NULL;
+}
+
+size_t thal_http_largest_state(const thal_http_options *options)
+{
+    size_t size = 0;
+    const thal_http_route *route;
+    for (size_t i = 0; (route = table_at(options, i)); i++) {
+        for (; route->pattern; route++)
+            size = THAL_MAX(size, route->handler->state_size);
+    }
+    return size;
+}
+
+static const thal_http_route *find_route(thal_view path, thal_http_job *job)
+{
+    const thal_http_route *route;
+    for (size_t i = 0; (route = table_at(&job->server->options, i)); i++) {
+        for (; route->pattern; route++) {
+            if (matches(route->pattern, path, job))
+                return route;
+        }
     }
     return NULL;
 }
@@ -166,11 +128,7 @@ static const thal_http_route *find_route(const thal_http_route *routes, thal_vie
 bool thal_http_route_job(thal_http_job *job)
 {
     const thal_http1_head *head = thal_exchange_head(job->exchange);
-    const thal_http_options *options = &job->server->options;
-    const thal_http_route *route =
-        find_route(options->metrics_only ? metrics_routes : api_routes, head->path, job);
-    if (!route && options->allow_console)
-        route = find_route(console_routes, head->path, job);
+    const thal_http_route *route = find_route(head->path, job);
     if (!route) {
         refuse_path(job, head->path);
         return false;

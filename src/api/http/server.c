@@ -2,7 +2,7 @@
 
 #include "api/http/access.h"
 #include "api/http/cors.h"
-#include "api/kserve/operation.h"
+#include "api/http/routes.h"
 
 #include <stdlib.h>
 
@@ -32,13 +32,14 @@ static void on_head(void *state, thal_exchange *exchange, thal_body_plan *out_pl
     if (!thal_http_admit_origin(job) || !thal_http_route_job(job) || !thal_http_admit_client(job))
         return;
 
-    if ((job->route->read && !job->route->takes_files) || job->route->methods == THAL_HTTP_GET)
-        *out_plan = (thal_body_plan){.limit = THAL_HTTP_LARGEST_SMALL_BODY,
-                                     .limit_advice = "this route takes a small one at most"};
+    const thal_http_handler *handler = job->route->handler;
+    memset(job->state, 0, handler->state_size);
+    if (job->route->methods == THAL_HTTP_GET)
+        *out_plan = THAL_HTTP_SMALL_BODY;
     else
         *out_plan = (thal_body_plan){.limit = job->server->options.max_input_size,
                                      .limit_advice = "raise --http-max-input-size"};
-    thal_status status = job->route->plan ? job->route->plan(job, out_plan) : THAL_OK;
+    thal_status status = handler->plan ? handler->plan(job, out_plan) : THAL_OK;
     if (status)
         thal_http_job_fail(job, status);
 }
@@ -47,10 +48,7 @@ static void on_request(void *state, thal_exchange_body body)
 {
     thal_http_job *job = state;
     job->body = body;
-    if (job->route->start)
-        job->route->start(job);
-    else
-        thal_http_start_operation(job);
+    job->route->handler->start(job);
 }
 
 static void on_cancel(void *state)
@@ -62,7 +60,10 @@ static void on_cancel(void *state)
 
 static void on_finished(void *state)
 {
-    thal_http_job_finish(state);
+    thal_http_job *job = state;
+    if (job->route->handler->finish)
+        job->route->handler->finish(job);
+    thal_http_job_finish(job);
 }
 
 static void log_access(void *context, const thal_http1_answer *answer)
@@ -75,8 +76,8 @@ static void log_access(void *context, const thal_http1_answer *answer)
                           .status = answer->status,
                           .start_ns = answer->start_ns};
     if (head) {
-        access.method = (thal_view){head->method.data, head->method.size};
-        access.path = (thal_view){head->path.data, head->path.size};
+        access.method = head->method;
+        access.path = head->path;
     }
     if (job && job->request) {
         access.model = job->request->body.model_name;
@@ -87,16 +88,17 @@ static void log_access(void *context, const thal_http1_answer *answer)
 
 static thal_status start(thal_http_server *server, thal_loops *loops)
 {
-    static const thal_http1_handlers handlers = {sizeof(thal_http_job), on_head, on_request,
-                                                 on_cancel, on_finished};
     const thal_http_options *options = &server->options;
+    server->handlers =
+        (thal_http1_handlers){sizeof(thal_http_job) + thal_http_largest_state(options), on_head,
+                              on_request, on_cancel, on_finished};
     THAL_TRY(thal_status_prefix(thal_forward_create(options->forward_pattern, &server->forward),
                                 "--http-header-forward-pattern"));
     if (options->metrics_only)
         THAL_TRY(thal_pool_create("metrics", 1, &server->metrics_pool));
     thal_address address = options->address;
     address.port_flag = options->metrics_only ? "--metrics-port" : "--http-port";
-    thal_http1_options http1 = {.handlers = &handlers,
+    thal_http1_options http1 = {.handlers = &server->handlers,
                                 .context = server,
                                 .budget = thal_service_budget(server->service),
                                 .max_head_size = options->max_header_size,

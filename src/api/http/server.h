@@ -1,4 +1,5 @@
-/* The HTTP front end: KServe v2 with Triton's extensions, or the metrics page. */
+/* The HTTP front end. A server has the APIs that it is given and the console, or the metrics page.
+ */
 #ifndef THAL_API_HTTP_SERVER_H
 #define THAL_API_HTTP_SERVER_H
 
@@ -7,10 +8,19 @@
 #include "service/service.h"
 
 typedef struct thal_http_server thal_http_server;
+typedef struct thal_http_route thal_http_route;
+
+/* The routes of one protocol, such as KServe's. */
+typedef struct thal_http_api {
+    const thal_http_route *routes;
+    const char *advice; /* The first API's ends the message for an unknown path. */
+} thal_http_api;
 
 /* What it points to is borrowed, and must outlive the server. */
 typedef struct thal_http_options {
     thal_address address;
+    const thal_http_api *const *apis; /* Searched in order. At least one, unless `metrics_only`. */
+    size_t api_count;
     const thal_auth *auth;  /* May be NULL. */
     bool metrics_only;      /* Serves /metrics and nothing else. */
     bool allow_console;     /* Serves the console at /. */

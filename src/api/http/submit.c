@@ -8,7 +8,7 @@ static thal_status forward_headers(thal_http_job *job)
     const thal_forward *forward = job->server->forward;
     thal_view headers = thal_exchange_head(job->exchange)->headers;
     for (thal_view name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
-        if (thal_auth_is_secret(job->server->options.auth, (thal_view){name.data, name.size}))
+        if (thal_auth_is_secret(job->server->options.auth, name))
             continue;
         THAL_TRY(thal_forward_header(forward, name.data, name.size, value.data, value.size,
                                      job->request));
@@ -23,9 +23,9 @@ static void set_trace_origin(thal_http_job *job)
     thal_view headers = thal_exchange_head(job->exchange)->headers;
     for (thal_view name, value; thal_http1_next_header(&headers, &name, &value);) {
         if (thal_view_is_any_case(name, "traceparent"))
-            parent = (thal_view){value.data, value.size};
+            parent = value;
         else if (thal_view_is_any_case(name, "tracestate"))
-            state = (thal_view){value.data, value.size};
+            state = value;
     }
     thal_trace_set_origin(job->request, THAL_TRACE_HTTP, parent, state);
 }

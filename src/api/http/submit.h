@@ -1,4 +1,4 @@
-/* The way from a body to the service, which infer and generate share. */
+/* Turns a body into an inference request and submits it, for any route that runs a model. */
 #ifndef THAL_API_HTTP_SUBMIT_H
 #define THAL_API_HTTP_SUBMIT_H
 

@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct thal_decoder {
-    const thal_http_body *body;
+    const thal_kserve_body *body;
     thal_budget *budget;
     thal_request *request;
     thal_json_cursor *cursor;

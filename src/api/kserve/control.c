@@ -1,6 +1,42 @@
-#include "api/kserve/control.h"
+/* The JSON of the routes that list, describe, load and unload models. */
+#include "api/kserve/mappings.h"
 
 #include "base/base64.h"
+#include "base/checked.h"
+
+void thal_kserve_write_config(thal_pb response, thal_text *out_text)
+{
+    thal_pb_write_json(thal_pb_child(response, "config"), out_text);
+}
+
+thal_status thal_kserve_read_index(const thal_json *body, thal_pb request)
+{
+    const thal_json *ready = thal_json_member(body, "ready");
+    if (ready && ready->kind != THAL_JSON_BOOL)
+        return thal_fail(THAL_INVALID_ARG, "'ready' must be true or false, not %s",
+                         thal_json_describe(ready).text);
+    thal_pb_set_int(request, "ready", ready && ready->as.boolean);
+    return THAL_OK;
+}
+
+void thal_kserve_write_index(thal_pb response, thal_text *out_text)
+{
+    static const char *const fields[] = {"name", "version", "state", "reason"};
+    thal_text_add(out_text, "[");
+    for (size_t i = 0; i < thal_pb_count(response, "models"); i++) {
+        thal_pb model = thal_pb_child_at(response, "models", i);
+        thal_text_add(out_text, i ? ",{" : "{");
+        for (size_t j = 0; j < THAL_COUNT(fields); j++) {
+            thal_view value = thal_pb_view(model, fields[j]);
+            if (j && !value.size)
+                continue;
+            thal_text_printf(out_text, "%s\"%s\":", j ? "," : "", fields[j]);
+            thal_text_add_json_string(out_text, value.data, value.size);
+        }
+        thal_text_add(out_text, "}");
+    }
+    thal_text_add(out_text, "]");
+}
 
 static thal_status find_parameters(const thal_json *body, const thal_json **out_parameters)
 {
@@ -35,7 +71,7 @@ static thal_status read_load_parameter(const thal_json *given, thal_pb request)
     return THAL_OK;
 }
 
-thal_status thal_http_read_load(const thal_json *body, thal_pb request)
+thal_status thal_kserve_read_load(const thal_json *body, thal_pb request)
 {
     const thal_json *parameters;
     THAL_TRY(find_parameters(body, &parameters));
@@ -44,7 +80,7 @@ thal_status thal_http_read_load(const thal_json *body, thal_pb request)
     return THAL_OK;
 }
 
-thal_status thal_http_read_unload(const thal_json *body, thal_pb request)
+thal_status thal_kserve_read_unload(const thal_json *body, thal_pb request)
 {
     static const char key[] = "unload_dependents";
     const thal_json *parameters;

@@ -130,7 +130,7 @@ static thal_status add_parameter(thal_request *request, const thal_json *member)
 }
 
 static thal_status decode_parameters(thal_decoder *decoder, const thal_json *parameters,
-                                     thal_http_reply_form *form)
+                                     thal_kserve_reply_form *form)
 {
     if (parameters->kind != THAL_JSON_OBJECT)
         return thal_fail(THAL_INVALID_ARG, "\"parameters\" is %s, but must be an object",
@@ -184,7 +184,7 @@ static thal_status decode_postponed(thal_decoder *decoder)
     return THAL_OK;
 }
 
-static thal_status decode_members(thal_decoder *decoder, thal_http_reply_form *form)
+static thal_status decode_members(thal_decoder *decoder, thal_kserve_reply_form *form)
 {
     thal_json id = {0};
     thal_json inputs = {0};
@@ -212,11 +212,11 @@ static thal_status decode_members(thal_decoder *decoder, thal_http_reply_form *f
     return decoder->postponed ? decode_postponed(decoder) : THAL_OK;
 }
 
-static thal_status decode_json(thal_decoder *decoder, thal_http_reply_form *form)
+static thal_status decode_json(thal_decoder *decoder, thal_kserve_reply_form *form)
 {
-    const thal_http_body *body = decoder->body;
+    const thal_kserve_body *body = decoder->body;
     thal_json root;
-    thal_json_limits limits = thal_http_json_limits(decoder->request->limits, decoder->budget);
+    thal_json_limits limits = thal_kserve_json_limits(decoder->request->limits, decoder->budget);
     THAL_TRY(thal_json_open_within(&limits, body->bytes, body->json_size, &decoder->cursor, &root));
     thal_status status =
         root.kind == THAL_JSON_OBJECT
@@ -226,10 +226,10 @@ static thal_status decode_json(thal_decoder *decoder, thal_http_reply_form *form
     return thal_json_close(decoder->cursor, status);
 }
 
-thal_status thal_http_decode_infer(const thal_http_body *body, thal_budget *budget,
-                                   thal_request *request, thal_http_reply_form *out_form)
+thal_status thal_kserve_decode_infer(const thal_kserve_body *body, thal_budget *budget,
+                                     thal_request *request, thal_kserve_reply_form *out_form)
 {
-    *out_form = (thal_http_reply_form){0};
+    *out_form = (thal_kserve_reply_form){0};
     if (body->size == 0)
         return thal_fail(THAL_INVALID_ARG,
                          "the request body is empty; send JSON such as " REQUEST_EXAMPLE);

@@ -166,7 +166,7 @@ static thal_status read_data(const thal_decoder *decoder, const thal_json *data,
 static thal_status slice_binary_data(thal_decoder *decoder, const thal_json *declared,
                                      thal_tensor *tensor)
 {
-    const thal_http_body *body = decoder->body;
+    const thal_kserve_body *body = decoder->body;
     size_t left = body->size - decoder->binary_offset;
     uint64_t size;
     if (!thal_json_to_u64(declared, &size))

@@ -10,7 +10,7 @@ static void add_string(thal_text *json, const char *string)
 }
 
 /* An output that the request lists has its own setting, whatever `binary_data_output` says. */
-static bool is_binary(const thal_response *response, size_t index, thal_http_reply_form form)
+static bool is_binary(const thal_response *response, size_t index, thal_kserve_reply_form form)
 {
     const thal_request_body *asked = &response->request->body;
     const char *name = response->body.outputs[index].name;
@@ -23,7 +23,7 @@ static bool is_binary(const thal_response *response, size_t index, thal_http_rep
     return form.binary_by_default;
 }
 
-size_t thal_http_json_output_size(const thal_response *response, thal_http_reply_form form)
+size_t thal_kserve_json_output_size(const thal_response *response, thal_kserve_reply_form form)
 {
     size_t size = 0;
     for (size_t i = 0; i < response->body.output_count; i++) {
@@ -99,7 +99,7 @@ static void add_description(thal_text *json, const thal_tensor *output)
 }
 
 static thal_status add_binary(thal_response *response, const thal_tensor *output,
-                              thal_http_reply *reply)
+                              thal_kserve_reply *reply)
 {
     thal_text_add(&reply->json, ",\"parameters\":{\"binary_data_size\":");
     thal_text_add_u64(&reply->json, output->size);
@@ -115,8 +115,8 @@ static thal_status add_binary(thal_response *response, const thal_tensor *output
     return THAL_OK;
 }
 
-thal_status thal_http_encode_infer(thal_response *response, thal_http_reply_form form,
-                                   thal_http_reply *out_reply)
+thal_status thal_kserve_encode_infer(thal_response *response, thal_kserve_reply_form form,
+                                     thal_kserve_reply *out_reply)
 {
     thal_text *json = &out_reply->json;
     add_envelope(json, response);

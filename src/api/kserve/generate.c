@@ -7,10 +7,10 @@
  *
  * As on Triton, the first response fixes the status: 400 if it is an error, whatever its code,
  * and otherwise 200, even where a plain generate ends with an error for its body. */
-#include "api/kserve/generate.h"
+#include "api/kserve/handlers.h"
 
-#include "api/http/routes.h"
 #include "api/http/submit.h"
+#include "api/kserve/codec.h"
 #include "base/offload.h"
 
 /* One response as text. It lives in the response's arena. */
@@ -21,7 +21,7 @@ typedef struct event {
 } event;
 
 /* Only the loop changes this, once the request is submitted. */
-struct thal_http_generation {
+typedef struct generation {
     thal_http_job *job;
     bool streaming;
     thal_task end;           /* Posted after the final response. */
@@ -30,12 +30,17 @@ struct thal_http_generation {
     bool answered; /* The stream has begun, or the one answer is in the job's text. */
     bool ended;
     thal_status error; /* Once set, responses are dropped. */
-    thal_chunk last_words;
-};
+    thal_chunk error_event;
+} generation;
 
-static void advance(thal_http_generation *self);
+static generation *state_of(thal_http_job *job)
+{
+    return (generation *)job->state;
+}
 
-thal_status thal_http_plan_generate(thal_http_job *job, thal_body_plan *plan)
+static void advance(generation *self);
+
+static thal_status plan_body(thal_http_job *job, thal_body_plan *plan)
 {
     thal_view coding = job->headers.content_encoding;
     if (coding.size && !thal_view_is_any_case(coding, "identity"))
@@ -47,7 +52,7 @@ thal_status thal_http_plan_generate(thal_http_job *job, thal_body_plan *plan)
     return THAL_OK;
 }
 
-static void give_up(thal_http_generation *self, thal_status error)
+static void give_up(generation *self, thal_status error)
 {
     self->error = error;
     thal_request_cancel(self->job->request);
@@ -61,16 +66,11 @@ static thal_status refuse_count(const thal_http_job *job, const char *count)
                      job->request->body.model_name, count);
 }
 
-static void begin_stream(thal_http_generation *self, int status)
+static void begin_stream(generation *self, int status)
 {
-    thal_exchange *exchange = self->job->exchange;
-    if (self->answered)
-        return;
+    if (!self->answered)
+        thal_http_job_begin_events(self->job, status);
     self->answered = true;
-    thal_exchange_add_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
-    thal_exchange_add_header(exchange, "Cache-Control", "no-cache, no-transform");
-    thal_exchange_add_header(exchange, "X-Accel-Buffering", "no");
-    thal_exchange_begin_stream(exchange, status);
 }
 
 static void destroy_event(event *item)
@@ -84,15 +84,16 @@ static void on_event_sent(thal_chunk *chunk)
     destroy_event(THAL_CONTAINER(chunk, event, chunk));
 }
 
-static void send_event(thal_http_generation *self, event *item)
+static void send_event(generation *self, event *item)
 {
     begin_stream(self, item->response->body.error ? 400 : 200);
     item->chunk = (thal_chunk){.bytes = {item->text.data, item->text.size}, .done = on_event_sent};
     thal_exchange_write_chunk(self->job->exchange, &item->chunk);
 }
 
-/* Keeping the response itself could congest the request, whose end would then never come. */
-static void keep_answer(thal_http_generation *self, event *item)
+/* Keeps only the text. A response that is kept could pause the model, which would then never end.
+ */
+static void keep_answer(generation *self, event *item)
 {
     thal_http_job *job = self->job;
     self->answered = true;
@@ -102,16 +103,16 @@ static void keep_answer(thal_http_generation *self, event *item)
 }
 
 /* Why a plain generate cannot go on after this response, or THAL_OK. */
-static thal_status judge_plain(const thal_http_generation *self, const thal_response *response)
+static thal_status judge_plain(const generation *self, const thal_response *response)
 {
     if (response->body.error)
         return thal_fail(THAL_INVALID_ARG, "%s", thal_status_message(response->body.error));
     return self->answered ? refuse_count(self->job, "more") : THAL_OK;
 }
 
-static void deliver(thal_http_generation *self, event *item)
+/* Takes the event and `error`, which is THAL_OK if the response may be sent. */
+static void deliver(generation *self, event *item, thal_status error)
 {
-    thal_status error = self->streaming ? THAL_OK : judge_plain(self, item->response);
     if (error || item->text.failed) {
         destroy_event(item);
         give_up(self, error ? error : thal_fail_memory());
@@ -125,16 +126,17 @@ static void deliver(thal_http_generation *self, event *item)
 static void encode(event *item, bool streaming)
 {
     thal_text_add(&item->text, streaming ? "data: " : "");
-    thal_http_encode_generate(item->response, &item->text);
+    thal_kserve_encode_generate(item->response, &item->text);
     thal_text_add(&item->text, streaming ? "\n\n" : "");
 }
 
 static void return_from_pool(thal_task *task)
 {
-    thal_http_generation *self = thal_http_job_of(task)->generation;
+    generation *self = state_of(thal_http_job_of(task));
     event *item = self->in_pool;
     self->in_pool = NULL;
-    deliver(self, item);
+    /* It passed in `take`, but the pool may have shed it since. */
+    deliver(self, item, self->streaming ? THAL_OK : judge_plain(self, item->response));
     /* A stream's event counts as a chunk from here on. */
     thal_http_job_charge_text(self->job, self->job->text.size);
     advance(self);
@@ -142,23 +144,23 @@ static void return_from_pool(thal_task *task)
 
 static size_t encoding_work(const thal_response *response)
 {
-    return thal_http_json_output_size(response, (thal_http_reply_form){0});
+    return thal_kserve_json_output_size(response, (thal_kserve_reply_form){0});
 }
 
 /* The budget may have filled while the answer waited here. A decoupled model is paused instead. */
 static void encode_in_pool(thal_task *task)
 {
     thal_http_job *job = thal_http_job_of(task);
-    event *item = job->generation->in_pool;
+    event *item = state_of(job)->in_pool;
     if (!job->request->decoupled)
         thal_response_shed(item->response, thal_service_budget(job->server->service),
                            encoding_work(item->response));
-    encode(item, job->generation->streaming);
+    encode(item, state_of(job)->streaming);
     thal_http_job_charge_text(job, item->text.size);
     thal_http_job_post(job, return_from_pool);
 }
 
-static void take(thal_http_generation *self, thal_response *response)
+static void take(generation *self, thal_response *response)
 {
     event *item = THAL_ARENA_NEW(&response->arena, event, 1);
     if (!self->error && !self->streaming)
@@ -175,10 +177,10 @@ static void take(thal_http_generation *self, thal_response *response)
         return;
     }
     encode(item, self->streaming);
-    deliver(self, item);
+    deliver(self, item, THAL_OK);
 }
 
-static void finish_plain(thal_http_generation *self)
+static void finish_plain(generation *self)
 {
     thal_http_job *job = self->job;
     if (self->error && self->answered)
@@ -196,22 +198,22 @@ static void keep_chunk(thal_chunk *chunk)
     (void)chunk;
 }
 
-/* The model's errors have been events. Only a lack of memory makes a stream give up. */
-static void finish_stream(thal_http_generation *self)
+/* The model's errors were sent as events, so `error` here can only be a lack of memory. */
+static void finish_stream(generation *self)
 {
-    static const char words[] =
+    static const char text[] =
         "data: {\"error\":\"the server ran out of memory and ended the stream; retry later\"}\n\n";
     thal_exchange *exchange = self->job->exchange;
     begin_stream(self, self->error ? 503 : 200);
     if (self->error) {
         thal_status_free(self->error);
-        self->last_words = (thal_chunk){.bytes = {words, sizeof words - 1}, .done = keep_chunk};
-        thal_exchange_write_chunk(exchange, &self->last_words);
+        self->error_event = (thal_chunk){.bytes = {text, sizeof text - 1}, .done = keep_chunk};
+        thal_exchange_write_chunk(exchange, &self->error_event);
     }
     thal_exchange_end_stream(exchange);
 }
 
-static void advance(thal_http_generation *self)
+static void advance(generation *self)
 {
     for (thal_task *task; !self->in_pool && (task = thal_task_pop(&self->waiting));)
         take(self, THAL_CONTAINER(task, thal_response, task));
@@ -226,16 +228,16 @@ static void advance(thal_http_generation *self)
 static void on_arrival(thal_task *task)
 {
     thal_http_job *job = THAL_CONTAINER(task, thal_response, task)->request->context;
-    thal_task_push(&job->generation->waiting, task);
-    advance(job->generation);
+    thal_task_push(&state_of(job)->waiting, task);
+    advance(state_of(job));
 }
 
 static void on_end(thal_task *task)
 {
-    thal_http_generation *self = THAL_CONTAINER(task, thal_http_generation, end);
+    generation *self = THAL_CONTAINER(task, generation, end);
     const thal_request *request = self->job->request;
     self->ended = true;
-    /* Any other model always answers, unless memory is too short for that. */
+    /* A model that is not decoupled gives no response only when memory is short. */
     if (!request->decoupled && !self->answered && !self->in_pool && !self->error)
         self->error = thal_fail_memory();
     advance(self);
@@ -250,37 +252,22 @@ static void on_response(void *context, thal_response *response, bool final)
         thal_loop_post(loop, &response->task);
     }
     if (final)
-        thal_loop_post(loop, &job->generation->end);
+        thal_loop_post(loop, &state_of(job)->end);
 }
 
 static thal_status decode_for_model(void *context, const thal_config *config)
 {
     thal_http_job *job = context;
-    thal_http_body body = {job->body.buffer, job->body.bytes, job->body.size, job->body.size};
-    return thal_http_decode_generate(&body, config, thal_service_budget(job->server->service),
-                                     job->request);
+    thal_kserve_body body = {job->body.buffer, job->body.bytes, job->body.size, job->body.size};
+    return thal_kserve_decode_generate(&body, config, thal_service_budget(job->server->service),
+                                       job->request);
 }
 
-static thal_status decode(thal_http_job *job, bool streaming)
+static thal_status decode(thal_http_job *job)
 {
-    thal_request *request = job->request;
-    job->generation = THAL_ARENA_NEW(&request->arena, thal_http_generation, 1);
-    if (!job->generation)
-        return thal_fail_memory();
-    *job->generation =
-        (thal_http_generation){.job = job, .streaming = streaming, .end.run = on_end};
-    return thal_service_read_config(job->server->service, request->body.model_name,
-                                    request->body.model_version, decode_for_model, job);
-}
-
-static thal_status decode_plain(thal_http_job *job)
-{
-    return decode(job, false);
-}
-
-static thal_status decode_streaming(thal_http_job *job)
-{
-    return decode(job, true);
+    const thal_request_body *body = &job->request->body;
+    return thal_service_read_config(job->server->service, body->model_name, body->model_version,
+                                    decode_for_model, job);
 }
 
 static void submit(thal_task *task)
@@ -294,10 +281,11 @@ static void return_to_loop(thal_task *task)
     thal_http_job_post(thal_http_job_of(task), submit);
 }
 
-/* The body can only be read against the model's config. */
-static void start(thal_http_job *job, thal_status (*decoder)(thal_http_job *job))
+/* Waits for a model that is loaded on demand, since the body is decoded against its config. */
+static void start(thal_http_job *job, bool streaming)
 {
-    job->submission = (thal_http_submission){decoder, on_response, THAL_INFER_STREAMING};
+    *state_of(job) = (generation){.job = job, .streaming = streaming, .end.run = on_end};
+    job->submission = (thal_http_submission){decode, on_response, THAL_INFER_STREAMING};
     job->task.run = return_to_loop;
     thal_arena arena = {0};
     const char *name = NULL;
@@ -308,12 +296,16 @@ static void start(thal_http_job *job, thal_status (*decoder)(thal_http_job *job)
         thal_http_submit(job, job->body.size);
 }
 
-void thal_http_start_generate(thal_http_job *job)
+static void start_plain(thal_http_job *job)
 {
-    start(job, decode_plain);
+    start(job, false);
 }
 
-void thal_http_start_generate_stream(thal_http_job *job)
+static void start_stream(thal_http_job *job)
 {
-    start(job, decode_streaming);
+    start(job, true);
 }
+
+const thal_http_handler thal_kserve_generate = {sizeof(generation), plan_body, start_plain, NULL};
+const thal_http_handler thal_kserve_generate_stream = {sizeof(generation), plan_body, start_stream,
+                                                       NULL};

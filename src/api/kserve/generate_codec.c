@@ -125,8 +125,8 @@ static thal_status add_members(const reader *r)
     return THAL_OK;
 }
 
-thal_status thal_http_decode_generate(const thal_http_body *body, const thal_config *config,
-                                      thal_budget *budget, thal_request *request)
+thal_status thal_kserve_decode_generate(const thal_kserve_body *body, const thal_config *config,
+                                        thal_budget *budget, thal_request *request)
 {
     const char *example = config->input_count ? config->inputs[0].name : "text_input";
     if (!body->size)
@@ -134,7 +134,7 @@ thal_status thal_http_decode_generate(const thal_http_body *body, const thal_con
                          example);
     reader r = {.config = config, .budget = budget, .request = request};
     thal_json root;
-    thal_json_limits limits = thal_http_json_limits(request->limits, budget);
+    thal_json_limits limits = thal_kserve_json_limits(request->limits, budget);
     THAL_TRY(thal_json_open_within(&limits, body->bytes, body->size, &r.cursor, &root));
     thal_status status =
         root.kind == THAL_JSON_OBJECT
@@ -180,7 +180,7 @@ static bool is_taken(const thal_response *response, size_t count, const char *ke
            (strcmp(key, "id") == 0 && *response->request->body.id);
 }
 
-void thal_http_encode_generate(const thal_response *response, thal_text *json)
+void thal_kserve_encode_generate(const thal_response *response, thal_text *json)
 {
     const thal_response_body *body = &response->body;
     if (body->error) {

@@ -1,8 +1,10 @@
 /* decode -> submit -> (the model) -> encode -> answer. A small request takes every step on its
  * loop. A step that would hold up the loop's other connections runs in the compute pool. */
-#include "api/kserve/infer.h"
+#include "api/kserve/handlers.h"
 
+#include "api/http/accept_encoding.h"
 #include "api/http/submit.h"
+#include "api/kserve/codec.h"
 #include "base/checked.h"
 #include "base/offload.h"
 
@@ -13,89 +15,71 @@
 
 enum {
     TENSOR_ALIGNMENT = 16,
-    FULL_QUALITY = 1000,
 };
 
-/* Reads "q=0.5" in thousandths. Nothing at all is full quality, and nonsense is 0. */
-static unsigned read_quality(thal_view text)
+typedef struct infer_state {
+    thal_coding request_coding;
+    thal_coding reply_coding;
+    uint64_t json_size; /* Of the request, if it has the header. */
+    thal_kserve_reply_form form;
+    thal_response *response;
+    uv_buf_t *pieces;
+    size_t piece_count;
+    size_t reply_json_size; /* 0 unless binary outputs follow. */
+} infer_state;
+
+static infer_state *state_of(thal_http_job *job)
 {
-    if (!text.size)
-        return FULL_QUALITY;
-    if (!thal_view_is_any_case(thal_http1_split(&text, '='), "q"))
-        return 0;
-    thal_view whole = thal_http1_split(&text, '.');
-    if (thal_view_is(whole, "1"))
-        return FULL_QUALITY;
-    uint64_t fraction;
-    size_t digits = THAL_MIN(text.size, 3);
-    if (!thal_view_is(whole, "0") || !thal_parse_u64(text.data, digits, &fraction))
-        return 0;
-    for (; digits < 3; digits++)
-        fraction *= 10;
-    return (unsigned)fraction;
+    return (infer_state *)job->state;
 }
 
-/* The first of the best. */
-static thal_coding choose_coding(thal_view accepted)
+static size_t aligning_lead(thal_http_job *job)
 {
-    thal_coding best = THAL_CODING_IDENTITY;
-    unsigned best_quality = 0;
-    while (accepted.size) {
-        thal_view item = thal_http1_split(&accepted, ',');
-        thal_view name = thal_http1_split(&item, ';');
-        unsigned quality = read_quality(item);
-        if (quality > best_quality && thal_coding_parse(name.data, name.size, &best))
-            best_quality = quality;
-    }
-    return best;
+    return (size_t)(-state_of(job)->json_size % TENSOR_ALIGNMENT);
 }
 
-static size_t aligning_lead(const thal_http_job *job)
+static thal_status plan_body(thal_http_job *job, thal_body_plan *plan)
 {
-    return (size_t)(-job->json_size % TENSOR_ALIGNMENT);
-}
-
-thal_status thal_http_plan_infer(thal_http_job *job, thal_body_plan *plan)
-{
+    infer_state *self = state_of(job);
     thal_view coding = job->headers.content_encoding;
-    if (coding.size && !thal_coding_parse(coding.data, coding.size, &job->request_coding))
+    if (coding.size && !thal_coding_parse(coding.data, coding.size, &self->request_coding))
         return thal_fail(THAL_UNSUPPORTED,
                          "Content-Encoding '%.*s' is not supported; use gzip or deflate",
                          THAL_VIEW(coding));
-    job->reply_coding = choose_coding(job->headers.accept_encoding);
+    self->reply_coding = thal_http_choose_coding(job->headers.accept_encoding);
 
     thal_view size = job->headers.json_size;
-    if (size.data && !thal_parse_u64(size.data, size.size, &job->json_size))
+    if (size.data && !thal_parse_u64(size.data, size.size, &self->json_size))
         return thal_fail(THAL_INVALID_ARG,
                          JSON_SIZE_HEADER " is '%.*s'; give the byte count of the body's JSON part",
                          THAL_VIEW(size));
-    if (job->json_size > plan->limit)
+    if (self->json_size > plan->limit)
         return thal_fail(THAL_INVALID_ARG,
                          "the request's JSON of %" PRIu64 " bytes exceeds the maximum allowed size "
                          "of %zu; " SIZE_ADVICE,
-                         job->json_size, plan->limit);
+                         self->json_size, plan->limit);
     plan->limit_advice = SIZE_ADVICE;
     plan->padding = THAL_BODY_PADDING;
-    if (job->json_size && job->request_coding == THAL_CODING_IDENTITY) {
+    if (self->json_size && self->request_coding == THAL_CODING_IDENTITY) {
         plan->limit = SIZE_MAX;
         plan->lead = aligning_lead(job);
     }
     return THAL_OK;
 }
 
-static bool is_raw(const thal_http_job *job)
+static bool is_raw(thal_http_job *job)
 {
-    return job->headers.json_size.data && !job->json_size;
+    return job->headers.json_size.data && !state_of(job)->json_size;
 }
 
-static size_t json_size_of(const thal_http_job *job)
+static size_t json_size_of(thal_http_job *job)
 {
-    return job->headers.json_size.data ? (size_t)job->json_size : job->body.size;
+    return job->headers.json_size.data ? (size_t)state_of(job)->json_size : job->body.size;
 }
 
 static thal_status inflate_body(thal_http_job *job)
 {
-    thal_inflate_options options = {.coding = job->request_coding,
+    thal_inflate_options options = {.coding = state_of(job)->request_coding,
                                     .limit = job->server->options.max_input_size,
                                     .lead = aligning_lead(job),
                                     .padding = THAL_BODY_PADDING,
@@ -121,13 +105,13 @@ static thal_status decode_raw(thal_http_job *job)
     input->size = job->body.size;
     input->buffer = job->body.buffer;
     thal_buffer_retain(input->buffer);
-    job->form.binary_by_default = true;
+    state_of(job)->form.binary_by_default = true;
     return THAL_OK;
 }
 
 static thal_status decode_json(thal_http_job *job)
 {
-    thal_http_body body = {job->body.buffer, job->body.bytes, job->body.size, json_size_of(job)};
+    thal_kserve_body body = {job->body.buffer, job->body.bytes, job->body.size, json_size_of(job)};
     if (body.json_size > body.size)
         return thal_fail(THAL_INVALID_ARG,
                          JSON_SIZE_HEADER " is %zu, but the whole body has only %zu bytes; give "
@@ -137,64 +121,68 @@ static thal_status decode_json(thal_http_job *job)
         return thal_fail(THAL_INVALID_ARG,
                          "the request body is empty; send JSON such as {\"inputs\":[{\"name\":"
                          "\"x\",\"datatype\":\"FP32\",\"shape\":[1],\"data\":[0.5]}]}");
-    return thal_http_decode_infer(&body, thal_service_budget(job->server->service), job->request,
-                                  &job->form);
+    return thal_kserve_decode_infer(&body, thal_service_budget(job->server->service), job->request,
+                                    &state_of(job)->form);
 }
 
 static thal_status decode(thal_http_job *job)
 {
-    if (job->request_coding != THAL_CODING_IDENTITY)
+    if (state_of(job)->request_coding != THAL_CODING_IDENTITY)
         THAL_TRY(inflate_body(job));
     return is_raw(job) ? decode_raw(job) : decode_json(job);
 }
 
 static thal_status compress_reply(thal_http_job *job)
 {
+    infer_state *self = state_of(job);
     thal_text compressed = {0};
     thal_status status =
-        thal_deflate(job->reply_coding, job->pieces + 1, job->piece_count - 1, &compressed);
+        thal_deflate(self->reply_coding, self->pieces + 1, self->piece_count - 1, &compressed);
     thal_text_deinit(&job->text);
     job->text = compressed;
-    job->pieces[1] = (uv_buf_t){.base = compressed.data, .len = compressed.size};
-    job->piece_count = 2;
+    self->pieces[1] = (uv_buf_t){.base = compressed.data, .len = compressed.size};
+    self->piece_count = 2;
     return status;
 }
 
 static thal_status encode(thal_http_job *job)
 {
-    thal_http_reply reply = {0};
-    thal_status status = thal_http_encode_infer(job->response, job->form, &reply);
+    infer_state *self = state_of(job);
+    thal_kserve_reply reply = {0};
+    thal_status status = thal_kserve_encode_infer(self->response, self->form, &reply);
     job->text = reply.json;
     THAL_TRY(status);
-    job->reply_json_size = reply.binary_count ? reply.json.size : 0;
-    job->piece_count = 2 + reply.binary_count;
-    job->pieces = THAL_ARENA_NEW(&job->response->arena, uv_buf_t, job->piece_count);
-    if (!job->pieces)
+    self->reply_json_size = reply.binary_count ? reply.json.size : 0;
+    self->piece_count = 2 + reply.binary_count;
+    self->pieces = THAL_ARENA_NEW(&self->response->arena, uv_buf_t, self->piece_count);
+    if (!self->pieces)
         return thal_fail_memory();
-    job->pieces[1] = (uv_buf_t){.base = reply.json.data, .len = reply.json.size};
+    self->pieces[1] = (uv_buf_t){.base = reply.json.data, .len = reply.json.size};
     for (size_t i = 0; i < reply.binary_count; i++) {
         const thal_tensor *output = reply.binary[i];
-        job->pieces[2 + i] = (uv_buf_t){.base = (char *)output->data, .len = output->size};
+        self->pieces[2 + i] = (uv_buf_t){.base = (char *)output->data, .len = output->size};
     }
-    return job->reply_coding == THAL_CODING_IDENTITY ? THAL_OK : compress_reply(job);
+    return self->reply_coding == THAL_CODING_IDENTITY ? THAL_OK : compress_reply(job);
 }
 
 static void answer(thal_task *task)
 {
     thal_http_job *job = thal_http_job_of(task);
+    infer_state *self = state_of(job);
     thal_exchange *exchange = job->exchange;
     if (job->status) {
         thal_http_job_fail(job, job->status);
         return;
     }
     thal_exchange_add_header(exchange, "Content-Type",
-                             job->reply_json_size ? "application/octet-stream"
-                                                  : "application/json");
-    if (job->reply_json_size)
-        thal_exchange_add_header_number(exchange, JSON_SIZE_HEADER, job->reply_json_size);
-    if (job->reply_coding != THAL_CODING_IDENTITY)
-        thal_exchange_add_header(exchange, "Content-Encoding", thal_coding_name(job->reply_coding));
-    thal_exchange_reply(exchange, 200, job->pieces, job->piece_count,
+                             self->reply_json_size ? "application/octet-stream"
+                                                   : "application/json");
+    if (self->reply_json_size)
+        thal_exchange_add_header_number(exchange, JSON_SIZE_HEADER, self->reply_json_size);
+    if (self->reply_coding != THAL_CODING_IDENTITY)
+        thal_exchange_add_header(exchange, "Content-Encoding",
+                                 thal_coding_name(self->reply_coding));
+    thal_exchange_reply(exchange, 200, self->pieces, self->piece_count,
                         job->text.size - job->text_charged);
 }
 
@@ -204,23 +192,24 @@ static void encode_on_loop(thal_task *task)
     answer(task);
 }
 
-static size_t encoding_work(const thal_http_job *job)
+static size_t encoding_work(thal_http_job *job)
 {
-    const thal_response_body *body = &job->response->body;
-    if (job->reply_coding == THAL_CODING_IDENTITY)
-        return thal_http_json_output_size(job->response, job->form);
+    infer_state *self = state_of(job);
+    const thal_response_body *body = &self->response->body;
+    if (self->reply_coding == THAL_CODING_IDENTITY)
+        return thal_kserve_json_output_size(self->response, self->form);
     size_t size = 0;
     for (size_t i = 0; i < body->output_count; i++)
         size += body->outputs[i].size;
     return size;
 }
 
-/* The text is several times the tensors, and the budget may have filled while they waited here.
- * The account is settled at once, since the next answer is judged before the loop sees this one. */
+/* Checks the budget again, since it may have filled while the job waited for the pool, and JSON is
+ * several times its tensors. The text is charged here, so that the pool's next job counts it. */
 static void encode_in_pool(thal_task *task)
 {
     thal_http_job *job = thal_http_job_of(task);
-    thal_response *response = job->response;
+    thal_response *response = state_of(job)->response;
     thal_response_shed(response, thal_service_budget(job->server->service), encoding_work(job));
     job->status = response->body.error ? thal_status_clone(response->body.error) : encode(job);
     thal_http_job_charge_text(job, job->text.size);
@@ -231,7 +220,7 @@ static void on_response(void *context, thal_response *response, bool final)
 {
     (void) final;
     thal_http_job *job = context;
-    job->response = response;
+    state_of(job)->response = response;
     if (!response)
         thal_http_job_fail_later(job, thal_fail_memory());
     else if (response->body.error)
@@ -242,10 +231,17 @@ static void on_response(void *context, thal_response *response, bool final)
         thal_http_job_post(job, encode_on_loop);
 }
 
-void thal_http_start_infer(thal_http_job *job)
+static void start(thal_http_job *job)
 {
-    /* However small a compressed body is, there is no telling what it inflates to. */
-    bool compressed = job->request_coding != THAL_CODING_IDENTITY;
+    /* A compressed body of any size may inflate to a large one. */
+    bool compressed = state_of(job)->request_coding != THAL_CODING_IDENTITY;
     job->submission = (thal_http_submission){decode, on_response, is_raw(job) ? THAL_INFER_RAW : 0};
     thal_http_submit(job, compressed ? SIZE_MAX : json_size_of(job));
 }
+
+static void finish(thal_http_job *job)
+{
+    thal_response_destroy(state_of(job)->response);
+}
+
+const thal_http_handler thal_kserve_infer = {sizeof(infer_state), plan_body, start, finish};

@@ -1,49 +1,19 @@
-#include "api/kserve/operation.h"
+/* The routes that are operations of the service. */
+#include "api/kserve/handlers.h"
 
-#include "api/http/submit.h"
+#include "api/kserve/codec.h"
 #include "base/checked.h"
 #include "base/offload.h"
 
-#include <stdlib.h>
-
-/* `call` comes first, so that the job can free the pair through it. */
-typedef struct job_call {
-    thal_call call;
+typedef struct operation_state {
     thal_http_job *job;
-} job_call;
+    thal_call call;
+    size_t charged; /* For the copies of a large body. */
+} operation_state;
 
-void thal_http_write_config(thal_pb response, thal_text *out_text)
+static operation_state *state_of(thal_http_job *job)
 {
-    thal_pb_write_json(thal_pb_child(response, "config"), out_text);
-}
-
-thal_status thal_http_read_index(const thal_json *body, thal_pb request)
-{
-    const thal_json *ready = thal_json_member(body, "ready");
-    if (ready && ready->kind != THAL_JSON_BOOL)
-        return thal_fail(THAL_INVALID_ARG, "'ready' must be true or false, not %s",
-                         thal_json_describe(ready).text);
-    thal_pb_set_int(request, "ready", ready && ready->as.boolean);
-    return THAL_OK;
-}
-
-void thal_http_write_index(thal_pb response, thal_text *out_text)
-{
-    static const char *const fields[] = {"name", "version", "state", "reason"};
-    thal_text_add(out_text, "[");
-    for (size_t i = 0; i < thal_pb_count(response, "models"); i++) {
-        thal_pb model = thal_pb_child_at(response, "models", i);
-        thal_text_add(out_text, i ? ",{" : "{");
-        for (size_t j = 0; j < THAL_COUNT(fields); j++) {
-            thal_view value = thal_pb_view(model, fields[j]);
-            if (j && !value.size)
-                continue;
-            thal_text_printf(out_text, "%s\"%s\":", j ? "," : "", fields[j]);
-            thal_text_add_json_string(out_text, value.data, value.size);
-        }
-        thal_text_add(out_text, "}");
-    }
-    thal_text_add(out_text, "]");
+    return (operation_state *)job->state;
 }
 
 static thal_status read_segment(thal_view segment, thal_arena *arena, thal_pb request,
@@ -80,25 +50,26 @@ static thal_status make_room_for_tree(thal_http_job *job, thal_budget *budget)
                          MOST_MARKS);
     size_t needed = COPIES * size + BYTES_PER_MARK * marks;
     THAL_TRY(thal_budget_charge(budget, needed));
-    job->charged = needed;
+    state_of(job)->charged = needed;
     return THAL_OK;
 }
 
 static thal_status read_request(thal_http_job *job, thal_arena *arena, thal_pb request)
 {
-    THAL_TRY(read_segment(job->name, arena, request, job->route->name_field));
+    const thal_kserve_mapping *mapping = job->route->data;
+    THAL_TRY(read_segment(job->name, arena, request, mapping->name_field));
     THAL_TRY(read_segment(job->version, arena, request, "version"));
     bool is_post = thal_view_is(thal_exchange_head(job->exchange)->method, "POST");
-    if (job->route->read && job->body.size && is_post) {
+    if (mapping->read && job->body.size && is_post) {
         const thal_json *body;
-        thal_json_limits limits = thal_http_json_limits(job->server->options.limits,
-                                                        thal_service_budget(job->server->service));
+        thal_json_limits limits = thal_kserve_json_limits(
+            job->server->options.limits, thal_service_budget(job->server->service));
         THAL_TRY(make_room_for_tree(job, limits.budget));
         THAL_TRY(thal_json_parse_within(&limits, arena, job->body.bytes, job->body.size, &body));
         if (body->kind != THAL_JSON_OBJECT)
             return thal_fail(THAL_INVALID_ARG, "the body must be a JSON object or empty, not %s",
                              thal_json_describe(body).text);
-        THAL_TRY(job->route->read(body, request));
+        THAL_TRY(mapping->read(body, request));
     }
     return request.store->failed ? thal_fail_memory() : THAL_OK;
 }
@@ -121,13 +92,13 @@ static bool wants_json_verdict(const thal_http_job *job)
 
 static void answer(thal_task *task)
 {
-    thal_http_job *job = THAL_CONTAINER(task, thal_http_job, task);
-    const thal_http_route *route = job->route;
-    thal_call *call = job->call;
-    if (route->verdict_field) {
-        bool yes = !call->status && thal_pb_int(call->response, route->verdict_field);
+    thal_http_job *job = thal_http_job_of(task);
+    const thal_kserve_mapping *mapping = job->route->data;
+    thal_call *call = &state_of(job)->call;
+    if (mapping->verdict_field) {
+        bool yes = !call->status && thal_pb_int(call->response, mapping->verdict_field);
         if (wants_json_verdict(job))
-            thal_text_printf(&job->text, "{\"%s\":%s}", route->verdict_field,
+            thal_text_printf(&job->text, "{\"%s\":%s}", mapping->verdict_field,
                              yes ? "true" : "false");
         thal_http_job_reply(job, yes ? 200 : 400, "application/json");
         return;
@@ -136,7 +107,7 @@ static void answer(thal_task *task)
     call->status = THAL_OK;
     if (!error)
         thal_http_job_reply(job, 200, "application/json");
-    else if (route->unknown_is_400 && thal_status_code(error) == THAL_NOT_FOUND)
+    else if (mapping->unknown_is_400 && thal_status_code(error) == THAL_NOT_FOUND)
         thal_exchange_fail(job->exchange, 400, error);
     else
         thal_http_job_fail(job, error);
@@ -144,74 +115,59 @@ static void answer(thal_task *task)
 
 static void on_done(thal_call *call)
 {
-    thal_http_job *job = THAL_CONTAINER(call, job_call, call)->job;
-    if (!call->status && job->route->write)
-        job->route->write(call->response, &job->text);
+    thal_http_job *job = THAL_CONTAINER(call, operation_state, call)->job;
+    const thal_kserve_mapping *mapping = job->route->data;
+    if (!call->status && mapping->write)
+        mapping->write(call->response, &job->text);
     thal_http_job_post(job, answer);
 }
 
-static thal_status prepare_call(thal_http_job *job)
+static void start_call(thal_task *task)
 {
-    const thal_operation *operation = thal_service_operation(job->route->operation);
-    if (!operation)
-        return thal_fail(THAL_UNSUPPORTED, "this server does not offer %s", job->route->operation);
-    job_call *pair = malloc(sizeof *pair);
-    if (!pair)
-        return thal_fail_memory();
-    pair->job = job;
-    job->call = &pair->call;
-    thal_call_init(job->call, job->server->service, operation);
-    job->call->done = on_done;
-
+    thal_http_job *job = thal_http_job_of(task);
+    operation_state *self = state_of(job);
     thal_arena arena = {0};
-    thal_status status = read_request(job, &arena, job->call->request);
+    thal_status status = read_request(job, &arena, self->call.request);
     thal_arena_deinit(&arena);
-    if (job->charged) { /* Only the call's copy is left. */
+    if (self->charged) { /* Only the call's copy is left. */
         thal_budget_refund(thal_service_budget(job->server->service),
-                           job->charged - job->body.size);
-        job->charged = job->body.size;
+                           self->charged - job->body.size);
+        self->charged = job->body.size;
     }
     thal_http_job_drop_body(job);
-    return status;
-}
-
-static void start_call(thal_http_job *job)
-{
-    thal_status status = prepare_call(job);
     if (status)
         thal_http_job_fail_later(job, status);
     else
-        thal_service_call(job->call);
+        thal_service_call(&self->call);
 }
 
-static void start_in_pool(thal_task *task)
+static thal_status plan_body(thal_http_job *job, thal_body_plan *plan)
 {
-    start_call(thal_http_job_of(task));
+    const thal_kserve_mapping *mapping = job->route->data;
+    if (mapping->read && !mapping->takes_files)
+        *plan = THAL_HTTP_SMALL_BODY;
+    return THAL_OK;
 }
 
-void thal_http_start_operation(thal_http_job *job)
+static void start(thal_http_job *job)
 {
+    operation_state *self = state_of(job);
+    self->job = job;
+    thal_call_init(&self->call, job->server->service,
+                   thal_service_operation(job->route->operation));
+    self->call.done = on_done;
     if (thal_should_offload(THAL_WORK_TEXT, job->body.size))
-        thal_http_job_offload(job, start_in_pool);
+        thal_http_job_offload(job, start_call);
     else
-        start_call(job);
+        start_call(&job->task);
 }
 
-static void answer_metrics(thal_task *task)
+static void finish(thal_http_job *job)
 {
-    thal_http_job_reply(THAL_CONTAINER(task, thal_http_job, task), 200,
-                        "text/plain; version=0.0.4; charset=utf-8");
+    operation_state *self = state_of(job);
+    thal_call_deinit(&self->call);
+    if (self->charged)
+        thal_budget_refund(thal_service_budget(job->server->service), self->charged);
 }
 
-static void write_metrics(thal_task *task)
-{
-    thal_http_job *job = THAL_CONTAINER(task, thal_http_job, task);
-    thal_metrics_write(thal_service_metrics(job->server->service), &job->text);
-    thal_http_job_post(job, answer_metrics);
-}
-
-void thal_http_start_metrics(thal_http_job *job)
-{
-    job->task.run = write_metrics;
-    thal_pool_submit(job->server->metrics_pool, &job->task);
-}
+const thal_http_handler thal_kserve_operation = {sizeof(operation_state), plan_body, start, finish};

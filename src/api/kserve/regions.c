@@ -1,4 +1,5 @@
-#include "api/kserve/regions.h"
+/* The JSON of the shared memory routes. */
+#include "api/kserve/mappings.h"
 
 #include "base/base64.h"
 
@@ -19,7 +20,7 @@ static thal_status read_number(const thal_json *body, const char *key, thal_pb r
     return THAL_OK;
 }
 
-thal_status thal_http_read_system_region(const thal_json *body, thal_pb request)
+thal_status thal_kserve_read_system_region(const thal_json *body, thal_pb request)
 {
     const thal_json *key = thal_json_member(body, "key");
     if (!key || key->kind != THAL_JSON_STRING)
@@ -32,7 +33,7 @@ thal_status thal_http_read_system_region(const thal_json *body, thal_pb request)
     return read_number(body, "byte_size", request);
 }
 
-thal_status thal_http_read_cuda_region(const thal_json *body, thal_pb request)
+thal_status thal_kserve_read_cuda_region(const thal_json *body, thal_pb request)
 {
     const thal_json *text = thal_json_member(thal_json_member(body, "raw_handle"), "b64");
     char handle[LONGEST_HANDLE_TEXT];
@@ -47,7 +48,7 @@ thal_status thal_http_read_cuda_region(const thal_json *body, thal_pb request)
     return read_number(body, "byte_size", request);
 }
 
-void thal_http_write_regions(thal_pb response, thal_text *out_text)
+void thal_kserve_write_regions(thal_pb response, thal_text *out_text)
 {
     const char *separator = "";
     thal_text_add(out_text, "[");

@@ -1,4 +1,5 @@
-#include "api/kserve/settings_json.h"
+/* The JSON of the trace and logging routes. */
+#include "api/kserve/mappings.h"
 
 #include "base/checked.h"
 
@@ -31,7 +32,7 @@ static thal_status add_trace_value(thal_pb setting, const char *key, const thal_
     return THAL_OK;
 }
 
-thal_status thal_http_read_trace_settings(const thal_json *body, thal_pb request)
+thal_status thal_kserve_read_trace_settings(const thal_json *body, thal_pb request)
 {
     for (size_t i = 0; i < THAL_COUNT(trace_keys); i++) {
         const thal_json *value = thal_json_member(body, trace_keys[i]);
@@ -52,7 +53,7 @@ static void add_view(thal_text *text, thal_view view)
     thal_text_add_json_string(text, view.data, view.size);
 }
 
-void thal_http_write_trace_settings(thal_pb response, thal_text *out_text)
+void thal_kserve_write_trace_settings(thal_pb response, thal_text *out_text)
 {
     for (size_t i = 0; i < THAL_COUNT(trace_keys); i++) {
         thal_pb setting = thal_pb_find(response, "settings", trace_keys[i]);
@@ -70,7 +71,7 @@ void thal_http_write_trace_settings(thal_pb response, thal_text *out_text)
 }
 
 /* A value that fits no field leaves its setting empty, which the service refuses. */
-thal_status thal_http_read_log_settings(const thal_json *body, thal_pb request)
+thal_status thal_kserve_read_log_settings(const thal_json *body, thal_pb request)
 {
     for (size_t i = 0; i < THAL_COUNT(log_keys); i++) {
         const thal_json *value = thal_json_member(body, log_keys[i]);
@@ -88,7 +89,7 @@ thal_status thal_http_read_log_settings(const thal_json *body, thal_pb request)
     return THAL_OK;
 }
 
-void thal_http_write_log_settings(thal_pb response, thal_text *out_text)
+void thal_kserve_write_log_settings(thal_pb response, thal_text *out_text)
 {
     for (size_t i = 0; i < THAL_COUNT(log_keys); i++) {
         thal_pb setting = thal_pb_find(response, "settings", log_keys[i]);

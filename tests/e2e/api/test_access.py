@@ -33,7 +33,7 @@ APIS = {
 
 def routes():
     """Read from the table, so that a new route is tested too."""
-    table = (ROOT / "src/api/http/routes.c").read_text()
+    table = (ROOT / "src/api/kserve/routes.c").read_text()
     rows = re.findall(r'\{(GET|POST)[ |A-Z]*,\s*"(/v2[^"]*)"', table)
     assert len(rows) == table.count('"/v2') - table.count('"/v2/models/NAME')
     return [(verb, path.replace("*", "absent").replace("#", "")) for verb, path in rows]

@@ -62,7 +62,7 @@ def test_the_flag_turns_the_console_off(serve, repository):
 
 
 def test_the_description_has_exactly_the_routes_of_the_table(description):
-    table = (ROOT / "src/api/http/routes.c").read_text().partition("api_routes[] = {")[2]
+    table = (ROOT / "src/api/kserve/routes.c").read_text().partition("routes[] = {")[2]
     routes = {
         (method.lower(), pattern.replace("#", version))
         for methods, pattern in re.findall(r'\{([A-Z| ]+),\s+"(/[^"]*)"', table.partition("};")[0])

@@ -17,7 +17,7 @@ typedef struct exchange {
     thal_budget budget;
     thal_buffer *body;
     thal_request *request;
-    thal_http_reply_form form;
+    thal_kserve_reply_form form;
 } exchange;
 
 /* Apostrophes in `json` stand for double quotes. */
@@ -35,8 +35,8 @@ static thal_status decode(exchange *e, size_t limit, const char *json, const cha
     for (size_t i = 0; i < json_size; i++)
         bytes[i] = (char)(json[i] == '\'' ? '"' : json[i]);
     memcpy(bytes + json_size, tail, size - json_size);
-    thal_http_body body = {e->body, bytes, size, json_size};
-    return thal_http_decode_infer(&body, &e->budget, e->request, &e->form);
+    thal_kserve_body body = {e->body, bytes, size, json_size};
+    return thal_kserve_decode_infer(&body, &e->budget, e->request, &e->form);
 }
 
 static void finish(exchange *e)
@@ -153,8 +153,8 @@ static void parameters_reach_the_request(void **state)
         .model_name = "m",
         .model_version = 3,
     };
-    thal_http_reply reply = {0};
-    assert_null(thal_http_encode_infer(&response, e.form, &reply));
+    thal_kserve_reply reply = {0};
+    assert_null(thal_kserve_encode_infer(&response, e.form, &reply));
     assert_string_equal(thal_text_string(&reply.json),
                         "{\"model_name\":\"m\",\"model_version\":\"3\",\"parameters\":{\"s\":"
                         "\"text\",\"b\":false,\"i\":-3,\"u\":18446744073709551615,\"d\":0.5},"
@@ -182,9 +182,9 @@ static void unaligned_and_binary_outputs(void **state)
         .model_name = "m",
         .model_version = 1,
     };
-    thal_http_reply reply = {0};
-    assert_int_equal(thal_http_json_output_size(&response, e.form), 8);
-    assert_null(thal_http_encode_infer(&response, e.form, &reply));
+    thal_kserve_reply reply = {0};
+    assert_int_equal(thal_kserve_json_output_size(&response, e.form), 8);
+    assert_null(thal_kserve_encode_infer(&response, e.form, &reply));
     assert_string_equal(thal_text_string(&reply.json),
                         "{\"id\":\"i\",\"model_name\":\"m\",\"model_version\":\"1\",\"outputs\":["
                         "{\"name\":\"a\",\"datatype\":\"FP64\",\"shape\":[],\"data\":[2.5]},"
