@@ -54,7 +54,7 @@ static void attempt_creation(void *context)
                                                  &self->session);
 }
 
-/* Folding the graph's constants can divide too. */
+/* Runs under the division guard, because constant folding can divide too. */
 static thal_status create_session(onnx_session *self, const onnx_file *file,
                                   OrtSessionOptions *options)
 {

@@ -34,7 +34,8 @@ static thal_status find_graph(const onnx_session *self, char path[PATH_MAX])
                                       "the folder '%s' must hold the graph as model.onnx", given);
 }
 
-/* These take one scale from a whole tensor. Trial rows can miss that if the outputs are labels. */
+/* These operators take one quantization scale from a whole tensor, which mixes rows. The row check
+ * can miss that if the outputs are labels. */
 static bool quantizes_dynamically(thal_view node)
 {
     thal_view type = proto_find(node, NODE_TYPE);
@@ -61,7 +62,7 @@ static thal_status examine(onnx_session *self, thal_view model, onnx_file *file)
     return file->rewritten.failed ? onnx_fail_memory(self) : THAL_OK;
 }
 
-/* It is not mapped, which would end the server with SIGBUS if the file were cut short meanwhile. */
+/* The file is read, because a mapping would end the server with SIGBUS if it were truncated. */
 static thal_status read_stream(onnx_session *self, FILE *stream, onnx_file *file)
 {
     struct stat info;

@@ -29,7 +29,7 @@ static void preload(const onnx_session *self, const char *pattern)
     globfree(&found);
 }
 
-/* Braces keep their order, in which each library follows those that it needs. */
+/* A glob's braces keep their order, so each library is opened after those that it needs. */
 void onnx_preload_cuda(const onnx_session *self)
 {
     preload(self,

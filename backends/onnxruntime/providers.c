@@ -162,7 +162,7 @@ static thal_status append_cuda(const onnx_session *self, OrtSessionOptions *opti
     return status;
 }
 
-/* A model parameter that gives the number of what ONNX Runtime knows by name. */
+/* Reads a parameter that Triton takes as a number, and passes ONNX Runtime the name for it. */
 static thal_status read_choice(const onnx_session *self, option_list *list, const char *key,
                                const char *const *names, int count)
 {

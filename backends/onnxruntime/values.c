@@ -19,8 +19,9 @@ static bool is_scalar(const onnx_session *self, const char *input_name)
     return false;
 }
 
-/* The protocol has no scalars: a config declares one as dimensions of 1, so a batch brings one a
- * row. They must agree. If they do not, failing has the server run each request on its own. */
+/* The protocol has no scalars, so a config declares one with dimensions of 1, and a batch holds one
+ * value for each row. These must be equal. If not, the failure makes the server run each request
+ * alone. */
 static thal_status make_scalar(const onnx_session *self, thal_tensor *input)
 {
     size_t rows = input->rank ? (size_t)input->shape[0] : 1;

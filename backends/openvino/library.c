@@ -12,7 +12,7 @@ thal_status openvino_fail_memory(const openvino_network *self)
     return self->host->fail(THAL_UNAVAILABLE, "the server is out of memory");
 }
 
-/* Joins the lines of a message, less those that only tell where in OpenVINO it passed through. */
+/* Joins the lines of a message, without the stack frames. */
 static void condense(const char *message, char *text, size_t capacity)
 {
     static const char stack_frame[] = "Exception from ";

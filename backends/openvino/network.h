@@ -36,7 +36,7 @@ typedef struct openvino_network {
 typedef struct openvino_runner {
     const openvino_network *network;
     ov_infer_request_t *request;
-    bool has_failed; /* Inside OpenVINO, where it may have been halfway through the graph. */
+    bool has_failed; /* A run failed inside OpenVINO, so its state may be half updated. */
 } openvino_runner;
 
 /* Calls a function of OpenVINO's and gives its result as a thal_status. */

@@ -52,7 +52,8 @@ static const char *read_device(const openvino_network *self)
     return device ? device : "CPU";
 }
 
-/* Whether the compiled model would show its state too late for reshaping, or not at all. */
+/* Whether a trial compilation must look for state: reshaping needs the answer before the real
+ * compilation, and devices other than the CPU do not give one. */
 static bool needs_trial(const openvino_network *self)
 {
     return (self->has_sequences && read_max_batch_size(self) > 1) ||
@@ -217,7 +218,7 @@ static thal_status choose_properties(const openvino_network *self, bool is_cpu, 
                         self->host->model_info(self->model)->name);
     else
         pass_on(self, "COMPILATION_NUM_THREADS", list);
-    /* Every model would pin its threads to the same first cores. */
+    /* Thread pinning is off, or every model would pin its threads to the same first cores. */
     if (is_cpu)
         add_property(list, "ENABLE_CPU_PINNING", "NO");
     bool bf16;

@@ -94,7 +94,7 @@ static thal_status give_output(const openvino_runner *runner, thal_batch *batch,
     THAL_TRY(OPENVINO_CALL(self, ov_infer_request_get_output_tensor_by_index, runner->request,
                            index, &tensor));
     ov_shape_t shape = {0};
-    /* That is its answer for a scalar, whose shape is the empty one that we start with. */
+    /* OpenVINO reports INVALID_C_PARAM for a scalar, whose shape then stays empty. */
     ov_status_e result = self->api.ov_tensor_get_shape(tensor, &shape);
     thal_status status = result == OPENVINO_INVALID_C_PARAM
                              ? THAL_OK
@@ -109,7 +109,7 @@ static thal_status give_output(const openvino_runner *runner, thal_batch *batch,
 thal_status openvino_infer(openvino_runner *runner, thal_batch *batch, const thal_run *tensors)
 {
     const openvino_network *self = runner->network;
-    /* One that is left out would be read from the previous batch's memory. */
+    /* An input that is left out would be read from the previous batch's memory. */
     if (tensors->input_count != self->signature.input_count)
         return self->host->fail(THAL_INVALID_ARG,
                                 "an OpenVINO model needs all of its %zu inputs, but %zu were sent",

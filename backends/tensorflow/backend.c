@@ -62,7 +62,8 @@ static thal_status check_gpu(const thal_host *host, thal_model *model)
     return THAL_OK;
 }
 
-/* With soft placement, TensorFlow would use the CPU and not say so. */
+/* Declines a GPU that TensorFlow does not see: with soft placement it would silently use the
+ * CPU. */
 static thal_status confirm_gpus(const tf_model *self)
 {
     const thal_host *host = self->host;

@@ -42,7 +42,7 @@ static const char *const harmless[] = {
     /* Only what they call or pass on matters. */
     "StatefulPartitionedCall", "If", "While", "Case", "RefEnter", "RefExit", "RefIdentity",
     "RefMerge", "RefNextIteration", "RefSwitch",
-    /* Another draw, or another line in the log, harms nobody. */
+    /* Drawing random numbers or logging a second time is harmless. */
     "RandomUniform*", "RandomStandardNormal", "RandomGamma", "RandomPoisson*", "RandomShuffle",
     "TruncatedNormal", "Multinomial", "Assert", "CheckNumerics*", "Print*",
 };

@@ -199,7 +199,7 @@ static thal_status plan_restore(tf_model *self, thal_view meta_graph)
     return tf_add_step(self, operation, "restore the weights in variables/");
 }
 
-/* It fills lookup tables, and has had three homes over the years. */
+/* The operation that fills lookup tables. TensorFlow's releases have stored it in three places. */
 static thal_view find_init_operation(thal_view meta_graph)
 {
     thal_view signature = proto_lookup(meta_graph, META_GRAPH_SIGNATURE, INIT_SIGNATURE);

@@ -103,8 +103,9 @@ static void release_input(void *data, size_t size, void *buffer)
     tf_release_buffer(buffer);
 }
 
-/* The protocol has no scalars: a config declares one as dimensions of 1, so a batch brings one a
- * row. They must agree. If they do not, failing has the server run each request on its own. */
+/* The protocol has no scalars, so a config declares one with dimensions of 1, and a batch holds one
+ * value for each row. These must be equal. If not, the failure makes the server run each request
+ * alone. */
 static thal_status make_scalar(const tf_model *self, thal_tensor *input, size_t *count)
 {
     size_t step = *count ? input->size / *count : 0;

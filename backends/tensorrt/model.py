@@ -32,7 +32,7 @@ class TritonPythonModel(Framework):
                 "a TensorRT engine runs only on a GPU; write instance_group { kind: KIND_GPU }, "
                 "which also tells why none is used, or serve the ONNX file that it was built from"
             )
-        # Only now, so that a machine without a GPU is not first told to install TensorRT.
+        # Imported late, so that a machine without a GPU is not first told to install TensorRT.
         from .plan_file import Plan
 
         self._gpu = Gpu(self.device.number)

@@ -128,7 +128,7 @@ class Runner:
                 if not tensor.on_host:
                     self._memory[tensor.name].read_into(array)
                 outputs[tensor.name] = array
-        self._wait()  # While `bound` still holds what the engine writes to.
+        self._wait()  # Here, because `bound` must keep alive what the engine writes to.
         return outputs
 
     def _wait(self) -> None:

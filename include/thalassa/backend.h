@@ -40,7 +40,7 @@ typedef enum thal_instance_kind {
 
 /* Valid from `create_instance` until `destroy_instance` returns. */
 typedef struct thal_instance_info {
-    const char *name; /* A group's instances on different GPUs have the same names. */
+    const char *name; /* Repeats on each GPU of an instance group. */
     thal_instance_kind kind;
     int32_t device;   /* CUDA's number of the GPU; 0 for the other kinds. */
     const char *path; /* The model file for this device, which cc_model_filenames can choose. */
@@ -56,8 +56,8 @@ typedef struct thal_model_info {
     const char *path;   /* The first instance's model file or folder. It may not exist. */
     uint32_t cpu_count; /* The cores that the cgroup and the affinity mask leave to the server. */
     bool auto_complete; /* Whether the backend may amend the config. */
-    bool decoupled;     /* Settled once instances are being created. */
-    const char *script; /* For the Python backend: the backend written in Python, if it is one. */
+    bool decoupled;     /* Final only from `create_instance` on. */
+    const char *script; /* For the Python backend: NULL, or a hosted backend's Python file. */
     /* For the Python backend: NULL, or the folder that holds copies of the model's files, each
      * under its absolute path. Other backends are given a copy as `version_directory` and `path`.
      */
@@ -70,9 +70,8 @@ typedef enum thal_health {
     THAL_HEALTH_DOWN,       /* With every instance down, requests fail and readiness drops. */
 } thal_health;
 
-/* What a backend keeps for one sequence: zeroed at its start, and the backend's to fill. The server
- * calls `release` as the sequence ends, on any thread, before the model unloads. It must not wait.
- */
+/* A backend's own state for one sequence, zeroed at its start. When the sequence ends, the server
+ * calls `release`: on any thread, and before the model unloads. `release` must not block. */
 typedef struct thal_sequence_state {
     void *context;
     void (*release)(void *context);
@@ -117,7 +116,7 @@ typedef struct thal_host {
     /* Configuration. Returned strings live as long as the model, and are NULL when not set.
      * Only `model_info` may be called outside `load`, `describe` and `create_instance`. */
     const thal_model_info *(*model_info)(const thal_model *model);
-    /* An entry of the config's `parameters`. One that no call asks for is warned about. */
+    /* An entry of the config's `parameters`. The server warns of entries that are never read. */
     const char *(*model_parameter)(thal_model *model, const char *key);
     /* Any scalar as text, by a path such as "optimization.graph.level" or "input.0.name".
      * A map's keys are at "metric_tags.#0" and so on. */
@@ -197,8 +196,9 @@ typedef struct thal_host {
     void (*watch_writable)(thal_watch *watch, bool wanted);
     void (*watch_destroy)(thal_watch *watch);
 
-    /* Between these, the wake-ups that responses and finished batches cause are gathered into one.
-     * For a backend's own threads. Do not block in between, and hold no lock at the end. */
+    /* For a backend's own threads: between these two calls, the thread wake-ups that responses and
+     * finished batches cause are merged into one. Do not block in between, and hold no lock at the
+     * end. */
     void (*turn_begin)(void);
     void (*turn_end)(void);
 
@@ -208,24 +208,29 @@ typedef struct thal_host {
     /* During `load`, for a backend that learns only then what `check_gpu` would have said. Takes
      * `reason` and places the instances anew. If it fails, `load` must return that status. */
     thal_status (*model_decline_gpu)(thal_model *model, thal_status reason);
-    /* For `execute`, before the final response: when the model itself began and ended its work on
-     * the request, on CLOCK_MONOTONIC. The time around that counts as input and output. */
+    /* For `execute`, before the final response: when the model began and ended its work on the
+     * request, on CLOCK_MONOTONIC. Statistics count the time before as compute_input, and the time
+     * after as compute_output. */
     void (*request_times)(thal_request *request, uint64_t start_ns, uint64_t end_ns);
-    /* For a model so quick that handing over each request costs more than running it. Where no
-     * client could tell, up to `count` requests that run one at a time then come as one batch.
-     * Such a batch `is_series`: run its requests singly, in order, skipping cancelled ones. */
+    /* Allows prefetching, for a model so quick that handing it a request costs more than running
+     * it. Where clients cannot notice, up to `count` requests that would each run alone then come
+     * in one batch, for which `batch_is_series` is true. Run them one by one, in order, and skip
+     * those that are cancelled. */
     void (*instance_run_ahead)(thal_instance *instance, uint32_t count);
     bool (*batch_is_series)(const thal_batch *batch);
     /* The keys of every --backend-config, for `backend_setting`; NULL past the last. */
     const char *(*backend_setting_key)(const thal_model *model, size_t index);
-    /* For `execute` under iterative_sequence, before the final response. Unless that is an error,
-     * it then ends only this round, and the request comes again in a later batch. */
+    /* For `execute` under iterative_sequence, before the final response: asks to get the request
+     * again in a later batch. That response then ends only this iteration, unless it is an
+     * error. */
     void (*request_reschedule)(thal_request *request);
-    /* During `load`: the path of a copy of a library that the config names, which overwriting the
-     * library does not harm. It lives as long as the model. Blocks. */
+    /* During `load`: copies a library that the config names, so that overwriting the original
+     * cannot harm the server, and gives the copy's path. That lives as long as the model.
+     * Blocks. */
     thal_status (*model_keep_library)(thal_model *model, const char *path, const char **out_path);
-    /* Before a call that has no `parent`, or a question about another model: says that answers
-     * depend on that model, so that cached ones do not outlive it. */
+    /* Records that this model's answers depend on the named model, so that its cached responses are
+     * dropped when that one changes. Call it before an `infer` that has no `parent`, and before
+     * asking about another model. */
     void (*model_depends_on)(thal_model *model, const char *name);
 } thal_host;
 
@@ -283,13 +288,14 @@ typedef struct thal_backend {
      * counts as the sum of these or the size of its files, whichever is more. */
     uint64_t (*memory_used)(void *instance_state);
 
-    /* Optional, asked just after `describe`: NULL, or how the model file itself shows that its
-     * first dimension is not a batch of separate rows. The server then never joins requests
-     * unasked. The text follows the word "because", and lives as long as the model. */
+    /* Optional, asked just after `describe`: NULL, or the reason why the model file's first
+     * dimension is not a batch of independent rows. The server then batches requests only if the
+     * config asks for it. The text follows the word "because", and lives as long as the model. */
     const char *(*batching_obstacle)(void *model_state);
 
-    /* Optional, for `run` under sequence_batching: whether the framework holds state that the
-     * model cannot tell apart by row. Each request then runs alone, with its `sequence_state`. */
+    /* Optional, for `run` under sequence_batching: whether the framework keeps one state for the
+     * whole batch rather than one for each row. Each request then runs alone, with its
+     * `sequence_state`. */
     bool (*keeps_state)(void *model_state);
 } thal_backend;
 

@@ -1,4 +1,4 @@
-/* The values that the server and its backends exchange. Backends include backend.h instead.
+/* The types that the server and its backends share. Backends include backend.h instead.
  * A struct that is passed in arrays never changes; the others only gain fields at the end. */
 #ifndef THALASSA_TYPES_H
 #define THALASSA_TYPES_H
@@ -81,8 +81,8 @@ typedef struct thal_tensor {
     int32_t device;
 } thal_tensor;
 
-/* A missing cell, for the backends that score tables. In a float it is NaN. No UTF-8 string is this
- * BYTES element. */
+/* Missing cells, for the backends that score tables. A missing float is NaN. The BYTES marker is
+ * not valid UTF-8, so no text can be mistaken for it. */
 #define THAL_MISSING_BYTES "\xff"
 #define THAL_MISSING_INT64 INT64_MIN
 
@@ -153,7 +153,7 @@ typedef struct thal_request_body {
     uint32_t sequence_flags;
     uint32_t call_depth;   /* 0 from a client, else one more than the request that led to it. */
     bool refuse_decoupled; /* The caller can take only one response. */
-    /* The number of this request's trace, or 0. A call that is given it becomes part of that. */
+    /* The id of this request's trace, or 0. An `infer` that passes it on joins that trace. */
     uint64_t trace_id;
     /* Under OpenTelemetry, a JSON object with the W3C headers of its span. Otherwise NULL. */
     const char *trace_context;

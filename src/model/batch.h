@@ -7,7 +7,7 @@
 
 typedef struct thal_batch_output {
     thal_tensor tensor;
-    size_t offset; /* How many bytes have been dealt out to requests. */
+    size_t offset; /* How many bytes have been given to requests. */
 } thal_batch_output;
 
 struct thal_batch {
@@ -15,7 +15,7 @@ struct thal_batch {
     size_t count;
     size_t capacity;
     uint32_t rows;
-    bool is_prefetched; /* Each request is an execution of its own. */
+    bool is_prefetched; /* Its requests run one by one; see instance_run_ahead. */
     bool is_trial;      /* See thal_request. */
     thal_timing timing;
 

@@ -46,7 +46,7 @@ static void respond(thal_request *request, const thal_response_body *body, bool 
     if (response || final)
         thal_request_respond(request, response, final);
     else
-        thal_request_cancel(request); /* A stream with a gap would pass for a whole one. */
+        thal_request_cancel(request); /* Out of memory: end the stream rather than leave a gap. */
 }
 
 static void request_times(thal_request *request, uint64_t start_ns, uint64_t end_ns)
@@ -56,7 +56,7 @@ static void request_times(thal_request *request, uint64_t start_ns, uint64_t end
     if (start_ns < timing->compute_start_ns || end_ns < start_ns || now_ns < end_ns)
         return;
     if (request->is_prefetched)
-        timing->compute_start_ns = start_ns; /* Until then it was still waiting its turn. */
+        timing->compute_start_ns = start_ns; /* Until then it counts as queued. */
     timing->input_end_ns = start_ns;
     timing->output_start_ns = end_ns;
     timing->compute_end_ns = now_ns;

@@ -54,7 +54,7 @@ static thal_status hide_shared_error(const thal_model *model, size_t count, thal
                      model->info.name, count);
 }
 
-/* Runs `requests` as one batch, leaving the outputs in the instance's. */
+/* Runs `requests` as one batch, leaving the outputs in `instance->batch`. */
 static thal_status run_joined(thal_instance *instance, thal_request *const *requests, size_t count)
 {
     thal_model *model = instance->model;
@@ -71,7 +71,7 @@ static thal_status run_joined(thal_instance *instance, thal_request *const *requ
     THAL_TRY(thal_scatter_check(model->config, batch, requests, count));
     timing->compute_end_ns = thal_now_ns();
 
-    /* Before any answer leaves, so that a client which asks for statistics next finds these. */
+    /* Recorded before any answer leaves, so that a client's next statistics call includes it. */
     if (stats_of(instance)) {
         uint32_t rows = 0;
         for (size_t i = 0; i < count; i++)
@@ -105,7 +105,7 @@ static void answer(thal_instance *instance, thal_request *const *requests, size_
     thal_status_free(status);
 }
 
-/* After their batch has failed. A client may have gone while it, or another's turn, took time. */
+/* Runs each request of a failed batch alone, except those that have been cancelled meanwhile. */
 static void run_singly(thal_instance *instance)
 {
     thal_batch *batch = &instance->batch;
@@ -131,7 +131,8 @@ static void run_batches(thal_task *task)
             thal_status_free(status);
             run_singly(instance);
         }
-        /* In one turn, so that loops wake once, and to an instance that is free again. */
+        /* Answering and refilling share a turn, so each event loop wakes once, and finds the
+         * instance ready for more. */
         thal_turn_begin();
         if (!singly)
             answer(instance, batch->requests, batch->count, status);

@@ -6,7 +6,8 @@
 #include "model/batch.h"
 #include "model/model.h"
 
-/* How an instance reports to the one that feeds it. Called on any thread, with no lock held. */
+/* Callbacks to the scheduler that gives an instance its batches. Called on any thread, with no lock
+ * held. */
 typedef struct thal_feeder {
     /* The batch is over and empty. Returns true after filling it again, which starts it. */
     bool (*on_finish)(struct thal_feeder *feeder, thal_instance *instance);
@@ -22,7 +23,7 @@ struct thal_instance {
     _Atomic(thal_feeder *) feeder;
     atomic_uint prefetch_limit; /* See instance_run_ahead in backend.h. */
 
-    /* The feeder's, until it starts the batch. */
+    /* The scheduler owns these, except for the batch while it runs. */
     bool busy;
     thal_batch batch;
 

@@ -65,7 +65,7 @@ static void create_in_backend(thal_task *task)
     instance->created = !job->status;
 }
 
-/* Side by side, because one can take minutes. */
+/* Creates the instances in parallel, because one can take minutes. */
 static thal_status create_all_in_backend(thal_model *model)
 {
     creation *jobs = THAL_ARENA_NEW(&model->arena, creation, model->instance_count);

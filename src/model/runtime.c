@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* Each busy instance holds one, so this is only a guard against a runaway instance count. */
+/* Each busy instance holds a thread, so this only guards against a runaway instance count. */
 enum {
     MAX_EXECUTORS = 4096
 };

@@ -23,7 +23,7 @@ typedef struct thal_runtime {
     const thal_backend_setting *settings;
     size_t setting_count;
     bool auto_complete;
-    bool waits_for_row_checks; /* A load ends only after its model's first trial of rows. */
+    bool waits_for_row_checks; /* A load waits for the first trial of its model's row check. */
     uint32_t default_max_queue_size;
     thal_gpus gpus;
     struct thal_limiter *limiter; /* NULL unless rates are limited. */

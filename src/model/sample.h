@@ -13,8 +13,8 @@ bool thal_sample_size(const thal_tensor *tensor, size_t *out_size);
 /* Gives the tensor a buffer of its own. NULL `bytes` stands for zeros. */
 THAL_MUST_USE thal_status thal_sample_fill(thal_tensor *tensor, const void *bytes, size_t size);
 
-/* The same from the first `needed` bytes of directory/folder/name, or from all of it for BYTES.
- * The caller checks that they fit the shape. */
+/* Fills the tensor from the file directory/folder/name: its first `needed` bytes, or all of it for
+ * BYTES. The caller checks that they fit the shape. */
 THAL_MUST_USE thal_status thal_sample_read(thal_tensor *tensor, const char *directory,
                                            const char *folder, thal_view name, size_t needed);
 

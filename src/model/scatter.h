@@ -1,4 +1,4 @@
-/* Deals a batch's outputs out to its requests, as slices that share the batch's memory. */
+/* Splits a batch's outputs among its requests, as slices that share the batch's memory. */
 #ifndef THAL_MODEL_SCATTER_H
 #define THAL_MODEL_SCATTER_H
 

@@ -235,7 +235,8 @@ thal_status thal_sequence_inputs_pad(const thal_sequence_inputs *inputs, const t
     return add_controls(inputs, false, request);
 }
 
-/* The shape to keep `output` under: its own, or a declared one that is fixed and as large. */
+/* The shape in which to store `output`: its own, or else the declared one if that is fixed and has
+ * as many elements. NULL if neither fits. */
 static const int64_t *shape_for(const thal_state_spec *spec, const thal_tensor *output)
 {
     const thal_tensor *initial = &spec->initial.tensor;
@@ -261,7 +262,7 @@ static void keep(const thal_sequence_inputs *inputs, const thal_state_spec *spec
     tensor->rank = spec->initial.tensor.rank;
     tensor->shape = memcpy(state->shape, shape_for(spec, output), tensor->rank * sizeof(int64_t));
 
-    /* A slice would keep its whole batch alive, but it will do when memory is short. */
+    /* Copy a slice, which would keep its whole batch alive. If memory is short, keep it anyway. */
     bool is_slice = inputs->config->max_batch_size > 1 && output->size;
     thal_buffer *copy = is_slice ? thal_buffer_create(output->size) : NULL;
     if (copy) {

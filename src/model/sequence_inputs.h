@@ -46,19 +46,20 @@ THAL_MUST_USE thal_status thal_sequence_inputs_init(thal_sequence_inputs *inputs
                                                     thal_config *config);
 void thal_sequence_inputs_deinit(thal_sequence_inputs *inputs);
 
-/* Whether it is one of these inputs. */
+/* Whether `name` is a control input or a state's input. */
 bool thal_sequence_inputs_has(const thal_sequence_inputs *inputs, thal_view name);
 
-/* Adds them to an admitted request, by its id and flags, and has it ask for the states' outputs.
- * `states` has one item for each; NULL means the initial values. */
+/* Adds the controls and states to an admitted request, and has it ask for the states' outputs.
+ * `states` has one item for each state; NULL means the initial values. */
 THAL_MUST_USE thal_status thal_sequence_inputs_add(const thal_sequence_inputs *inputs,
                                                    const thal_state *states, thal_request *request);
 
-/* Makes an empty request one that can be batched with `like`, holds zeros, and is not READY. */
+/* Turns an empty request into padding: zeros in the shapes of `like`, with READY false. */
 THAL_MUST_USE thal_status thal_sequence_inputs_pad(const thal_sequence_inputs *inputs,
                                                    const thal_request *like, thal_request *request);
 
-/* Replaces those of `states` that the answer holds. If one is unlike its config, none changes. */
+/* Replaces those of `states` that the answer holds. If one does not match its config, none
+ * changes. */
 THAL_MUST_USE thal_status thal_states_update(const thal_sequence_inputs *inputs,
                                              const thal_response_body *answer, thal_state *states);
 

@@ -10,11 +10,11 @@
 
 #define REQUEST_OVERHEAD_BYTES 1024
 
-typedef struct warming {
+typedef struct warmup_run {
     thal_feeder feeder;
     thal_latch done; /* Counts the batch and each of its requests. */
     _Atomic(thal_status) error;
-} warming;
+} warmup_run;
 
 /* Random bytes would be NaNs and wild indices, so only floats vary, between 0 and 1. */
 static void fill_random(const thal_tensor *input)
@@ -103,7 +103,7 @@ static thal_status build_request(const thal_model *model, thal_pb sample, thal_r
 
 static void on_response(void *context, thal_response *response, bool final)
 {
-    warming *self = context;
+    warmup_run *self = context;
     thal_status none = THAL_OK;
     if (response && response->body.error &&
         atomic_compare_exchange_strong(&self->error, &none, response->body.error))
@@ -116,12 +116,12 @@ static void on_response(void *context, thal_response *response, bool final)
 static bool on_finish(thal_feeder *feeder, thal_instance *instance)
 {
     atomic_store(&instance->feeder, NULL);
-    thal_latch_count_down(&THAL_CONTAINER(feeder, warming, feeder)->done);
+    thal_latch_count_down(&THAL_CONTAINER(feeder, warmup_run, feeder)->done);
     return false;
 }
 
 static thal_status fill_batch(thal_batch *batch, const thal_request *sample, size_t count,
-                              warming *self)
+                              warmup_run *self)
 {
     if (thal_batch_reserve(batch, count) < count)
         return thal_fail_memory();
@@ -138,7 +138,7 @@ static thal_status fill_batch(thal_batch *batch, const thal_request *sample, siz
 
 static thal_status run_once(thal_instance *instance, const thal_request *sample, size_t count)
 {
-    warming self = {.feeder.on_finish = on_finish};
+    warmup_run self = {.feeder.on_finish = on_finish};
     thal_batch *batch = &instance->batch;
     thal_status status = fill_batch(batch, sample, count, &self);
     if (status) {

@@ -116,7 +116,7 @@ static void add_string(thal_text *text, const char *key, const char *value)
 
 void thal_access_log_add(thal_access_log *log, const thal_access *access)
 {
-    /* The text becomes the line, so it starts with room for the line's head. */
+    /* The buffer becomes the queued item, so it starts with room for that struct. */
     thal_text text = {0};
     thal_text_append(&text, &(thal_spool_item){0}, offsetof(line, text));
     thal_text_add(&text, "{\"time\":\"");

@@ -10,7 +10,8 @@
 
 enum {
     FLUSH_MS = 3000,
-    GIVING_UP_MS = 3000, /* For an overdue consumer to notice: libcurl looks once a second. */
+    GIVING_UP_MS =
+        3000, /* Time for a consumer to see that it is overdue; libcurl checks each second. */
     NOTICE_INTERVAL_MS = 10000,
 };
 

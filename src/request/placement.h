@@ -34,7 +34,7 @@ static inline bool thal_placement_is_given(const thal_placement_fields *fields)
 THAL_MUST_USE thal_status thal_request_place(thal_request *request, bool is_output,
                                              const thal_placement_fields *fields);
 
-/* Lets go of the regions. Harmless if repeated. */
+/* Releases the shared memory regions. Harmless if repeated. */
 void thal_request_release_regions(thal_request *request);
 
 #endif

@@ -77,7 +77,8 @@ thal_status thal_request_create_from(const thal_request_body *body, thal_request
     thal_request *request = thal_request_create();
     if (!request)
         return thal_fail_memory();
-    request->limits.tensor_count = UINT16_MAX; /* It comes from a model, or has been let in. */
+    request->limits.tensor_count =
+        UINT16_MAX; /* Limits are for clients' requests, as they are decoded. */
     thal_status status = copy_body(request, body);
     if (status) {
         thal_request_release(request);
@@ -216,7 +217,7 @@ bool thal_request_wants(const thal_request *request, const char *name)
     return request->body.output_count == 0 || thal_request_find_output(request, name);
 }
 
-/* The service caps the depth of nested calls, and with it this recursion. */
+/* Calls the watchers of the request and its descendants. The service caps their depth. */
 static void notify(thal_request *request) /* NOLINT(misc-no-recursion) */
 {
     pthread_mutex_lock(&request->lock);

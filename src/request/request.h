@@ -15,10 +15,10 @@
 
 #define THAL_MAX_TENSORS 4096
 
-/* What a request may be filled with. */
+/* Limits on what a client may put in a request. */
 typedef struct thal_request_limits {
     uint16_t tensor_count; /* Inputs, requested outputs and parameters, each. */
-    uint16_t json_depth;   /* Of the text that it is read from; 0 for all that the parser takes. */
+    uint16_t json_depth;   /* The deepest nesting; 0 for the parser's own limit. */
 } thal_request_limits;
 
 typedef struct thal_placement thal_placement;
@@ -63,7 +63,8 @@ struct thal_request {
     thal_placement *placements; /* Its tensors in shared memory; see placement.h. */
     size_t placement_count;
     const struct thal_trace_origin *origin; /* Only while tracing is on. */
-    /* Set if its JSON had values that only a table can, such as null: what other models say. */
+    /* Set if its JSON had values that only a tabular model accepts, such as null. It is the error
+     * that any other model gives. */
     const char *refusal_unless_table;
 
     /* Set by the service when it admits the request. */
@@ -83,7 +84,7 @@ struct thal_request {
     void *queue_level;
     void *order_entry;
     struct thal_sequence_state *sequence_state; /* As in thal_run. */
-    bool is_prefetched;                         /* It went to its instance ahead of its turn. */
+    bool is_prefetched;                         /* It went to its instance in a prefetched batch. */
     bool rescheduled;                           /* Its backend wants it again. */
     bool is_trial; /* The server made it to check the model, so no statistic counts it. */
 
@@ -148,7 +149,7 @@ bool thal_request_is_congested(const thal_request *request);
 /* See request_watch in backend.h. */
 void thal_request_watch(thal_request *request, thal_callback *callback, void *context);
 
-/* For responses, as they are delivered and destroyed. */
+/* Track the bytes of delivered responses that are not destroyed yet, for congestion. */
 void thal_request_add_unread(thal_request *request, size_t size);
 void thal_request_remove_unread(thal_request *request, size_t size);
 

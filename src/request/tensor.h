@@ -16,8 +16,9 @@ bool thal_shape_equal(const int64_t *a, size_t a_rank, const int64_t *b, size_t 
 bool thal_shape_matches(const int64_t *shape, size_t rank, const int64_t *pattern,
                         size_t pattern_rank);
 
-/* Gives a tensor whose shape ends in `from` the ending `to`, with the -1s of one taken in order
- * for those of the other. Leaves it alone if that would change its element count. */
+/* Applies a config's `reshape`: replaces the dimensions `from`, which follow any batch dimension,
+ * with `to`. Each -1 of `to` takes the size of the next -1 of `from`. Does nothing if that would
+ * change the element count. */
 THAL_MUST_USE thal_status thal_tensor_reshape(thal_arena *arena, thal_tensor *tensor,
                                               const int64_t *from, size_t from_rank,
                                               const int64_t *to, size_t to_rank, bool batched);

@@ -1,5 +1,5 @@
-/* Turns are shared by stride scheduling: each batch moves its instance's `pass` on by its priority,
- * and the lowest pass grants first. One that cannot go yet holds up only those that want some of
+/* Resources are shared by stride scheduling: each batch adds its instance's priority to its `pass`,
+ * and the lowest pass goes first. An instance that has to wait blocks only those that want some of
  * the same resources, so a large demand is not starved and unrelated models are not delayed. */
 #include "schedule/limiter.h"
 
@@ -35,7 +35,7 @@ typedef enum permit_state {
 } permit_state;
 
 typedef struct permit {
-    thal_link link; /* In waiting, while it is waiting. */
+    thal_link link; /* In the limiter's `waiting`. */
     thal_permits *owner;
     _Atomic(permit_state) state;
     demand *demands;
@@ -60,7 +60,8 @@ struct thal_limiter {
     pthread_mutex_t lock; /* Guards what follows, and every pool, demand and permit. */
     thal_link pools;
     thal_link waiting; /* Lowest pass first. */
-    uint64_t pass;     /* The latest that ran, so that idleness earns no credit. */
+    uint64_t
+        pass; /* The highest that has run. Waiting starts there, so idleness earns no credit. */
     uint64_t round;
 };
 
@@ -105,7 +106,7 @@ static bool can_grant(const permit *self, uint64_t round)
     return true;
 }
 
-/* Grants what can be granted. `asking` (optional) is not called back, since it is here. */
+/* Grants what can be granted. `asking` (optional) is the caller's own, so it needs no callback. */
 static void grant_waiting(thal_limiter *limiter, const permit *asking)
 {
     uint64_t round = ++limiter->round;
@@ -176,8 +177,8 @@ void thal_permits_return(thal_permits *permits, const thal_instance *instance, b
     pthread_mutex_unlock(&limiter->lock);
 }
 
-/* A grant that comes during the callback is taken back too, but it has set the timer again, and
- * the scheduler then asks anew. */
+/* Tells the scheduler of its grants, and revokes those that it leaves. A grant that comes during
+ * the callback is revoked too, but it has set the timer again, and the scheduler then asks anew. */
 static void on_timer(void *context)
 {
     thal_permits *permits = context;
@@ -191,7 +192,7 @@ static void on_timer(void *context)
     pthread_mutex_unlock(&permits->limiter->lock);
 }
 
-/* The last one for this device, else the last for every device, else NULL. */
+/* The last limit given for the pool's device, else the last for every device, else NULL. */
 static const thal_resource_limit *find_limit(const thal_limiter *limiter, const pool *its)
 {
     const thal_resource_limit *found = NULL;
@@ -223,7 +224,7 @@ static pool *open_pool(thal_limiter *limiter, thal_view name, int32_t device)
     return added;
 }
 
-/* After its demands have changed. It may be freed. */
+/* Recomputes a pool's size after its demands have changed, and frees it if none are left. */
 static void resize_pool(pool *self)
 {
     self->size = 0;
@@ -237,8 +238,8 @@ static void resize_pool(pool *self)
     }
 }
 
-/* A model that has the resource as global where `asked` has not, or the reverse. The versions that
- * are about to be replaced do not count, or an update could never change it. */
+/* Finds a model that disagrees with `asked` about whether the resource is global. Other versions of
+ * the same model do not count, or an update could never change that setting. */
 static const thal_model *find_conflict(const thal_limiter *limiter, const demand *asked)
 {
     bool is_global = asked->pool->device == THAL_EVERY_DEVICE;

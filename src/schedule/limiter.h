@@ -19,7 +19,7 @@ typedef struct thal_resource_limit {
 
 typedef struct thal_limiter thal_limiter;
 
-/* One model's part in it. NULL stands for a model that is not limited, and is accepted by all. */
+/* The permits of one model's instances. All functions accept NULL, for a model with no limits. */
 typedef struct thal_permits thal_permits;
 
 /* The limits are borrowed. */
@@ -29,8 +29,9 @@ THAL_MUST_USE thal_status thal_limiter_create(const thal_resource_limit *limits,
 /* After every model's permits. Accepts NULL. */
 void thal_limiter_destroy(thal_limiter *limiter);
 
-/* For the limiter of the model's runtime, if it has one. `on_grant` runs on the timer thread when
- * an instance that was refused would now succeed; what it does not take goes to others. */
+/* Registers the model with its runtime's limiter, if there is one. `on_grant` runs on the timer
+ * thread when an instance that was refused would now succeed. Grants that it does not take go to
+ * others. */
 THAL_MUST_USE thal_status thal_permits_create(const thal_model *model, thal_callback *on_grant,
                                               void *context, thal_permits **out_permits);
 
@@ -41,7 +42,7 @@ void thal_permits_destroy(thal_permits *permits);
 bool thal_permits_take(thal_permits *permits, const thal_instance *instance);
 bool thal_permits_is_waiting(const thal_permits *permits, const thal_instance *instance);
 
-/* After that batch. With `wants_more`, the instance competes for what it has just given back. */
+/* Returns the resources after a batch. With `wants_more`, the instance queues for them again. */
 void thal_permits_return(thal_permits *permits, const thal_instance *instance, bool wants_more);
 
 #endif

@@ -54,7 +54,8 @@ static void hold(thal_request *request, thal_response *response, bool final)
 {
     entry *its = request->order_entry;
     thal_ordering *ordering = its->ordering;
-    /* Not as congestion, too: a producer that paused here might owe the earlier answer. */
+    /* A held response counts against the budget but not as congestion, because the backend that
+     * would pause may be the one that owes the earlier answer. */
     if (response)
         thal_response_charge(response, request->budget);
     thal_pins_add(&ordering->users);

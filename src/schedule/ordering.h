@@ -8,7 +8,7 @@
 typedef struct thal_ordering {
     pthread_mutex_t lock;
     thal_link entries;
-    bool delivering; /* One thread at a time does, with the lock dropped. */
+    bool delivering; /* A thread is delivering, with the lock dropped. */
     thal_pins users;
 } thal_ordering;
 

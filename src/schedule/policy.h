@@ -21,7 +21,7 @@ typedef struct thal_decision {
 thal_decision thal_policy_decide(const thal_batch_policy *policy, const thal_queue *queue,
                                  uint64_t now_ns);
 
-/* For requests that each have a row of their own: counts all that can join the first, wherever they
+/* For the direct sequence batcher: counts all the requests that can join the first, wherever they
  * are in the queue, and waits for `least_rows` of them until the delay is over. */
 thal_decision thal_policy_decide_rows(const thal_batch_policy *policy, uint32_t least_rows,
                                       const thal_queue *queue, uint64_t now_ns);

@@ -87,7 +87,7 @@ static void schedule_expiry(thal_queue *queue, thal_request *request, uint64_t t
     if (!timeout_us)
         return;
     request->expiry_ns = thal_deadline(request->timing.queued_ns, timeout_us, THAL_NS_PER_US);
-    /* From the back: with one timeout for all, the newest request expires last. */
+    /* Search from the back, because with equal timeouts the newest request expires last. */
     thal_link *place = &queue->expiring;
     while (place->previous != &queue->expiring &&
            THAL_CONTAINER(place->previous, thal_request, expiry_link)->expiry_ns >

@@ -48,7 +48,7 @@ void thal_queue_remove(thal_queue *queue, thal_request *request);
 /* When the next timeout is due, or THAL_NEVER. */
 uint64_t thal_queue_next_expiry(const thal_queue *queue);
 
-/* The request that it is due for, which must exist. */
+/* The request whose timeout is next. There must be one. */
 thal_request *thal_queue_next_to_expire(const thal_queue *queue);
 
 /* Delays or moves out the requests whose time is up. */

@@ -20,14 +20,16 @@ struct thal_scheduler {
     /* Once every request has been answered and the model has been closed. Blocks briefly. */
     void (*destroy)(thal_scheduler *scheduler);
 
-    /* Only for a scheduler that has sequences, each of which pins its model's version. Whether the
-     * request belongs to one that is live here, so that it goes on where it began after an update;
-     * and ending them all, once what they have queued has been answered. Neither blocks. */
+    /* The rest are only for the sequence batcher, and never block. A live sequence pins its model
+     * version, so that it finishes there after an update. */
+
+    /* Whether the request belongs to a sequence that is live here. */
     bool (*continues)(thal_scheduler *scheduler, const thal_request_body *body);
+    /* Ends each sequence once its queued requests have been answered. */
     void (*end_sequences)(thal_scheduler *scheduler);
-    /* Likewise, ends the one with the request's id. It answers nothing on the caller's thread. */
+    /* The same for the one with the request's id. Answers nothing on the caller's thread. */
     void (*end_sequence)(thal_scheduler *scheduler, const thal_request_body *body);
-    /* Likewise. The server is stopping, so idle sequences must not keep the backlog waiting. */
+    /* For shutdown: shortens the idle timeout while the backlog waits for slots. */
     void (*hurry_sequences)(thal_scheduler *scheduler);
 };
 

@@ -20,7 +20,7 @@
 typedef struct script {
     const thal_host *host;
     thal_instance *instance;
-    thal_timer *revival;
+    thal_timer *recovery;
     thal_metric *sent;
 } script;
 
@@ -149,18 +149,18 @@ static void start(job *self)
         finish(self, &(thal_response_body){.error = status});
 }
 
-static void revive(void *context)
+static void recover(void *context)
 {
     script *self = context;
     self->host->instance_health(self->instance, THAL_HEALTH_UP, NULL);
 }
 
-static void fall_ill(script *self, thal_health health, int64_t duration_ms)
+static void report_health(script *self, thal_health health, int64_t duration_ms)
 {
     if (!duration_ms)
         return;
     self->host->instance_health(self->instance, health, "the script said so");
-    self->host->timer_start(self->revival, (uint64_t)duration_ms * 1000000);
+    self->host->timer_start(self->recovery, (uint64_t)duration_ms * 1000000);
 }
 
 static void execute(void *instance_state, thal_batch *batch, thal_request *const *requests,
@@ -171,8 +171,8 @@ static void execute(void *instance_state, thal_batch *batch, thal_request *const
     bool held = false;
     for (size_t i = 0; i < count; i++) {
         const thal_request_body *body = host->request_body(requests[i]);
-        fall_ill(self, THAL_HEALTH_DOWN, number(body, "down_ms", 0));
-        fall_ill(self, THAL_HEALTH_RECOVERING, number(body, "recover_ms", 0));
+        report_health(self, THAL_HEALTH_DOWN, number(body, "down_ms", 0));
+        report_health(self, THAL_HEALTH_RECOVERING, number(body, "recover_ms", 0));
         job *next = malloc(sizeof *next);
         if (!next)
             abort();
@@ -221,14 +221,14 @@ static thal_status create_instance(void *model_state, thal_instance *instance,
         abort();
     *self = *(script *)model_state;
     self->instance = instance;
-    self->revival = self->host->timer_create(self->host, revive, self);
+    self->recovery = self->host->timer_create(self->host, recover, self);
     return THAL_OK;
 }
 
 static void destroy_instance(void *instance_state)
 {
     script *self = instance_state;
-    self->host->timer_destroy(self->revival);
+    self->host->timer_destroy(self->recovery);
     free(self);
 }
 

@@ -114,7 +114,7 @@ static bool try_path(search *self, const char *path, const char *origin)
     return true;
 }
 
-/* One that does not open must not hide a later one that does. Its trouble is kept in `broken`. */
+/* A library that does not open must not hide a later one that does. Its error goes in `broken`. */
 static bool try_found(search *self, const char *path, const char *origin, thal_text *broken)
 {
     if (!path || try_path(self, path, origin))

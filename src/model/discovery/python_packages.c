@@ -149,7 +149,7 @@ void thal_python_find_packages(const char *name, thal_python_packages *out_packa
         examine(name, out_packages);
         return;
     }
-    /* The first with NumPy, which every runtime's wheel brings. Failing that, the first. */
+    /* Prefer the first Python with NumPy, which every runtime's wheel brings; else the first. */
     thal_python_defaults defaults;
     thal_python_list_defaults(&defaults);
     const char *first = NULL;

@@ -13,9 +13,8 @@ typedef struct thal_python_packages {
     char folders[2 * PATH_MAX]; /* Where it imports packages from, in order, joined by colons. */
 } thal_python_packages;
 
-/* Finds the packages of `name`, or if that is NULL of the default Python. So that it costs a
- * server's start nothing, it goes by files, and runs only a Python that hides behind a script or
- * is a venv that inherits packages. */
+/* Finds the packages of `name`, or if that is NULL of the default Python. It starts that Python
+ * only if it is a wrapper script, or a venv that inherits packages. */
 void thal_python_find_packages(const char *name, thal_python_packages *out_packages);
 
 /* The first match of the glob `pattern` below any of the folders. */

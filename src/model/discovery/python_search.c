@@ -13,7 +13,7 @@
 #define PROBE_LIMIT_S 60
 #define PROBE_MARK "thalassa-probe "
 
-/* Finds NumPy without importing it. Python 2 runs this too, so that it can be called too old. */
+/* Finds NumPy without importing it. It also runs on Python 2, to report that as too old. */
 static const char probe_script[] =
     "import os, sys\n"
     "sys.path[:] = filter(None, sys.path)\n"

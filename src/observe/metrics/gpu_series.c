@@ -64,7 +64,7 @@ static void add_gpu(thal_gpu_meter *meter, const thal_gpu *gpu)
 {
     metered_gpu *metered = &meter->gpus[meter->count];
     snprintf(metered->labels, sizeof metered->labels, "gpu_uuid=\"%s\"", gpu->uuid);
-    /* Slices of one GPU have its UUID, and a series may appear only once. */
+    /* MIG slices of one GPU share its UUID, and a series may appear only once. */
     for (size_t i = 0; i < meter->count; i++) {
         if (strcmp(meter->gpus[i].labels, metered->labels) == 0)
             return;

@@ -37,7 +37,7 @@ static bool add_quantile(thal_metrics *metrics, double quantile)
     return true;
 }
 
-/* The error of each pair is only checked: the sketch has one precision for all quantiles. */
+/* The error of each pair is validated but not used: the sketch has one precision for all. */
 static thal_status set_quantiles(thal_metrics *metrics, const char *list)
 {
     metrics->quantile_count = 0;

@@ -17,7 +17,8 @@ const double thal_latency_bounds_s[THAL_LATENCY_BOUND_COUNT] = {
 const double thal_batch_bounds[THAL_BATCH_BOUND_COUNT] = {1,  2,   4,   8,   16,  32,
                                                           64, 128, 256, 512, 1024};
 
-/* Statistics are kept for a model as a whole, so they name a GPU only if it runs nowhere else. */
+/* The GPU for the gpu_uuid label, or NULL. Statistics cover all of a model's instances, so they
+ * name a GPU only if every instance is on it. */
 static const thal_gpu *only_gpu(const thal_stats *stats, thal_pb config)
 {
     const thal_gpu *only = NULL;
@@ -34,7 +35,8 @@ static const thal_gpu *only_gpu(const thal_stats *stats, thal_pb config)
     return only;
 }
 
-/* Triton's order of labels is alphabetical, and scripts match on it: `reason` is not the last. */
+/* Labels are alphabetical, as scripts written for Triton expect. `reason` falls among the others,
+ * so each reason gets a string of its own. */
 static thal_status render_labels(thal_stats *stats, thal_pb config, const char *reason,
                                  const char **out_labels)
 {

@@ -1,4 +1,4 @@
-/* What the files of observe/ share. Other layers use metrics.h and stats.h. */
+/* What the files of this folder share. Other layers use metrics.h and stats.h. */
 #ifndef THAL_OBSERVE_METRICS_REGISTRY_H
 #define THAL_OBSERVE_METRICS_REGISTRY_H
 
@@ -37,7 +37,7 @@ struct thal_metrics {
     size_t quantile_count;
 
     pthread_mutex_t lock; /* Guards the next two. Taken before a model's own. */
-    thal_link models;     /* Published statistics by labels; of equal ones, the newest first. */
+    thal_link models;     /* Published statistics, sorted by labels and then newest first. */
     thal_cpu_meter cpu;
 
     pthread_mutex_t custom_lock; /* Guards the families and their lists of series. */

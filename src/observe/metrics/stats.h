@@ -29,7 +29,7 @@ typedef enum thal_response_kind {
 THAL_MUST_USE thal_status thal_stats_create(thal_metrics *metrics, thal_pb config, int64_t version,
                                             thal_stats **out_stats);
 void thal_stats_publish(thal_stats *stats, uint64_t load_duration_ns);
-void thal_stats_withdraw(thal_stats *stats); /* Ends that early, for one that is replaced. */
+void thal_stats_withdraw(thal_stats *stats); /* Hides the series of a version that is replaced. */
 void thal_stats_destroy(thal_stats *stats);  /* Accepts NULL. */
 
 /* Requests that have been accepted and have not started to run. */

@@ -153,7 +153,7 @@ static void percent_decode(char *text)
     *to = '\0';
 }
 
-/* The message never quotes them, because they usually hold a key. */
+/* An error never quotes the headers, because they usually hold a key. */
 static thal_status read_headers(thal_trace_config *config, thal_arena *arena, const char *list)
 {
     char *rest = thal_arena_string(arena, list);
@@ -226,7 +226,7 @@ thal_status thal_trace_config_read(const thal_trace_setting *settings, size_t co
     };
     THAL_TRY(read_url(config, arena, "http://localhost:4318/v1/traces"));
     THAL_TRY(set_resource(config, arena, "service.name", "triton-inference-server"));
-    /* The variables may be meant for a model's own SDK, so they matter only in this mode. */
+    /* OTEL_* variables may be meant for a model's own SDK, so the mode decides if they apply. */
     for (size_t i = 0; i < count; i++) {
         if (strcmp(settings[i].key, "mode") == 0)
             config->opentelemetry = strcasecmp(settings[i].value, "opentelemetry") == 0;

@@ -32,7 +32,7 @@ typedef struct trace_file {
     list_file main;
     list_file partial;
     bool partial_has_frequency;
-    off_t settled_size; /* Of the main file's whole traces, after the last batch that fitted. */
+    off_t settled_size; /* The main file's size after the last batch that was fully written. */
     int64_t settled_count;
     size_t next_index;
     bool failing;
@@ -87,7 +87,7 @@ static void publish_partial(trace_file *self)
         report(self, path);
 }
 
-/* Traces whose count never ran out belong in the main file after all. */
+/* Moves FILE.partial into the main file, for traces whose count never ran out. */
 static void merge_partial(trace_file *self)
 {
     FILE *from = self->partial.stream;
@@ -102,8 +102,8 @@ static void merge_partial(trace_file *self)
         unlink(self->partial.path);
 }
 
-/* A write that failed has left part of a trace behind. Without that the file is whole JSON again,
- * and goes on when there is room. */
+/* Cuts off what a failed write left behind, so that the file is valid JSON again and can grow once
+ * there is room. */
 static void drop_unsettled(trace_file *self)
 {
     list_file *file = &self->main;
@@ -125,7 +125,7 @@ static void settle_main(trace_file *self)
     FILE *stream = self->main.stream;
     if (!stream)
         return;
-    /* A pipe cannot go back, so it gets its bracket at the end. */
+    /* A pipe cannot seek, so it gets its closing bracket only at the end. */
     off_t end = ftello(stream);
     if (end >= 0)
         fputs("]", stream);
@@ -143,7 +143,7 @@ static void settle_main(trace_file *self)
 static void write_trace(trace_file *self, const thal_trace *trace)
 {
     int64_t frequency = trace->values.of[THAL_TRACE_FREQUENCY];
-    /* As in Triton, a count ends a file only if it took every request. */
+    /* As in Triton, a trace count gets a numbered file only if the rate is 1. */
     bool numbered = frequency || (trace->values.of[THAL_TRACE_COUNT] >= 0 &&
                                   trace->values.of[THAL_TRACE_RATE] == 1);
     list_file *file = numbered ? &self->partial : &self->main;

@@ -57,7 +57,7 @@ static thal_status post(otlp_exporter *self, const thal_text *message)
     return status / 100 == 2 ? THAL_OK : thal_fail(THAL_UNAVAILABLE, "it answered %ld", status);
 }
 
-/* The log hears when an outage begins and when it ends. */
+/* Logs only the start and the end of an outage. */
 static void send_spans(otlp_exporter *self)
 {
     thal_text message = {0};

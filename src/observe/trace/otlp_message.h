@@ -4,7 +4,8 @@
 
 #include "observe/trace/trace.h"
 
-/* A request's spans, each the parent of the next. A step has no first, and an ensemble no last. */
+/* A request's spans, each the parent of the next. A step lacks the first of them, and an ensemble
+ * the last. */
 typedef enum thal_otlp_span {
     THAL_OTLP_SERVER_SPAN,
     THAL_OTLP_MODEL_SPAN,

@@ -10,7 +10,7 @@ void thal_sampler_deinit(thal_sampler *sampler)
     thal_arena_deinit(&sampler->arena);
 }
 
-/* The server's, for a model that has none. */
+/* The model's settings, or the server's if it has none. */
 static thal_sampler_scope *find(thal_sampler *sampler, const char *model)
 {
     for (size_t i = 0; i < sampler->model_count; i++) {

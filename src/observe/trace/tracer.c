@@ -19,7 +19,7 @@
 enum {
     BUCKET_COUNT = 256,
     LONGEST_TEXT = 1024,
-    /* A stream has no end of steps and outputs, so one trace stops growing at these. */
+    /* A stream's steps and outputs are unbounded, so one trace stops growing at these limits. */
     MOST_RECORDS = 1024,
     MOST_TENSOR_BYTES = 64 << 20,
     TENSOR_OVERHEAD_BYTES = 512,
@@ -222,7 +222,7 @@ static void close_record(thal_request *request)
         thal_trace_destroy(trace);
 }
 
-/* Shares their data, which the exporter's thread turns into text. */
+/* Retains the tensors' data, which the exporter's thread turns into text. */
 static void keep_tensors(thal_trace_record *record, const thal_tensor *tensors, size_t count)
 {
     thal_trace *trace = record->trace;
@@ -297,7 +297,7 @@ static void end_request(thal_request *request)
     uint64_t *ns = record->ns;
     uint64_t now_ns = thal_now_ns();
     if (timing->compute_start_ns && !record->has_steps) {
-        /* A backend that answers requests itself marks only their start. */
+        /* An `execute` backend may have recorded only the start of its computing. */
         bool marked = timing->compute_end_ns;
         ns[THAL_TRACE_COMPUTE_START] = timing->compute_start_ns;
         ns[THAL_TRACE_INPUT_END] = marked ? timing->input_end_ns : timing->compute_start_ns;

@@ -22,7 +22,7 @@ typedef struct thal_trace_change {
     enum {
         THAL_TRACE_KEEP,
         THAL_TRACE_SET,
-        THAL_TRACE_CLEAR, /* A model follows the server again, and the server its flags. */
+        THAL_TRACE_CLEAR, /* Back to the server's value, or for the server to its flags. */
     } actions[THAL_TRACE_KEY_COUNT];
     thal_trace_values values;
 } thal_trace_change;

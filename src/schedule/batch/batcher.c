@@ -1,6 +1,6 @@
-/* The batcher has no thread. A batch is formed by whichever thread makes one possible: a sender at
- * the end of its turn, so that the batch holds all that the turn brought; an instance that has just
- * finished, which carries on without a hand-over; or the timer, for delays and timeouts. */
+/* The batcher has no thread. A batch is formed by whichever thread makes one possible: a sender, at
+ * the end of its turn, so that the batch holds all the requests of that turn; an instance that has
+ * just finished, which goes on with no change of thread; or the timer, for delays and timeouts. */
 #include "schedule/batch/batcher.h"
 
 #include "base/checked.h"
@@ -28,7 +28,8 @@ typedef struct batcher {
     bool kick_pending;
 } batcher;
 
-/* The timer is never moved later: firing early is harmless, and cheaper than a change a batch. */
+/* The timer is never moved later: firing early is harmless, and cheaper than resetting it for each
+ * batch. */
 static void wake_by(batcher *self, uint64_t deadline_ns)
 {
     if (deadline_ns < self->timer_ns) {
@@ -93,7 +94,7 @@ static void on_kick(thal_task *task)
     thal_pins_remove(&self->kicks);
 }
 
-/* Drops the lock, and has this thread's turn end in a dispatch if one could do anything. */
+/* Unlocks, and schedules a dispatch for the end of this thread's turn if an instance could run. */
 static void unlock_and_kick(batcher *self)
 {
     bool kick = thal_pending_has_work(&self->pending) && !self->kick_pending && find_free(self);
@@ -143,7 +144,7 @@ static void on_permit(void *context)
 }
 
 /* Runs under the request's lock, which is taken inside ours, so it can only set a timer. The short
- * wait lets one sweep serve a whole burst of hang-ups. */
+ * wait lets one sweep remove a whole burst of cancelled requests. */
 static void on_cancel(void *context)
 {
     batcher *self = context;
@@ -151,10 +152,9 @@ static void on_cancel(void *context)
         thal_timer_set(self->sweep_timer, thal_now_ns() + THAL_NS_PER_MS);
 }
 
-/* A limit counts only requests that really have to wait: not those that a free instance would take
- * at the end of this turn, nor those whose clients have gone. The queue is searched for those only
- * after a cancellation, so a refusal costs the same however long it is. Called with the lock held.
- */
+/* Removes cancelled requests and fills free instances, so that the queue limit counts only requests
+ * that really have to wait. The queue is searched only after a cancellation, so a refusal takes
+ * constant time. Called with the lock held, which it drops meanwhile. */
 static void make_room(batcher *self)
 {
     thal_dropped out;
@@ -257,7 +257,7 @@ static void destroy(thal_scheduler *scheduler)
     batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
     thal_pins_drain(&self->kicks, THAL_NEVER);
     thal_timer_destroy(self->sweep_timer);
-    /* Until it is gone, the timer may still look at the permits. */
+    /* The timer can still fire, so the permits are detached under the lock. */
     pthread_mutex_lock(&self->lock);
     thal_permits *permits = self->pending.permits;
     self->pending.permits = NULL;

@@ -1,5 +1,6 @@
-/* How the batcher's helpers run requests of their own. Each runs alone, outside the queue and its
- * limits, taking turns with the queue's batches. */
+/* Runs the requests that the batcher makes itself: the row check's trials, and the parts of a large
+ * request. Each runs alone, outside the queue and its limits, alternating with the queue's
+ * batches. */
 #ifndef THAL_SCHEDULE_BATCH_OWN_REQUESTS_H
 #define THAL_SCHEDULE_BATCH_OWN_REQUESTS_H
 
@@ -10,9 +11,9 @@ typedef struct thal_own_runner {
     void (*run)(struct thal_own_runner *runner, thal_request *request);
 } thal_own_runner;
 
-/* For such a request's callback, since a backend may give its one response before the request's
- * end. Takes `response`. Returns NULL until `final`, and then the answer, unless memory is short.
- */
+/* For the callback of such a request. A backend may send its one response before the final flag, so
+ * this keeps it in *held. Takes `response`. Returns NULL until `final`, and then the answer, unless
+ * memory is short. */
 static inline thal_response *thal_own_response(thal_response **held, thal_response *response,
                                                bool final)
 {

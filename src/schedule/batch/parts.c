@@ -3,14 +3,14 @@
 #include "base/checked.h"
 #include "schedule/batch/rows.h"
 
-/* Lives in the whole request's arena. One part is out at a time, so it needs no lock. */
+/* Lives in the whole request's arena. One part runs at a time, so it needs no lock. */
 typedef struct parts {
     thal_request *whole;
     thal_own_runner *runner;
     uint32_t part_rows;
     uint32_t done_rows;
     size_t *offsets;         /* Of the next row, in each input. */
-    thal_request *part;      /* A reference to the one that is out. */
+    thal_request *part;      /* A reference to the part that is running. */
     thal_response *response; /* Its response, until its end. */
     thal_response *joined;   /* The outputs so far, each in a buffer of its own. */
     size_t *capacities;      /* Of those buffers. */
@@ -62,7 +62,7 @@ static thal_status begin_joined(parts *self, const thal_response_body *body)
     return self->capacities ? THAL_OK : thal_fail_memory();
 }
 
-/* Makes room for `size` bytes and more: for all the rows to come, where their size is known. */
+/* Grows an output's buffer to at least `size` bytes: to its final size, or by half for BYTES. */
 static thal_status reserve(parts *self, size_t index, size_t size)
 {
     if (size <= self->capacities[index])

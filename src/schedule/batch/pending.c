@@ -66,8 +66,8 @@ static void drop_all_if_down(thal_pending *self, thal_dropped *out)
     }
 }
 
-/* How many requests `instance` may be given ahead of their turn. That hides nothing from clients
- * if they could not have been batched, overtaken, refused, timed out or run elsewhere instead. */
+/* How many requests `instance` may prefetch. That is allowed only when clients cannot notice: one
+ * instance, and no dynamic batching, queue limit, rate limiter or timeouts. */
 static size_t prefetch_count(const thal_pending *self, thal_instance *instance)
 {
     const thal_queue *queue = &self->queue;
@@ -84,7 +84,7 @@ static size_t prefetch_count(const thal_pending *self, thal_instance *instance)
     return count;
 }
 
-/* Batching that nobody asked for goes only as far as the model is shown to keep rows apart. */
+/* Automatic batches are no larger than the row check has shown to be safe. */
 static thal_decision decide(const thal_pending *self, uint64_t now_ns)
 {
     thal_batch_policy policy = self->rules.batch;
@@ -158,8 +158,9 @@ bool thal_pending_fill(thal_pending *self, thal_instance *instance, uint64_t now
     return fills;
 }
 
-/* Where rows are separate, inputs of unlike row counts are a mistake, unless one is broadcast.
- * Any other model, such as one that takes a graph's nodes and edges, judges them itself. */
+/* Once rows are shown to be independent, inputs must have equal row counts, or one row to
+ * broadcast. Any other model, such as one that takes a graph's nodes and edges, checks for
+ * itself. */
 thal_status thal_pending_check_rows(const thal_pending *self, const thal_request_body *body)
 {
     if (!self->model->config->takes_any_rows || !thal_row_check_shown_rows(self->row_check))

@@ -34,7 +34,7 @@ struct thal_row_check {
     thal_row_set examples;
     bool are_real;          /* The examples are clients' rows. */
     uint64_t request_count; /* Since the last trial. */
-    uint64_t skip_count;    /* Requests to let pass first, so that futile trials grow rare. */
+    uint64_t skip_count;    /* Requests to skip first, so that inconclusive trials back off. */
     bool has_logged_waiting;
 };
 
@@ -172,7 +172,7 @@ static void run_task(thal_task *task)
         end_trial(self, run_trial(self));
 }
 
-/* A trial blocks, so with no thread for it, it is put off. */
+/* A trial blocks, so it must not run on this thread. If the pool has none, it is put off. */
 static void queue_trial(thal_row_check *self)
 {
     if (!thal_pool_try_submit(self->model->runtime->row_checks, &self->task))

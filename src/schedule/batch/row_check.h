@@ -1,8 +1,8 @@
-/* Finds out, while a model serves, whether it keeps rows apart, and says so in the log.
+/* Finds out, while a model serves, whether it keeps rows apart: whether a row's result is
+ * independent of the rest of its batch. It logs the finding.
  *
- * Trials run on the runtime's `row_checks` pool. The first is on rows made up from the config.
- * Where those cannot be made or show nothing, later ones use copies of clients' rows. Thread-safe.
- */
+ * Trials run on the runtime's `row_checks` pool. The first uses rows made up from the config. Where
+ * those cannot be made or prove nothing, later ones use copies of clients' rows. Thread-safe. */
 #ifndef THAL_SCHEDULE_BATCH_ROW_CHECK_H
 #define THAL_SCHEDULE_BATCH_ROW_CHECK_H
 
@@ -19,7 +19,7 @@ THAL_MUST_USE thal_status thal_row_check_create(const thal_model *model, thal_ow
 /* Once the runner works. Does not wait for the trial, unless the runtime says so. */
 void thal_row_check_start(thal_row_check *check);
 
-/* Shows it a client's request, which it does not keep. Hold no lock. */
+/* Offers a client's request as a source of example rows, which are copied. Hold no lock. */
 void thal_row_check_observe(thal_row_check *check, const thal_request *request);
 
 /* The largest batch in which the model is shown to keep rows apart, or 0. Any lock may be held. */

@@ -18,8 +18,8 @@ typedef enum thal_closeness {
 /* The largest finite magnitude among floats, and 0 for other datatypes. */
 double thal_row_magnitude(thal_view row, thal_datatype datatype);
 
-/* `scale` is the magnitude of the values that the row was computed beside. Rounding errors follow
- * that, and not each value's own size, where terms cancel. */
+/* `scale` is the largest magnitude among the values computed with the row. Where terms cancel,
+ * rounding errors are relative to that, and not to the small result. */
 bool thal_row_is_close(thal_view row, thal_view expected, thal_datatype datatype,
                        thal_closeness closeness, double scale);
 

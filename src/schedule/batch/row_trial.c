@@ -14,7 +14,7 @@ enum {
     LEAST_ROUNDS = 2,
     MOST_ROUNDS = 8,
     EXTRA_ROUNDS_MS = 250,
-    /* A float shows any mixing, but a label changes only near a tie, so it takes many of them. */
+    /* A float reveals any mixing of rows, but a label changes only near a tie, so it takes many. */
     ENOUGH_LABELS = 1024,
     LABEL_ROUNDS_MS = 10000,
     GROWTH = 8,
@@ -56,10 +56,10 @@ struct thal_row_trial {
 
     stage stage;
     trial_round round;
-    trial_round passed; /* The last round that did, whose rows the growing batches repeat. */
+    trial_round passed; /* The last that passed. The growing batches repeat its rows. */
     uint64_t batch_ns;  /* How long the largest batch so far took. */
 
-    /* The request that is out: which row is at each place. */
+    /* For the running request: which of the round's rows is at each place. */
     uint8_t *order;
     size_t order_count;
 };
@@ -115,15 +115,16 @@ static void conclude(thal_row_trial *self, thal_row_finding finding, const char 
     self->outcome.reason = reason ? reason : "the server is out of memory";
 }
 
-/* An output that is the same for every row shows nothing. With a blank, every output must vary,
- * since real rows may do better. */
+/* An output that is the same for every row proves nothing. With made-up rows every output must
+ * vary, because a later trial on clients' rows may do better. */
 static bool has_evidence(const thal_row_trial *self)
 {
     return self->varied_count &&
            (self->options.are_real || self->varied_count == self->options.output_count);
 }
 
-/* Not of a model that refuses most of the rows that are made up for it. */
+/* Whether a model that gives only labels needs more rounds. It gets none if it has refused most of
+ * the made-up rows. */
 static bool wants_labels(const thal_row_trial *self)
 {
     return has_evidence(self) && !self->has_varied_floats && self->label_count < ENOUGH_LABELS &&
@@ -172,7 +173,7 @@ static uint8_t row_at(const thal_row_trial *self, size_t place)
         return (uint8_t)(count - 1 - place);
     case STAGE_NEW_NEIGHBOURS:
         return (uint8_t)(place - place % 2);
-    case STAGE_GROWING: /* With no period, which a shift of the rows could hide behind. */
+    case STAGE_GROWING: /* Not periodic, so that a shift of the rows shows. */
         return (uint8_t)((place * place * 0x9E3779B97F4A7C15U >> 40) % count);
     default:
         return (uint8_t)place;
@@ -288,7 +289,7 @@ static bool matches_alone(const thal_row_trial *self, const thal_tensor *output)
     return true;
 }
 
-/* The rows that kept their places must not have noticed that their neighbours changed. */
+/* The rows that kept their places must give the same results beside other neighbours. */
 static bool matches_together(const thal_row_trial *self, const thal_tensor *output)
 {
     const thal_tensor *before = output_in(self->round.together, output->name);

@@ -19,9 +19,9 @@ typedef enum thal_row_finding {
 typedef struct thal_row_trial_options {
     uint32_t max_rows;   /* At least 2. */
     size_t output_count; /* The most that a response has. */
-    bool are_real;       /* The examples come from clients, and are not a blank. */
+    bool are_real;       /* The examples come from clients, and are not made up. */
     bool adds_one;       /* See thal_row_set_vary. */
-    bool only_warns;     /* Then one round will do, and a false alarm is worse than a miss. */
+    bool only_warns;     /* The finding is only logged: one round, and a wide tolerance. */
 } thal_row_trial_options;
 
 typedef struct thal_row_trial thal_row_trial;
@@ -29,7 +29,7 @@ typedef struct thal_row_trial thal_row_trial;
 typedef struct thal_row_outcome {
     thal_row_finding finding;
     uint32_t shown_rows; /* For THAL_ROWS_APART: the largest batch that was tried. */
-    const char *reason;  /* For the other two. It follows "because", and lasts as the trial does. */
+    const char *reason;  /* For INTERACT and UNKNOWN. Follows "because"; owned by the trial. */
 } thal_row_outcome;
 
 /* The examples are borrowed, and must not be empty. NULL when memory is short. */

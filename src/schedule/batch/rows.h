@@ -21,8 +21,8 @@ double thal_rows_number(const char *element, thal_datatype datatype);
 /* For a request that shares its inputs with another: sets its rows and its inputs' shapes. */
 void thal_request_set_rows(thal_request *request, size_t rows);
 
-/* Then narrows each of its inputs to the next rows of `whole`. `offsets` has the place reached in
- * each input, and starts as zeros. */
+/* After thal_request_set_rows: narrows each input to the next rows of `whole`. `offsets` has the
+ * position reached in each input, and starts as zeros. */
 void thal_request_take_rows(thal_request *part, const thal_request *whole, size_t *offsets);
 
 #endif

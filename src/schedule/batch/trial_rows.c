@@ -91,7 +91,7 @@ thal_status thal_row_set_add_blank(thal_row_set *set, const thal_config *config)
     return status;
 }
 
-/* A request with the inputs of `from` and nothing else of it, for `rows` rows. */
+/* A request of `rows` rows that shares the inputs of `from`, and nothing else. */
 static thal_status create_like(const thal_request *from, size_t rows, thal_request **out_request)
 {
     thal_request_body body = {.model_name = from->body.model_name,
@@ -172,7 +172,8 @@ typedef struct range {
     double high;
 } range;
 
-/* Includes 0, and stops where a double would lose digits. */
+/* The range of an input's values in the examples. It includes 0, and stops where a double would
+ * lose digits. */
 static range integer_range(const thal_row_set *examples, size_t input, bool adds_one)
 {
     const double limit = 0x1p52;

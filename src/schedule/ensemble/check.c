@@ -70,7 +70,8 @@ static const char *describe(thal_ensemble_draft *draft, thal_ensemble_mention me
     return text ? text : name;
 }
 
-/* As it travels between steps: inside the ensemble's `reshape`, and outside each step's. */
+/* A tensor's shape as it travels between steps: after the ensemble's `reshape`, and before each
+ * step's. */
 typedef struct outline {
     int64_t shape[THAL_MAX_RANK + 1];
     uint32_t rank;
@@ -97,7 +98,7 @@ static bool overlap(const int64_t *a, size_t a_rank, const int64_t *b, size_t b_
     return a_rank == b_rank;
 }
 
-/* Like Triton, this holds each mention only to the first; the rest is checked as requests run. */
+/* Like Triton, this compares each mention only with the first. The rest is checked at run time. */
 static thal_status check_agreement(thal_ensemble_draft *draft, const thal_ensemble_tensor *tensor,
                                    thal_ensemble_mention mention)
 {
@@ -269,7 +270,8 @@ thal_status thal_ensemble_check(thal_ensemble_draft *draft)
     THAL_TRY(add_own_tensors(draft, config->outputs, config->output_count, false));
     for (size_t number = 1; number <= draft->step_count; number++)
         THAL_TRY(check_step(draft, number));
-    /* A misspelt name leaves one tensor of each kind, and this one's message has the fix. */
+    /* A misspelt name leaves one tensor unwritten and one unread. Report the unwritten one first,
+     * because its message suggests the spelling. */
     for (size_t i = 0; i < draft->tensor_count; i++) {
         if (!draft->tensors[i].source.declared)
             return fail_sourceless(draft, &draft->tensors[i]);

@@ -1,6 +1,6 @@
-/* A run is driven by the thread that last brought it news, at the end of that thread's turn. So a
- * step's successor starts with no change of thread, the runs of one batch reach the next step as
- * one batch, and no length of chain or stream deepens the stack. */
+/* A run is driven by the thread that last woke it, at the end of that thread's turn. So a step's
+ * successor starts with no change of thread, the runs of one batch reach the next step as one
+ * batch, and no length of chain or stream deepens the stack. */
 #include "schedule/ensemble/state.h"
 
 #include "base/checked.h"

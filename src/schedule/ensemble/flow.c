@@ -150,7 +150,7 @@ static thal_status follow_sequence(const thal_ensemble_run *run, const thal_resp
     return THAL_OK;
 }
 
-/* The step's own refusal would tell the client to send the tensor. */
+/* Names the step that left the tensor out. The next step's own error would blame the client. */
 static thal_status fail_not_given(const thal_ensemble_run *run, const thal_ensemble_edge *edge)
 {
     const thal_ensemble_node *from = &run->plan->nodes[edge->from];
@@ -186,7 +186,8 @@ thal_status thal_ensemble_take_request(thal_ensemble_run *run, size_t node, thal
     return THAL_OK;
 }
 
-/* Triton's ensembles always say this, and an ensemble around this one reads it. */
+/* Triton's ensembles always return the sequence parameters, and an enclosing ensemble reads
+ * them. */
 static thal_status add_sequence(thal_response *response, const thal_request_body *sequence)
 {
     uint32_t flags = sequence->sequence_flags;

@@ -166,7 +166,7 @@ static thal_status add_steps(builder *self)
     }
 }
 
-/* Copied, because the step's model can be unloaded first. */
+/* The labels are copied, because the step's model can be unloaded first. */
 static thal_status inherit_labels(builder *self, thal_config_tensor *output,
                                   const thal_config_tensor *source)
 {

@@ -42,7 +42,8 @@ static bool is_cut(const thal_ensemble_run *run, size_t node, uint64_t index)
     return level < run->cut_level || (level == run->cut_level && index >= run->cut_index);
 }
 
-/* Takes `error`. Only what is not cut yet can fail, so a later cut is earlier in the stream. */
+/* Ends the stream of `level` at `index`, and cancels the calls beyond that. Takes `error`. Only a
+ * call that is not cut yet can fail, so each new cut is earlier in the stream than the last. */
 static void cut(thal_ensemble_run *run, size_t level, uint64_t index, thal_status error)
 {
     thal_status_free(run->error);
@@ -81,7 +82,8 @@ static thal_status keep(call *self, thal_response *response)
         return thal_fail_memory();
     item->response = response;
     item->ready = true;
-    /* Pausing the model could keep it from the very calls that would relieve it. */
+    /* A later step uses the same model, so back-pressure here could block the very calls that
+     * consume its responses. */
     if (self->run->plan->nodes[self->node].model_recurs)
         thal_response_mark_read(response);
     return THAL_OK;
@@ -102,7 +104,7 @@ static void on_response_event(thal_task *task)
     receive(response->request->context, response);
 }
 
-/* A backend that answers requests itself marks only their start. */
+/* An `execute` backend may have recorded only the start of its computing. */
 static void add_time(thal_ensemble_run *run, const thal_timing *timing, uint64_t end_ns)
 {
     if (timing->compute_end_ns) {

@@ -65,7 +65,7 @@ bool thal_ensemble_gate_enter(thal_ensemble_run *run, size_t node)
     return entered;
 }
 
-/* The place goes straight to the oldest in the queue, so that no stream can keep it to itself. */
+/* The place goes straight to the stage that has waited longest, so that no stream can keep it. */
 void thal_ensemble_gate_leave(thal_ensemble_run *run, size_t node)
 {
     if (!run->plan->max_inflight)

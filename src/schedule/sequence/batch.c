@@ -1,5 +1,5 @@
-/* `oldest` batches a instance's steps as the dynamic batcher would. `direct` keeps each sequence in
- * its own row, and pads the rows below the last busy one. */
+/* `oldest` batches an instance's steps as the dynamic batcher would. `direct` keeps each sequence
+ * in its own row, and pads the rows below the last busy one. */
 #include "schedule/sequence/state.h"
 
 #include "base/checked.h"
@@ -28,7 +28,7 @@ static thal_status read_oldest(thal_pb oldest, thal_arena *arena, thal_sequence_
 
 static void read_direct(thal_pb direct, thal_sequence_rules *rules)
 {
-    /* The field is a float, in which 0.3 is a little more than three tenths. */
+    /* Rounds up, allowing for the field being a float: there 0.3 is a little over three tenths. */
     double rows = thal_pb_double(direct, "minimum_slot_utilization") * rules->slot_count * 0.999999;
     rules->least_rows = (uint32_t)rows + 1;
     rules->batch.delay_us = (uint64_t)thal_pb_int(direct, "max_queue_delay_microseconds");
@@ -57,7 +57,8 @@ thal_status thal_sequence_rules_read(const thal_model *model, thal_arena *arena,
     const thal_backend *backend = &model->backend;
     out_rules->backend_keeps_state =
         backend->run && backend->keeps_state && backend->keeps_state(model->state);
-    /* A model with state of its own may keep it by row, so its rows must stay as they are. */
+    /* Automatic batching needs a row check, which sequence models do not get. One with side effects
+     * may keep its state by row, so it is batched all the same. */
     bool is_unchecked = config->batches_unasked && thal_model_is_repeatable(model);
     if (is_unchecked)
         thal_log(THAL_LOG_INFO,
@@ -124,7 +125,8 @@ static bool add_padding(const thal_slots *slots, const thal_request *like, thal_
     return true;
 }
 
-/* The oldest step sets the shapes, so one of another shape is passed over only for older ones. */
+/* Fills a `direct` batch. The oldest step decides the shapes, so a step of another shape waits only
+ * for older ones. */
 static void fill_rows(thal_slots *slots, thal_sequence_instance *instance, thal_batch *batch)
 {
     const thal_request *oldest = thal_queue_first(&instance->ready);

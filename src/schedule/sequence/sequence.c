@@ -21,7 +21,7 @@ typedef struct sequencer {
     thal_timer *review_timer;
     atomic_bool review_due;
     thal_task kick;
-    thal_pins users; /* Those that may outlast the version's last pin. */
+    thal_pins users; /* Calls that may still run after the version's last pin is gone. */
     thal_ordering ordering;
     thal_permits *permits;
 
@@ -51,7 +51,7 @@ static void enter(sequencer *self)
     self->slots.now_ns = thal_now_ns();
 }
 
-/* Drops the lock and answers what was dropped. */
+/* Unlocks, and fails the requests that were dropped. */
 static void leave(sequencer *self)
 {
     thal_link dropped;
@@ -68,7 +68,7 @@ static void leave(sequencer *self)
     }
 }
 
-/* The same, and has this thread's turn end in a dispatch if one could do anything. */
+/* The same, and schedules a dispatch for the end of this thread's turn if an instance could run. */
 static void leave_and_kick(sequencer *self)
 {
     thal_slots_update(&self->slots);
@@ -188,7 +188,7 @@ static bool on_finish(thal_feeder *feeder, thal_instance *base)
                                    false);
     }
     thal_slots_update(slots);
-    /* Answers that follow in this turn will bring more steps, which should share the batch. */
+    /* Answers that follow in this turn will make more steps ready, so wait to batch them too. */
     bool awaits_answers = !thal_list_is_empty(&instance->running);
     thal_permits_return(self->permits, base, instance->ready.count > 0);
     bool filled = !awaits_answers && fill(self, instance);
@@ -313,10 +313,7 @@ static void destroy(thal_scheduler *scheduler)
     thal_timer_destroy(self->timer);
     thal_ordering_deinit(&self->ordering);
     thal_pins_deinit(&self->users);
-    for (size_t i = 0; i < self->slots.instance_count; i++)
-        thal_queue_deinit(&self->slots.instances[i].ready);
-    thal_queue_deinit(&self->slots.waiting);
-    thal_sequence_table_deinit(&self->slots.table);
+    thal_slots_deinit(&self->slots);
     pthread_mutex_destroy(&self->lock);
     thal_arena_deinit(&self->arena);
     free(self);
@@ -324,27 +321,12 @@ static void destroy(thal_scheduler *scheduler)
 
 static thal_status init(sequencer *self, thal_model *model)
 {
-    static const thal_queue_rules first_come = {0};
     thal_slots *slots = &self->slots;
     thal_pins_init(&self->users);
     thal_ordering_init(&self->ordering);
-    thal_queue_init(&slots->waiting, &first_come);
-    thal_list_init(&slots->backlog);
-    thal_list_init(&slots->idle);
-    thal_list_init(&slots->dropped);
-    slots->instances = THAL_ARENA_NEW(&self->arena, thal_sequence_instance, model->instance_count);
-    if (!slots->instances || !self->timer || !self->review_timer)
+    THAL_TRY(thal_slots_init(slots, &self->arena, thal_now_ns() ^ (uintptr_t)self));
+    if (!self->timer || !self->review_timer)
         return thal_fail_memory();
-    for (size_t i = 0; i < model->instance_count; i++) {
-        if (model->instances[i].info.passive)
-            continue;
-        thal_sequence_instance *instance = &slots->instances[slots->instance_count++];
-        instance->base = &model->instances[i];
-        thal_list_init(&instance->sequences);
-        thal_list_init(&instance->running);
-        thal_queue_init(&instance->ready, &first_come);
-    }
-    THAL_TRY(thal_sequence_table_init(&slots->table, thal_now_ns() ^ (uintptr_t)self));
     THAL_TRY(thal_sequence_rules_read(model, &self->arena, &slots->rules));
     return thal_permits_create(model, on_permit, self, &self->permits);
 }

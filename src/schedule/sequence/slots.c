@@ -1,5 +1,5 @@
-/* A request that is dropped takes the rest of its sequence with it, up to the next START: to run
- * them across the gap would give wrong answers that look right. */
+/* When a request is dropped, so is the rest of its sequence, up to the next START. Running those
+ * across the gap would give wrong answers that look right. */
 #include "schedule/sequence/state.h"
 
 #include "base/checked.h"
@@ -10,8 +10,39 @@
 #include <stdlib.h>
 
 enum {
-    HURRIED_IDLE_US = 100000 /* Enough for a client whose stream is open to send its next. */
+    HURRIED_IDLE_US = 100000 /* Enough for a connected client to send its next request. */
 };
+
+thal_status thal_slots_init(thal_slots *slots, thal_arena *arena, uint64_t seed)
+{
+    static const thal_queue_rules first_come = {0};
+    const thal_model *model = slots->model;
+    thal_queue_init(&slots->waiting, &first_come);
+    thal_list_init(&slots->backlog);
+    thal_list_init(&slots->idle);
+    thal_list_init(&slots->dropped);
+    slots->instances = THAL_ARENA_NEW(arena, thal_sequence_instance, model->instance_count);
+    if (!slots->instances)
+        return thal_fail_memory();
+    for (size_t i = 0; i < model->instance_count; i++) {
+        if (model->instances[i].info.passive)
+            continue;
+        thal_sequence_instance *instance = &slots->instances[slots->instance_count++];
+        instance->base = &model->instances[i];
+        thal_list_init(&instance->sequences);
+        thal_list_init(&instance->running);
+        thal_queue_init(&instance->ready, &first_come);
+    }
+    return thal_sequence_table_init(&slots->table, seed);
+}
+
+void thal_slots_deinit(thal_slots *slots)
+{
+    for (size_t i = 0; i < slots->instance_count; i++)
+        thal_queue_deinit(&slots->instances[i].ready);
+    thal_queue_deinit(&slots->waiting);
+    thal_sequence_table_deinit(&slots->table);
+}
 
 typedef struct id_string {
     char text[128];
@@ -69,7 +100,7 @@ static void drop(thal_slots *slots, thal_sequence_entry *entry, thal_status erro
     thal_list_insert(&slots->dropped, &entry->link);
 }
 
-/* Ends the sequence before `link`. Returns the next START, or the list's head. */
+/* Drops the entries from `link` up to the next START. Returns that START, or the list's head. */
 static thal_link *cut(thal_slots *slots, thal_sequence *sequence, thal_link *link, thal_code code,
                       const char *why)
 {
@@ -109,7 +140,7 @@ static thal_sequence_instance *find_free_slot(const thal_slots *slots)
     return best;
 }
 
-/* In the lowest free row, because every row below a busy one costs the model work. */
+/* Takes the lowest free row, because every row below a busy one costs the model work. */
 static void assign_slot(thal_slots *slots, thal_sequence *sequence,
                         thal_sequence_instance *instance)
 {
@@ -229,7 +260,7 @@ static void advance(thal_slots *slots, thal_sequence *sequence)
     }
 }
 
-/* An id that no live sequence has, and that fits any control. */
+/* Gives an iterative request an id that no live sequence has, and that fits any control's type. */
 static thal_status generate_id(thal_slots *slots, thal_request *request)
 {
     thal_request_body *body = &request->body;
@@ -270,7 +301,7 @@ static thal_status check_id(thal_slots *slots, thal_request *request)
     return THAL_OK;
 }
 
-/* The backlog and each sequences sequence are limited apart, or the one could starve the others. */
+/* The backlog and each slot have a queue limit of their own, so that neither starves the other. */
 static thal_status check_room(const thal_slots *slots, const thal_sequence *sequence)
 {
     uint32_t limit = slots->rules.max_waiting;
@@ -434,7 +465,8 @@ void thal_slots_review_all(thal_slots *slots)
     visit_all(slots, thal_slots_review);
 }
 
-/* What an instance knew of a sequence dies with it, unless the state is kept here. */
+/* Ends a sequence whose instance is down, or is restarting and held its state. Implicit state is
+ * kept in the server, so it survives a restart. */
 static void check_health(thal_slots *slots, thal_sequence *sequence)
 {
     thal_instance *base = sequence->instance ? sequence->instance->base : NULL;

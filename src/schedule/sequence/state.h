@@ -1,40 +1,42 @@
 /* The sequence batcher's parts, for its own files.
  *
- * A sequence waits in the backlog until it gets a slot in a instance, which is one instance. There
- * its oldest request becomes a step: a child request that also has the controls and the state.
- * Steps are what gets batched and what a backend sees, so a request can be run many times over.
+ * A sequence waits in the backlog until it gets a sequence slot on an instance. There its oldest
+ * request becomes a step: a child request that also has the control inputs and the state. Steps are
+ * what gets batched and what a backend sees, so an iterative request can be run many times.
  *
- *   sequence.c         The scheduler: the lock, timers, and answering.
- *   sequence_seats.c   Who waits, sits and leaves. No lock, thread or clock of its own.
- *   sequence_batch.c   The two strategies.
- *   sequence_table.c   Finds a sequence by its id. */
+ *   sequence.c  The scheduler: the lock, timers, and answering.
+ *   batch.c     Forms batches by the `direct` or the `oldest` strategy.
+ *   slots.c     Assigns slots, and ends sequences. No lock, thread or clock of its own.
+ *   table.c     Finds a sequence by its id. */
 #ifndef THAL_SCHEDULE_SEQUENCE_STATE_H
 #define THAL_SCHEDULE_SEQUENCE_STATE_H
 
 #include "model/instance.h"
 #include "schedule/policy.h"
 
+/* An instance, with the sequences that hold its slots. */
 typedef struct thal_sequence_instance {
     thal_instance *base;
-    thal_link sequences; /* Sequences; by row, if they have rows. */
+    thal_link sequences; /* Sorted by row, under the direct strategy. */
     uint32_t used_slot_count;
     thal_queue ready;  /* Their steps, oldest first. */
     thal_link running; /* The sequences whose steps the instance has. */
     struct thal_sequence_instance *next_to_start;
 } thal_sequence_instance;
 
-/* All that goes by one id. A START that comes before the last END has run queues behind it. */
+/* The requests and state of one sequence id. A START that comes before the last END has run queues
+ * behind it. */
 typedef struct thal_sequence {
     uint64_t id;
     const char *name;
     struct thal_sequence *next_in_bucket;
-    thal_link place_link;    /* In the backlog, or sequences in `instance`. */
-    thal_link activity_link; /* Among the idle, or its instance's running. */
+    thal_link place_link;    /* In the backlog, or in its instance's `sequences`. */
+    thal_link activity_link; /* In `idle`, or in its instance's `running`. */
     thal_sequence_instance *instance;
     uint32_t row;
     thal_link entries; /* Its requests that wait, oldest first. */
     size_t entry_count;
-    thal_request *step; /* Of the first entry, while it is among the instance's ready. */
+    thal_request *step; /* The first entry's, while it is in the instance's `ready`. */
     uint64_t idle_since_ns;
     thal_sequence_state backend_state;
     bool is_open;    /* It takes requests that are not a START. */
@@ -48,7 +50,7 @@ typedef struct thal_sequence_entry {
     thal_link link;
     thal_request *request;
     struct thal_slots *slots;
-    thal_sequence *sequence; /* NULL once that has gone on without waiting for the answer. */
+    thal_sequence *sequence; /* NULL once it runs, under `advances_at_finish`. */
     thal_request *step;      /* The latest. */
     bool has_run;            /* It is no longer in the `waiting` queue. */
     thal_status error;       /* Why it was dropped. */
@@ -66,7 +68,8 @@ typedef struct thal_sequence_rules {
     bool is_iterative;
     bool backend_keeps_state; /* Each step then runs alone. */
     bool preserve_ordering;
-    /* A stream may stay open across requests, so the next goes as soon as the instance is free. */
+    /* A sequence's next step runs as soon as the batch is finished, without waiting for the last
+     * answer, because a decoupled model may keep one stream open across requests. */
     bool advances_at_finish;
     uint32_t slot_count; /* In each instance. */
     uint32_t max_waiting;
@@ -97,7 +100,7 @@ typedef struct thal_slots {
     thal_link dropped;
 } thal_slots;
 
-/* sequence_table.c */
+/* table.c */
 THAL_MUST_USE thal_status thal_sequence_table_init(thal_sequence_table *table, uint64_t seed);
 void thal_sequence_table_deinit(thal_sequence_table *table);
 thal_sequence *thal_sequence_table_find(const thal_sequence_table *table,
@@ -105,12 +108,15 @@ thal_sequence *thal_sequence_table_find(const thal_sequence_table *table,
 void thal_sequence_table_add(thal_sequence_table *table, thal_sequence *sequence);
 void thal_sequence_table_remove(thal_sequence_table *table, thal_sequence *sequence);
 
-/* sequence_seats.c */
+/* slots.c */
+/* Once `model` is set. `seed` is for the table. It needs deinit even after a failure. */
+THAL_MUST_USE thal_status thal_slots_init(thal_slots *slots, thal_arena *arena, uint64_t seed);
+void thal_slots_deinit(thal_slots *slots);
 /* Queues the entry's request in its sequence, or refuses it. */
 THAL_MUST_USE thal_status thal_slots_accept(thal_slots *slots, thal_sequence_entry *entry);
 /* Acts on timeouts, and gives free slots to the backlog. */
 void thal_slots_update(thal_slots *slots);
-/* When settling is next due, or THAL_NEVER. */
+/* When thal_slots_update is next due, or THAL_NEVER. */
 uint64_t thal_slots_next_deadline(const thal_slots *slots);
 /* Takes the sequence's step from the ready ones, to be run. */
 thal_request *thal_slots_take_step(thal_slots *slots, thal_sequence *sequence);
@@ -122,12 +128,12 @@ void thal_slots_review(thal_slots *slots, thal_sequence *sequence);
 void thal_slots_review_all(thal_slots *slots);
 /* Ends the sequences that cannot go on because of their instance's health. */
 void thal_slots_check_health(thal_slots *slots);
-/* It ends once it has nothing queued, so it may be freed. Accepts NULL. */
+/* Ends the sequence once it has nothing queued, so it may be freed at once. Accepts NULL. */
 void thal_slots_end(thal_slots *slots, thal_sequence *sequence);
 /* From now on a sequence ends once it has nothing queued. */
 void thal_slots_close(thal_slots *slots);
 
-/* sequence_batch.c */
+/* batch.c */
 THAL_MUST_USE thal_status thal_sequence_rules_read(const thal_model *model, thal_arena *arena,
                                                    thal_sequence_rules *out_rules);
 /* Drops the cancelled steps that would be next, and decides on the rest. */

@@ -6,7 +6,7 @@ enum {
     FIRST_BUCKET_COUNT = 16
 };
 
-/* Clients choose the ids, so the seed and every bit of an id stir all of the result. */
+/* Clients choose the ids, so the hash is seeded and every input bit affects every output bit. */
 static uint64_t mix(uint64_t value)
 {
     value = (value ^ (value >> 32)) * UINT64_C(0x9E3779B97F4A7C15);

@@ -125,7 +125,7 @@ real.init_libnvinfer_plugins(log, "")
 
 
 def test_the_mock_tensorrt_is_a_part_of_the_real_one(tmp_path):
-    """The bindings import without a GPU once empty libraries stand in for TensorRT's own."""
+    """The bindings import without a GPU once empty libraries replace TensorRT's own."""
     bindings = folder_of("tensorrt_bindings")
     symbols = re.findall(
         rb"\0(create\w+_INTERNAL|get\w*PluginRegistry|getNvOnnxParserVersion|initLibNvInferPlugins)(?=\0)",

@@ -59,7 +59,7 @@ def venv(tmp_path):
 
 @pytest.fixture(scope="module")
 def backends(tmp_path_factory):
-    """Stands in for the backends whose runtimes these tests imitate."""
+    """A mock of the backends whose runtimes these tests imitate."""
     folder = tmp_path_factory.mktemp("backends")
     for name in ("fil", "openvino", "tensorflow"):
         compile_library(folder / f"{name}/libthalassa_{name}.so", OPENER)
