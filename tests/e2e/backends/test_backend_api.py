@@ -1,6 +1,7 @@
 """What backend.h promises to the authors of backends."""
 
 import subprocess
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -98,3 +99,17 @@ def test_a_model_that_is_down_fails_its_queue_and_is_not_ready(server):
 
     assert send(server, "b", INPUTS, down_ms=20).reply().status == 200
     wait_until(lambda: send(server, "b", INPUTS).reply().status == 200)
+
+
+@pytest.mark.concurrency
+def test_watches_stopped_timers_and_retained_requests(serve, repository):
+    """The entries that only tests/backends/relay.c calls. Its second load follows an unload."""
+    repository.add("m", f'backend: "relay"\n{TENSORS}')
+    server = serve(repository, "--model-control-mode=explicit")
+    for _ in range(2):
+        assert server.post("/v2/repository/models/m/load").status == 200
+        for previous, name in pairwise(["none", "first", "second", "third"]):
+            answer = server.post("/v2/models/m/infer", {"id": name, "inputs": INPUTS}).ok()
+            assert answer["outputs"][0]["data"] == [7]
+            assert answer["parameters"] == {"previous_id": previous, "timers_fired": 1}
+        assert server.post("/v2/repository/models/m/unload").status == 200
