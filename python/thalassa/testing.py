@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import codecs
 import copy
 import inspect
 import json
 import os
+import subprocess
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Union
 import triton_python_backend_utils as pb_utils
 from triton_python_backend_utils import InferenceRequest, InferenceResponse, _runtime
 
-from . import _config_text, _signature, _stand_in, numpy_aliases
+from . import _program, _signature, _stand_in, numpy_aliases
 from ._imports import own_imports
 from ._signature import Config
 from .worker.loading import import_model
@@ -283,7 +283,9 @@ def _locate(path: Path) -> tuple[Path, Path]:
 
 
 def _read_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
-    config: Config = {
+    file = folder / "config.pbtxt"
+    written = _parse_config(file) if file.exists() else {}
+    defaults: Config = {
         "name": folder.name,
         "platform": "",
         "backend": "python",
@@ -294,15 +296,21 @@ def _read_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
         "default_model_filename": "model.py",
         "parameters": {},
     }
-    file = folder / "config.pbtxt"
-    if file.exists():
-        try:
-            is_wide = file.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = file.read_text("utf-16" if is_wide else "utf-8-sig", errors="replace")
-            config.update(_config_text.parse(text))
-        except ValueError as error:
-            raise ValueError(f"{file}: {error}") from None
-    return _with_tensor_defaults({**config, **copy.deepcopy(dict(overrides))})
+    unset = {name: value for name, value in defaults.items() if not written.get(name)}
+    return _with_tensor_defaults({**written, **unset, **copy.deepcopy(dict(overrides))})
+
+
+def _parse_config(file: Path) -> Config:
+    """Has the server's own parser read the file. It does not load the model."""
+    program = _program.find()
+    if program is None:
+        raise FileNotFoundError(f"cannot read {file}: {_program.MISSING}")
+    command = [program, "check", "--parse-config", str(file)]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if result.returncode != 0:
+        raise ValueError(result.stderr.strip().removeprefix("thalassa: "))
+    config: Config = json.loads(result.stdout)
+    return config
 
 
 def _with_tensor_defaults(config: Config) -> Config:

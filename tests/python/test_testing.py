@@ -1,7 +1,10 @@
 """thalassa.testing, used as a model's author uses it."""
 
 import asyncio
+import os
 import re
+import shutil
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -10,7 +13,7 @@ import numpy as np
 import pytest
 
 import triton_python_backend_utils as pb_utils
-from thalassa import _config_text
+from harness import ROOT, THALASSA
 from thalassa.testing import InferenceError, load_model
 
 PRELUDE = """
@@ -49,6 +52,11 @@ COUNT = """
             await asyncio.sleep(0)
         sender.send(flags=FINAL)
 """
+
+
+@pytest.fixture(autouse=True)
+def the_build_is_on_the_path(monkeypatch):
+    monkeypatch.setenv("PATH", str(THALASSA.parent), prepend=os.pathsep)
 
 
 @pytest.fixture
@@ -267,29 +275,49 @@ def test_models_with_modules_of_the_same_name_stay_apart(write):
     assert "helper" not in sys.modules
 
 
-def test_the_syntax_of_config_pbtxt():
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_syntax_of_config_pbtxt(write, encoding):
     text = r"""
         name: "a#" 'é\n\303\251'  # a comment
         input { name: "A", dims: 1 dims: -1; optional: true }
         input: [ < name: "B" dims: [2, 3] >, { } ]
         parameters: { key: "k" value: { string_value: "v" } }
-        dynamic_batching { ratio: 1e-1 }
+        model_metrics { metric_control { histogram_options { buckets: 1e-1 } } }
     """
-    assert _config_text.parse(text) == {
-        "name": "a#é\né",
-        "input": [
-            {"name": "A", "dims": [1, -1], "optional": True},
-            {"name": "B", "dims": [2, 3]},
-            {},
-        ],
-        "parameters": {"k": {"string_value": "v"}},
-        "dynamic_batching": {"ratio": 0.1},
-    }
+    folder = write(DOUBLE)
+    (folder / "config.pbtxt").write_text(text, encoding)
+    with load_model(folder) as model:
+        config = model.config
+    assert config["name"] == "a#é\né"
+    assert [(each["name"], each["dims"], each["optional"]) for each in config["input"]] == [
+        ("A", [1, -1], True),
+        ("B", [2, 3], False),
+        ("", [], False),
+    ]
+    assert config["parameters"] == {"k": {"string_value": "v"}}
+    assert config["model_metrics"]["metric_control"][0]["histogram_options"]["buckets"] == [0.1]
+
+
+def test_a_checkout_uses_its_own_build_and_imports_the_model_once(write, tmp_path):
+    folder = write(DOUBLE + "    print('imported')")
+    checkout = tmp_path / "checkout"
+    shutil.copytree(ROOT / "python", checkout / "python")
+
+    def load():
+        script = f"from thalassa.testing import load_model; load_model({str(folder)!r}).close()"
+        options = {"cwd": checkout / "python", "env": {**os.environ, "PATH": ""}, "text": True}
+        return subprocess.run([sys.executable, "-c", script], capture_output=True, **options)
+
+    assert "found no `thalassa` program" in load().stderr
+    (checkout / "build/bin").mkdir(parents=True)
+    (checkout / "build/bin/thalassa").symlink_to(THALASSA)
+    result = load()
+    assert (result.returncode, result.stdout, result.stderr) == (0, "imported\n", "")
 
 
 @pytest.mark.parametrize("text", ["input {", "dims: [1 2]", "name:", 'name: "a', "}", "a: [1,"])
 def test_a_broken_config_is_named(write, text):
-    with pytest.raises(ValueError, match=r"config\.pbtxt: "):
+    with pytest.raises(ValueError, match=r"config\.pbtxt:1:\d+: "):
         load_model(write(DOUBLE, text))
 
 
