@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 thalassa_backend(python ${sources})
 target_link_libraries(thalassa_python PRIVATE thalassa_helpers Threads::Threads ${CMAKE_DL_LIBS})
 

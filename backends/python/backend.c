@@ -1,5 +1,5 @@
 /* The Python backend. worker.h describes its design. */
-#include "worker.h"
+#include "worker/worker.h"
 
 #include "base/checked.h"
 #include "base/clock.h"

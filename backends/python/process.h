@@ -3,7 +3,7 @@
 #define THAL_PYTHON_PROCESS_H
 
 #include "channel.h"
-#include "interpreter.h"
+#include "environment/interpreter.h"
 #include "memory.h"
 
 #include "os/child.h"

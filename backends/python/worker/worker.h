@@ -8,8 +8,8 @@
 #ifndef THAL_PYTHON_WORKER_H
 #define THAL_PYTHON_WORKER_H
 
-#include "process.h"
-#include "wire.h"
+#include "python/process.h"
+#include "python/wire.h"
 
 #include "base/list.h"
 #include "os/os.h"

@@ -1,7 +1,7 @@
 /* Reads what a worker process reports, and hands each message to the file that knows it. */
 #include "worker.h"
 
-#include "protocol.h"
+#include "python/protocol.h"
 
 #include <sys/socket.h>
 

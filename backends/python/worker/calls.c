@@ -5,7 +5,7 @@
 #include "worker.h"
 
 #include "base/checked.h"
-#include "protocol.h"
+#include "python/protocol.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #include "worker.h"
 
 #include "base/clock.h"
-#include "protocol.h"
+#include "python/protocol.h"
 
 #define PROBE_LIMIT_S 5
 

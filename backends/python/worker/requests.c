@@ -3,7 +3,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "protocol.h"
+#include "python/protocol.h"
 
 #include <stdlib.h>
 
