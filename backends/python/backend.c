@@ -1,8 +1,9 @@
-/* The Python backend. worker.h describes its design. */
-#include "worker/worker.h"
+/* The Python backend. worker/worker.h describes its design. */
+#include "worker/supervisor.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "os/os.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -77,7 +78,7 @@ static thal_status collect_settings(python_model *self)
         count++;
     self->settings = calloc(count + 1, sizeof *self->settings);
     if (!self->settings)
-        return worker_fail_memory(host);
+        return python_fail_memory(host);
     for (size_t i = 0; i < count; i++) {
         const char *key = host->backend_setting_key(self->model, i);
         const char *value = host->backend_setting(self->model, key);
@@ -98,19 +99,19 @@ static thal_status find_worker_script(python_model *self)
     char *path;
     if (asprintf(&path, "%.*s/start_worker.py", (int)(slash - library.dli_fname),
                  library.dli_fname) < 0)
-        return worker_fail_memory(self->host);
+        return python_fail_memory(self->host);
     self->worker_script = path;
     return THAL_OK;
 }
 
-/* A model.py is given the GPU, to use or not. A hosted framework answers once it is imported. */
+/* Accepts any GPU. A hosted framework that cannot use one declines it later, in import_model. */
 static thal_status check_gpu(const thal_host *host, thal_model *model)
 {
     (void)host, (void)model;
     return THAL_OK;
 }
 
-static void read_places(python_model *self)
+static void read_instances(python_model *self)
 {
     const thal_instance_info *instance;
     self->first = *self->host->model_instance(self->model, 0);
@@ -126,8 +127,14 @@ static thal_status decline_gpu(python_model *self, const char *obstacle)
                                  : host->fail(THAL_UNSUPPORTED, "backend '%s' runs only on the CPU",
                                               host->model_setting(self->model, "backend")));
     if (!status)
-        read_places(self);
+        read_instances(self);
     return status;
+}
+
+/* Only until an instance takes the first worker. */
+static const python_import *first_import(python_model *self)
+{
+    return &supervisor_worker(self->first_worker)->import;
 }
 
 static thal_status import_model(python_model *self)
@@ -138,25 +145,26 @@ static thal_status import_model(python_model *self)
                           "there is no '%s'; put the model there, or name its file in the config's "
                           "default_model_filename",
                           self->info->path);
-    python_worker *worker = NULL;
+    python_supervisor *supervisor = NULL;
     thal_status status = python_interpreter_find(host, self->model, &self->interpreter);
     if (!status)
-        status = worker_create(self, host->model_config_json(self->model), &worker);
-    if (!worker)
+        status = supervisor_create(self, host->model_config_json(self->model), &supervisor);
+    if (!supervisor)
         return status;
-    self->first_worker = worker;
-    self->repeatable = worker->repeatable;
-    status = worker->gpu_obstacle ? decline_gpu(self, worker->gpu_obstacle) : THAL_OK;
+    self->first_worker = supervisor;
+    const python_import *import = first_import(self);
+    self->repeatable = import->repeatable;
+    status = import->gpu_obstacle ? decline_gpu(self, import->gpu_obstacle) : THAL_OK;
     if (status)
         return status;
-    return worker->amendment_json[0] ? host->model_amend_config(self->model, worker->amendment_json)
+    return import->amendment_json[0] ? host->model_amend_config(self->model, import->amendment_json)
                                      : THAL_OK;
 }
 
 static void unload(void *model_state)
 {
     python_model *self = model_state;
-    worker_destroy(self->first_worker);
+    supervisor_destroy(self->first_worker);
     python_interpreter_deinit(&self->interpreter);
     free(self->worker_script);
     free(self->settings);
@@ -167,9 +175,9 @@ static thal_status load(const thal_host *host, thal_model *model, void **out_mod
 {
     python_model *self = malloc(sizeof *self);
     if (!self)
-        return worker_fail_memory(host);
+        return python_fail_memory(host);
     *self = (python_model){.host = host, .model = model, .info = host->model_info(model)};
-    read_places(self);
+    read_instances(self);
     warn_of_unused_settings(self);
     thal_status status = read_settings(self);
     if (!status)
@@ -188,14 +196,13 @@ static thal_status load(const thal_host *host, thal_model *model, void **out_mod
 /* The signature lasts as long as the first worker, which is until the model is unloaded. */
 static const thal_signature *describe(void *model_state)
 {
-    const python_worker *worker = ((python_model *)model_state)->first_worker;
-    return worker->has_signature ? &worker->signature : NULL;
+    const python_import *import = first_import(model_state);
+    return import->has_signature ? &import->signature : NULL;
 }
 
 static const char *batching_obstacle(void *model_state)
 {
-    const python_worker *worker = ((python_model *)model_state)->first_worker;
-    return worker->batching_obstacle;
+    return first_import(model_state)->batching_obstacle;
 }
 
 static bool is_repeatable(void *model_state)
@@ -208,39 +215,40 @@ static thal_status create_instance(void *model_state, thal_instance *instance,
 {
     python_model *self = model_state;
     bool is_like_first = info->kind == self->first.kind && info->device == self->first.device;
-    python_worker *worker = is_like_first ? atomic_exchange(&self->first_worker, NULL) : NULL;
-    thal_status status = worker ? THAL_OK : worker_create(self, NULL, &worker);
+    python_supervisor *supervisor =
+        is_like_first ? atomic_exchange(&self->first_worker, NULL) : NULL;
+    thal_status status = supervisor ? THAL_OK : supervisor_create(self, NULL, &supervisor);
     if (!status)
-        status = worker_initialize(worker, instance, info);
+        status = supervisor_initialize(supervisor, instance, info);
     if (status)
-        worker_destroy(worker);
+        supervisor_destroy(supervisor);
     else
-        *out_instance_state = worker;
+        *out_instance_state = supervisor;
     return status;
 }
 
 static void destroy_instance(void *instance_state)
 {
-    worker_destroy(instance_state);
+    supervisor_destroy(instance_state);
 }
 
 static void execute(void *instance_state, thal_batch *batch, thal_request *const *requests,
                     size_t count)
 {
-    requests_execute(instance_state, batch, requests, count);
+    requests_execute(&supervisor_worker(instance_state)->requests, batch, requests, count);
 }
 
 static bool is_ready(void *instance_state)
 {
-    return probe_is_ready(instance_state);
+    return probe_is_ready(&supervisor_worker(instance_state)->probe);
 }
 
 static uint64_t memory_used(void *instance_state)
 {
-    python_worker *worker = instance_state;
-    pthread_mutex_lock(&worker->lock);
-    uint64_t bytes = thal_os_resident_bytes(worker->process.child.pid);
-    pthread_mutex_unlock(&worker->lock);
+    python_connection *connection = &supervisor_worker(instance_state)->connection;
+    pthread_mutex_lock(&connection->lock);
+    uint64_t bytes = thal_os_resident_bytes(connection->process.child.pid);
+    pthread_mutex_unlock(&connection->lock);
     return bytes;
 }
 

@@ -1,5 +1,5 @@
 /* Inbound blocks have sizes that are powers of two and are never split or merged: the file is
- * sparse, so the slack costs nothing, and reusing a block spares both sides its page faults. */
+ * sparse, so the slack costs nothing, and reusing a block saves both sides its page faults. */
 #include "memory.h"
 
 #include "base/io.h"
@@ -136,7 +136,7 @@ bool memory_release(python_memory *memory, size_t index)
     pthread_mutex_lock(&memory->lock);
     memory_block *block = index < memory->block_count ? &memory->blocks[index] : NULL;
     bool held = block && block->busy;
-    /* The sizes that come now take the place of those that came before. */
+    /* Make room by freeing the cached blocks of other sizes, which are less likely to recur. */
     if (held && memory->cached_size + block->capacity > LARGEST_CACHE)
         drop_cached(memory, block->capacity);
     if (held && memory->cached_size + block->capacity > LARGEST_CACHE) {

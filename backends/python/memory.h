@@ -45,8 +45,7 @@ bool memory_get(const python_memory *memory, uint64_t offset, void *out_bytes, s
 /* Gives back the start of the worker's file, while the worker waits to be told. */
 void memory_trim_outbound(const python_memory *memory, uint64_t extent);
 
-/* After a message's tensors, which end at `extent`, have been read and before the worker is told.
- */
+/* Call it after reading a message's tensors, which end at `extent`, before telling the worker. */
 void memory_done_reading(const python_memory *memory, uint64_t extent);
 
 #endif

@@ -12,9 +12,9 @@ enum {
 
 /* The worker's descriptors, from 3 up. */
 enum {
-    FD_WORK,     /* To its main thread. The other way goes one byte when a series ends. */
-    FD_EVENTS,   /* To its listening thread, which hears even while the model runs. */
-    FD_REPORTS,  /* From it. The other way goes one byte each time its bulk memory has been read. */
+    FD_WORK,     /* To its main thread, which sends back a byte when a prefetched batch ends. */
+    FD_EVENTS,   /* To its listening thread, which reads even while the model runs. */
+    FD_REPORTS,  /* From it. The server sends back a byte when it has read outbound memory. */
     FD_INBOUND,  /* Memory that the server writes: request flags, then large tensors. */
     FD_OUTBOUND, /* Memory that the worker writes: the large tensors of one message. */
     FD_LIFELINE,
@@ -25,7 +25,7 @@ enum {
     WORK_INITIALIZE,
     WORK_EXECUTE,
     WORK_FINALIZE,
-    WORK_EXECUTE_SERIES,
+    WORK_EXECUTE_PREFETCHED,
 };
 
 enum {
@@ -55,10 +55,9 @@ enum {
     REPORT_SERIES_VALUE,
     REPORT_SERIES_CLOSE,
     REPORT_TRIM,
-    REPORT_COUNT,
 };
 
-/* Each open request has a slot, and each slot a byte of these at the start of inbound memory. */
+/* Each open request has a slot. Inbound memory starts with one byte of these flags per slot. */
 enum {
     FLAG_CANCELLED = 1,
     FLAG_CONGESTED = 2,

@@ -1,5 +1,4 @@
-/* Unpacks archived environments into a cache that all models, and all of a user's servers, share.
- */
+/* Unpacks archived environments into a cache shared by all of a user's models and servers. */
 #ifndef THAL_PYTHON_ARCHIVE_H
 #define THAL_PYTHON_ARCHIVE_H
 

@@ -1,8 +1,4 @@
-/* What a model asks of other models: inference, readiness, loading and unloading.
- *
- * Results arrive on any thread, wait in their call, and are sent by the supervising thread.
- * A streamed response is kept until the model has read it, which is the callee's back-pressure. */
-#include "worker.h"
+#include "calls.h"
 
 #include "base/checked.h"
 #include "python/protocol.h"
@@ -16,7 +12,7 @@ typedef struct held_response {
 
 typedef struct call {
     thal_link link;
-    python_worker *worker;
+    python_calls *calls;
     uint64_t id;
     bool abandoned;
     thal_link unread;
@@ -33,8 +29,8 @@ typedef struct call {
     thal_tensor *files;
     size_t file_count;
 
-    /* Under the worker's lock. */
-    thal_link news_link;
+    /* Under the connection's lock. */
+    thal_link pending_link;
     thal_link arrived;
     bool complete;
     thal_response *last;
@@ -42,17 +38,24 @@ typedef struct call {
     bool answer;
 } call;
 
-static call *create_call(python_worker *worker, uint64_t id)
+void calls_init(python_calls *calls, python_connection *connection)
+{
+    calls->connection = connection;
+    thal_list_init(&calls->open);
+    thal_list_init(&calls->pending);
+}
+
+static call *create_call(python_calls *calls, uint64_t id)
 {
     call *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    self->worker = worker;
+    self->calls = calls;
     self->id = id;
     thal_list_init(&self->unread);
-    thal_list_init(&self->news_link);
+    thal_list_init(&self->pending_link);
     thal_list_init(&self->arrived);
-    thal_list_insert(&worker->calls, &self->link);
+    thal_list_insert(&calls->open, &self->link);
     return self;
 }
 
@@ -67,12 +70,12 @@ static void drop_held(const thal_host *host, thal_link *link)
 static void drop_unread(call *self)
 {
     THAL_LIST_EACH (link, &self->unread)
-        drop_held(self->worker->host, link);
+        drop_held(self->calls->connection->host, link);
 }
 
 static void destroy_call(call *self)
 {
-    const thal_host *host = self->worker->host;
+    const thal_host *host = self->calls->connection->host;
     if (self->has_thread)
         pthread_join(self->thread, NULL);
     drop_unread(self);
@@ -86,22 +89,22 @@ static void destroy_call(call *self)
     free(self);
 }
 
-/* With the lock held, which also keeps the worker from going before it has been woken. */
-static void announce(call *self)
+/* With the lock held, which also keeps the worker from being freed before the wake-up. */
+static void mark_pending(call *self)
 {
-    thal_list_remove(&self->news_link);
-    thal_list_insert(&self->worker->calls_with_news, &self->news_link);
-    worker_wake(self->worker);
+    thal_list_remove(&self->pending_link);
+    thal_list_insert(&self->calls->pending, &self->pending_link);
+    connection_wake(self->calls->connection);
 }
 
 static void on_response(void *context, thal_response *response, bool final)
 {
     call *self = context;
-    python_worker *worker = self->worker;
+    python_connection *connection = self->calls->connection;
     held_response *held = final ? NULL : malloc(sizeof *held);
     if (!final && !held)
-        worker->host->response_destroy(response);
-    pthread_mutex_lock(&worker->lock);
+        connection->host->response_destroy(response);
+    pthread_mutex_lock(&connection->lock);
     if (final) {
         self->last = response;
         self->complete = true;
@@ -109,101 +112,104 @@ static void on_response(void *context, thal_response *response, bool final)
         held->response = response;
         thal_list_insert(&self->arrived, &held->link);
     } else if (!self->error) {
-        self->error = worker_fail_memory(worker->host);
+        self->error = python_fail_memory(connection->host);
     }
-    announce(self);
-    pthread_mutex_unlock(&worker->lock);
+    mark_pending(self);
+    pthread_mutex_unlock(&connection->lock);
 }
 
-static bool try_send_response(python_worker *worker, uint64_t id, const thal_response_body *body,
-                              bool final)
+static bool try_send_response(python_connection *connection, uint64_t id,
+                              const thal_response_body *body, bool final)
 {
-    channel_begin(&worker->event, EVENT_RESPONSE, 3);
-    marshal_uint(&worker->event, id);
+    channel_begin(&connection->event, EVENT_RESPONSE, 3);
+    marshal_uint(&connection->event, id);
     if (body)
-        wire_write_response(&worker->event, &worker->process.memory, worker->host, body);
+        wire_write_response(&connection->event, &connection->process.memory, connection->host,
+                            body);
     else
-        marshal_none(&worker->event);
-    marshal_bool(&worker->event, final);
-    pthread_mutex_lock(&worker->lock);
-    bool sent = worker_send(worker, &worker->process.events, &worker->event);
-    pthread_mutex_unlock(&worker->lock);
+        marshal_none(&connection->event);
+    marshal_bool(&connection->event, final);
+    pthread_mutex_lock(&connection->lock);
+    bool sent = connection_send(connection, &connection->process.events, &connection->event);
+    pthread_mutex_unlock(&connection->lock);
     return sent;
 }
 
-static void send_response(python_worker *worker, uint64_t id, const thal_response_body *body,
-                          bool final)
+static void send_response(python_connection *connection, uint64_t id,
+                          const thal_response_body *body, bool final)
 {
-    if (try_send_response(worker, id, body, final))
+    if (try_send_response(connection, id, body, final))
         return;
-    thal_response_body failure = {.error = worker_fail_memory(worker->host)};
-    try_send_response(worker, id, &failure, final);
-    worker->host->status_free(failure.error);
+    thal_response_body failure = {.error = python_fail_memory(connection->host)};
+    try_send_response(connection, id, &failure, final);
+    connection->host->status_free(failure.error);
 }
 
-static void conclude(call *self)
+static void send_result(call *self)
 {
-    python_worker *worker = self->worker;
+    python_connection *connection = self->calls->connection;
     if (self->has_thread) {
-        worker_answer(worker, self->id, self->error, self->answer);
+        connection_answer(connection, self->id, self->error, self->answer);
         self->error = THAL_OK;
     } else if (self->error) {
-        send_response(worker, self->id, &(thal_response_body){.error = self->error}, true);
+        send_response(connection, self->id, &(thal_response_body){.error = self->error}, true);
     } else {
-        send_response(worker, self->id, self->last ? worker->host->response_body(self->last) : NULL,
-                      true);
+        send_response(connection, self->id,
+                      self->last ? connection->host->response_body(self->last) : NULL, true);
     }
 }
 
-void calls_deliver(python_worker *worker)
+void calls_deliver(python_calls *calls)
 {
-    const thal_host *host = worker->host;
-    pthread_mutex_lock(&worker->lock);
-    while (!thal_list_is_empty(&worker->calls_with_news)) {
-        call *self = THAL_CONTAINER(worker->calls_with_news.next, call, news_link);
+    python_connection *connection = calls->connection;
+    const thal_host *host = connection->host;
+    pthread_mutex_lock(&connection->lock);
+    while (!thal_list_is_empty(&calls->pending)) {
+        call *self = THAL_CONTAINER(calls->pending.next, call, pending_link);
         thal_link *next = thal_list_is_empty(&self->arrived) ? NULL : self->arrived.next;
         bool complete = self->complete;
-        thal_list_remove(next ? next : &self->news_link);
-        pthread_mutex_unlock(&worker->lock);
+        thal_list_remove(next ? next : &self->pending_link);
+        pthread_mutex_unlock(&connection->lock);
         if (next && self->abandoned) {
             drop_held(host, next);
         } else if (next) {
             thal_list_insert(&self->unread, next);
             const thal_response *response = THAL_CONTAINER(next, held_response, link)->response;
-            send_response(worker, self->id, host->response_body(response), false);
+            send_response(connection, self->id, host->response_body(response), false);
         } else if (complete) {
             if (!self->abandoned)
-                conclude(self);
+                send_result(self);
             destroy_call(self);
         }
-        pthread_mutex_lock(&worker->lock);
+        pthread_mutex_lock(&connection->lock);
     }
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&connection->lock);
 }
 
-void calls_on_call(python_worker *worker, wire_reader *reader)
+void calls_on_call(python_calls *calls, wire_reader *reader)
 {
-    const thal_host *host = worker->host;
+    python_connection *connection = calls->connection;
+    const thal_host *host = connection->host;
     uint64_t id = marshal_read_uint(&reader->in);
     thal_request_body body;
     wire_read_request(reader, &body);
     body.refuse_decoupled = !marshal_read_bool(&reader->in);
     uint64_t depth = marshal_read_uint(&reader->in);
     body.call_depth = (uint32_t)THAL_MIN(depth, UINT16_MAX) + 1;
-    if (!report_is_sound(worker, reader))
+    if (!connection_end_report(connection, reader))
         return;
 
-    worker->may_run_ahead = false;
-    host->model_depends_on(worker->model->model, body.model_name);
+    connection->may_prefetch = false;
+    host->model_depends_on(connection->model->model, body.model_name);
     /* It has no parent: as on Triton, a client that hangs up does not cancel a model's calls. */
-    call *self = reader->short_of_memory ? NULL : create_call(worker, id);
+    call *self = reader->short_of_memory ? NULL : create_call(calls, id);
     thal_status error = self ? host->infer(host, &body, NULL, on_response, self, &self->request)
-                             : worker_fail_memory(host);
+                             : python_fail_memory(host);
     if (!error)
         return;
     /* As on Triton, a refusal is INTERNAL: a model that passes it on does not blame its client. */
     thal_status internal = host->fail(THAL_INTERNAL, "%s", host->status_message(error));
-    send_response(worker, id, &(thal_response_body){.error = internal}, true);
+    send_response(connection, id, &(thal_response_body){.error = internal}, true);
     host->status_free(internal);
     host->status_free(error);
     if (self)
@@ -211,12 +217,12 @@ void calls_on_call(python_worker *worker, wire_reader *reader)
 }
 
 /* The call that the report names, or NULL if it has ended. */
-static call *read_call(python_worker *worker, wire_reader *reader)
+static call *read_call(python_calls *calls, wire_reader *reader)
 {
     uint64_t id = marshal_read_uint(&reader->in);
-    if (!report_is_sound(worker, reader))
+    if (!connection_end_report(calls->connection, reader))
         return NULL;
-    THAL_LIST_EACH (link, &worker->calls) {
+    THAL_LIST_EACH (link, &calls->open) {
         call *self = THAL_CONTAINER(link, call, link);
         if (self->id == id && !self->abandoned)
             return self;
@@ -224,44 +230,45 @@ static call *read_call(python_worker *worker, wire_reader *reader)
     return NULL;
 }
 
-void calls_on_read(python_worker *worker, wire_reader *reader)
+void calls_on_read(python_calls *calls, wire_reader *reader)
 {
-    call *self = read_call(worker, reader);
+    call *self = read_call(calls, reader);
     if (self && !thal_list_is_empty(&self->unread))
-        drop_held(worker->host, self->unread.next);
+        drop_held(calls->connection->host, self->unread.next);
 }
 
-void calls_on_cancel(python_worker *worker, wire_reader *reader)
+void calls_on_cancel(python_calls *calls, wire_reader *reader)
 {
-    call *self = read_call(worker, reader);
+    call *self = read_call(calls, reader);
     if (self && self->request)
-        worker->host->cancel(self->request);
+        calls->connection->host->cancel(self->request);
 }
 
-void calls_on_abandon(python_worker *worker, wire_reader *reader)
+void calls_on_abandon(python_calls *calls, wire_reader *reader)
 {
-    call *self = read_call(worker, reader);
+    call *self = read_call(calls, reader);
     if (self) {
         self->abandoned = true;
         drop_unread(self);
     }
 }
 
-void calls_cancel_all(python_worker *worker)
+void calls_cancel_all(python_calls *calls)
 {
-    THAL_LIST_EACH (link, &worker->calls) {
+    THAL_LIST_EACH (link, &calls->open) {
         call *self = THAL_CONTAINER(link, call, link);
         self->abandoned = true;
         drop_unread(self);
         if (self->request)
-            worker->host->cancel(self->request);
+            calls->connection->host->cancel(self->request);
     }
 }
 
 static void *ask_host(void *context)
 {
     call *self = context;
-    const thal_host *host = self->worker->host;
+    python_connection *connection = self->calls->connection;
+    const thal_host *host = connection->host;
     thal_status error = THAL_OK;
     bool answer = false;
     if (self->question == REPORT_IS_READY)
@@ -271,17 +278,18 @@ static void *ask_host(void *context)
             host->model_load(host, self->name, self->config_json, self->files, self->file_count);
     else
         error = host->model_unload(host, self->name, self->number);
-    pthread_mutex_lock(&self->worker->lock);
+    pthread_mutex_lock(&connection->lock);
     self->error = error;
     self->answer = answer;
     self->complete = true;
-    announce(self);
-    pthread_mutex_unlock(&self->worker->lock);
+    mark_pending(self);
+    pthread_mutex_unlock(&connection->lock);
     return NULL;
 }
 
-static void ask(python_worker *worker, wire_reader *reader, int question)
+void calls_on_question(python_calls *calls, wire_reader *reader, int question)
 {
+    python_connection *connection = calls->connection;
     marshal_reader *in = &reader->in;
     uint64_t id = marshal_read_uint(in);
     const char *name = marshal_read_string(in);
@@ -289,12 +297,12 @@ static void ask(python_worker *worker, wire_reader *reader, int question)
     size_t file_count = 0;
     thal_tensor *files = question == REPORT_LOAD ? wire_read_tensors(reader, &file_count) : NULL;
     int64_t number = question == REPORT_LOAD ? 0 : marshal_read_int(in);
-    if (!report_is_sound(worker, reader))
+    if (!connection_end_report(connection, reader))
         return;
 
     if (question == REPORT_IS_READY)
-        worker->host->model_depends_on(worker->model->model, name);
-    call *self = reader->short_of_memory ? NULL : create_call(worker, id);
+        connection->host->model_depends_on(connection->model->model, name);
+    call *self = reader->short_of_memory ? NULL : create_call(calls, id);
     if (self) {
         /* The call takes over the report's arena and its references to the files. */
         self->arena = *in->arena;
@@ -311,20 +319,5 @@ static void ask(python_worker *worker, wire_reader *reader, int question)
             return;
         destroy_call(self);
     }
-    worker_answer(worker, id, worker_fail_memory(worker->host), 0);
-}
-
-void calls_on_is_ready(python_worker *worker, wire_reader *reader)
-{
-    ask(worker, reader, REPORT_IS_READY);
-}
-
-void calls_on_load(python_worker *worker, wire_reader *reader)
-{
-    ask(worker, reader, REPORT_LOAD);
-}
-
-void calls_on_unload(python_worker *worker, wire_reader *reader)
-{
-    ask(worker, reader, REPORT_UNLOAD);
+    connection_answer(connection, id, python_fail_memory(connection->host), 0);
 }

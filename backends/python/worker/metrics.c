@@ -1,5 +1,4 @@
-/* A model's own Prometheus series. The process names each by its place in the worker's array. */
-#include "worker.h"
+#include "metrics.h"
 
 #include <stdlib.h>
 
@@ -27,92 +26,85 @@ static void read_spec(marshal_reader *in, thal_metric_spec *spec)
     spec->buckets = buckets;
 }
 
-static bool find_place(python_worker *worker, size_t *out_place)
+static bool find_free_index(python_metrics *metrics, size_t *out_index)
 {
-    for (*out_place = 0; *out_place < worker->metric_count; ++*out_place) {
-        if (!worker->metrics[*out_place])
+    for (*out_index = 0; *out_index < metrics->count; ++*out_index) {
+        if (!metrics->series[*out_index])
             return true;
     }
-    thal_metric **series = worker->metric_count < MOST_SERIES
-                               ? reallocarray(worker->metrics, *out_place + 1, sizeof(void *))
+    thal_metric **series = metrics->count < MOST_SERIES
+                               ? reallocarray(metrics->series, *out_index + 1, sizeof(void *))
                                : NULL;
     if (!series)
         return false;
-    series[worker->metric_count++] = NULL;
-    worker->metrics = series;
+    series[metrics->count++] = NULL;
+    metrics->series = series;
     return true;
 }
 
-void metrics_on_create(python_worker *worker, wire_reader *reader)
+void metrics_on_create(python_metrics *metrics, wire_reader *reader)
 {
-    const thal_host *host = worker->host;
+    python_connection *connection = metrics->connection;
+    const thal_host *host = connection->host;
     uint64_t question = marshal_read_uint(&reader->in);
     thal_metric_spec spec;
     read_spec(&reader->in, &spec);
-    if (!report_is_sound(worker, reader))
+    if (!connection_end_report(connection, reader))
         return;
-    size_t place;
-    thal_status error = find_place(worker, &place)
-                            ? host->metric_create(host, &spec, &worker->metrics[place])
-                            : worker_fail_memory(host);
-    worker_answer(worker, question, error, (double)place);
+    size_t index;
+    thal_status error = find_free_index(metrics, &index)
+                            ? host->metric_create(host, &spec, &metrics->series[index])
+                            : python_fail_memory(host);
+    connection_answer(connection, question, error, (double)index);
 }
 
-static thal_metric **read_series(python_worker *worker, marshal_reader *in)
+static thal_metric **read_series(python_metrics *metrics, marshal_reader *in)
 {
-    uint64_t place = marshal_read_uint(in);
-    in->failed = in->failed || place >= worker->metric_count || !worker->metrics[place];
-    return in->failed ? NULL : &worker->metrics[place];
+    uint64_t index = marshal_read_uint(in);
+    in->failed = in->failed || index >= metrics->count || !metrics->series[index];
+    return in->failed ? NULL : &metrics->series[index];
 }
 
-static void update(python_worker *worker, wire_reader *reader,
-                   thal_status (*change)(thal_metric *metric, double value))
+void metrics_on_update(python_metrics *metrics, wire_reader *reader,
+                       thal_status (*change)(thal_metric *metric, double value))
 {
-    const thal_host *host = worker->host;
-    thal_metric **series = read_series(worker, &reader->in);
+    python_connection *connection = metrics->connection;
+    const thal_host *host = connection->host;
+    thal_metric **series = read_series(metrics, &reader->in);
     double value = marshal_read_double(&reader->in);
     thal_status error =
-        series && report_is_sound(worker, reader) ? change(*series, value) : THAL_OK;
+        series && connection_end_report(connection, reader) ? change(*series, value) : THAL_OK;
     if (error)
-        host->log(THAL_LOG_WARNING, "model '%s': %s", worker->model->info->name,
+        host->log(THAL_LOG_WARNING, "model '%s': %s", connection->model->info->name,
                   host->status_message(error));
     host->status_free(error);
 }
 
-void metrics_on_add(python_worker *worker, wire_reader *reader)
+void metrics_on_value(python_metrics *metrics, wire_reader *reader)
 {
-    update(worker, reader, worker->host->metric_add);
-}
-
-void metrics_on_set(python_worker *worker, wire_reader *reader)
-{
-    update(worker, reader, worker->host->metric_set);
-}
-
-void metrics_on_value(python_worker *worker, wire_reader *reader)
-{
+    python_connection *connection = metrics->connection;
     uint64_t question = marshal_read_uint(&reader->in);
-    thal_metric **series = read_series(worker, &reader->in);
-    if (series && report_is_sound(worker, reader))
-        worker_answer(worker, question, THAL_OK, worker->host->metric_value(*series));
+    thal_metric **series = read_series(metrics, &reader->in);
+    if (series && connection_end_report(connection, reader))
+        connection_answer(connection, question, THAL_OK, connection->host->metric_value(*series));
 }
 
-void metrics_on_close(python_worker *worker, wire_reader *reader)
+void metrics_on_close(python_metrics *metrics, wire_reader *reader)
 {
-    thal_metric **series = read_series(worker, &reader->in);
-    if (series && report_is_sound(worker, reader)) {
-        worker->host->metric_destroy(*series);
+    thal_metric **series = read_series(metrics, &reader->in);
+    if (series && connection_end_report(metrics->connection, reader)) {
+        metrics->connection->host->metric_destroy(*series);
         *series = NULL;
     }
 }
 
-void metrics_close_all(python_worker *worker)
+void metrics_close_all(python_metrics *metrics)
 {
-    for (size_t i = 0; i < worker->metric_count; i++) {
-        if (worker->metrics[i])
-            worker->host->metric_destroy(worker->metrics[i]);
+    for (size_t i = 0; i < metrics->count; i++) {
+        if (metrics->series[i])
+            metrics->connection->host->metric_destroy(metrics->series[i]);
     }
-    free(worker->metrics);
-    worker->metrics = NULL;
-    worker->metric_count = 0;
+    free(metrics->series);
+    metrics->series = NULL;
+    metrics->count = 0;
 }

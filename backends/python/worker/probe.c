@@ -1,44 +1,49 @@
-/* Asks a model's own `is_ready`. Checks that overlap share one question, so that a model which
- * hangs in it is not buried in more. */
-#include "worker.h"
+#include "probe.h"
 
 #include "base/clock.h"
 #include "python/protocol.h"
 
 #define PROBE_LIMIT_S 5
 
-bool probe_is_ready(python_worker *worker)
+bool probe_is_ready(python_probe *probe)
 {
-    pthread_mutex_lock(&worker->lock);
+    python_connection *connection = probe->connection;
+    pthread_mutex_lock(&connection->lock);
     bool ready = true;
-    if (worker->has_readiness_check && worker->state == WORKER_RUNNING) {
-        if (worker->probes_answered == worker->probes_sent) {
+    if (probe->is_defined && connection->state == WORKER_RUNNING) {
+        if (probe->answered == probe->sent) {
             thal_text message = {0};
             channel_begin(&message, EVENT_PROBE, 0);
-            worker->probes_sent += worker_send(worker, &worker->process.events, &message);
+            probe->sent += connection_send(connection, &connection->process.events, &message);
             thal_text_deinit(&message);
         }
-        uint64_t awaited = worker->probes_sent;
+        uint64_t awaited = probe->sent;
         struct timespec deadline;
         clock_gettime(CLOCK_MONOTONIC, &deadline);
         deadline.tv_sec += PROBE_LIMIT_S;
-        while (worker->probes_answered < awaited &&
-               pthread_cond_timedwait(&worker->changed, &worker->lock, &deadline) == 0)
+        while (probe->answered < awaited &&
+               pthread_cond_timedwait(&connection->changed, &connection->lock, &deadline) == 0)
             continue;
-        ready = worker->probes_answered >= awaited && worker->probe_result;
+        ready = probe->answered >= awaited && probe->result;
     }
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&connection->lock);
     return ready;
 }
 
-void probe_on_answer(python_worker *worker, wire_reader *reader)
+void probe_on_answer(python_probe *probe, wire_reader *reader)
 {
+    python_connection *connection = probe->connection;
     bool ready = marshal_read_bool(&reader->in);
-    if (!report_is_sound(worker, reader))
+    if (!connection_end_report(connection, reader))
         return;
-    pthread_mutex_lock(&worker->lock);
-    worker->probe_result = ready;
-    worker->probes_answered = worker->probes_sent;
-    pthread_cond_broadcast(&worker->changed);
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_lock(&connection->lock);
+    probe_finish(probe, ready);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+void probe_finish(python_probe *probe, bool ready)
+{
+    probe->result = ready;
+    probe->answered = probe->sent;
+    pthread_cond_broadcast(&probe->connection->changed);
 }

@@ -1,5 +1,4 @@
-/* The requests that a worker holds: sending them, and passing on what it answers. */
-#include "worker.h"
+#include "requests.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
@@ -7,16 +6,16 @@
 
 #include <stdlib.h>
 
-/* A series should last about this long, which bounds the wait that it adds to an answer. */
-#define SERIES_NS (500 * THAL_NS_PER_US)
+/* A prefetched batch should run for about this long, which bounds the latency that it adds. */
+#define PREFETCH_NS (500 * THAL_NS_PER_US)
 
 enum {
-    LONGEST_SERIES = 32
+    MOST_PREFETCHED = 32
 };
 
 typedef struct request_slot {
     thal_link link;
-    python_worker *worker;
+    python_connection *connection;
     uint32_t index;
     thal_request *request; /* NULL while the slot is free. */
     bool sent;
@@ -36,85 +35,86 @@ typedef struct reply {
 static void publish_flags(void *context)
 {
     request_slot *slot = context;
-    python_worker *worker = slot->worker;
-    const thal_host *host = worker->host;
-    pthread_mutex_lock(&worker->lock);
-    atomic_uchar *flags = worker->process.memory.flags;
+    python_connection *connection = slot->connection;
+    const thal_host *host = connection->host;
+    pthread_mutex_lock(&connection->lock);
+    atomic_uchar *flags = connection->process.memory.flags;
     if (flags && slot->request)
         flags[slot->index] = (host->is_cancelled(slot->request) ? FLAG_CANCELLED : 0) |
                              (host->is_congested(slot->request) ? FLAG_CONGESTED : 0);
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&connection->lock);
 }
 
-static void add_slot(python_worker *worker)
+static void add_slot(python_requests *self)
 {
-    uint32_t count = worker->slot_count;
+    uint32_t count = self->slot_count;
     if ((count & (count - 1)) == 0) {
-        request_slot **slots = reallocarray(worker->slots, 2 * (size_t)count + 1, sizeof(void *));
+        request_slot **slots = reallocarray(self->slots, 2 * (size_t)count + 1, sizeof(void *));
         if (!slots)
             return;
-        worker->slots = slots;
+        self->slots = slots;
     }
     request_slot *slot = malloc(sizeof *slot);
     if (!slot)
         return;
-    *slot = (request_slot){.worker = worker, .index = count};
-    worker->slots[worker->slot_count++] = slot;
-    thal_list_insert(&worker->free_slots, &slot->link);
+    *slot = (request_slot){.connection = self->connection, .index = count};
+    self->slots[self->slot_count++] = slot;
+    thal_list_insert(&self->free_slots, &slot->link);
 }
 
-static request_slot *open_slot(python_worker *worker, thal_request *request)
+static request_slot *open_slot(python_requests *self, thal_request *request)
 {
+    python_connection *connection = self->connection;
     request_slot *slot = NULL;
-    pthread_mutex_lock(&worker->lock);
-    if (thal_list_is_empty(&worker->free_slots) && worker->slot_count < SLOT_COUNT)
-        add_slot(worker);
-    if (!thal_list_is_empty(&worker->free_slots)) {
-        slot = THAL_CONTAINER(worker->free_slots.previous, request_slot, link);
+    pthread_mutex_lock(&connection->lock);
+    if (thal_list_is_empty(&self->free_slots) && self->slot_count < SLOT_COUNT)
+        add_slot(self);
+    if (!thal_list_is_empty(&self->free_slots)) {
+        slot = THAL_CONTAINER(self->free_slots.previous, request_slot, link);
         slot->request = request;
         slot->sent = false;
-        slot->start_ns = worker->model->execution_limit_ns ? thal_now_ns() : 0;
+        slot->start_ns = connection->model->execution_limit_ns ? thal_now_ns() : 0;
         thal_list_remove(&slot->link);
-        thal_list_insert(&worker->open_slots, &slot->link);
-        worker->open_count++;
+        thal_list_insert(&self->open_slots, &slot->link);
+        self->open_count++;
     }
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&connection->lock);
     if (slot) {
-        worker->host->request_watch(request, publish_flags, slot);
+        connection->host->request_watch(request, publish_flags, slot);
         publish_flags(slot);
     }
     return slot;
 }
 
 /* With the lock held. Slots are only freed with the worker, so a late watcher is harmless. */
-static thal_request *close_slot(python_worker *worker, request_slot *slot)
+static thal_request *close_slot(python_requests *self, request_slot *slot)
 {
     thal_request *request = slot->request;
     slot->request = NULL;
     thal_list_remove(&slot->link);
-    thal_list_insert(&worker->free_slots, &slot->link);
-    worker->open_count--;
+    thal_list_insert(&self->free_slots, &slot->link);
+    self->open_count--;
     return request;
 }
 
 /* With the lock held: the batch, if the instance should now be free for another. */
-static thal_batch *take_finished(python_worker *worker, bool process_is_done)
+static thal_batch *take_finished(python_requests *self, bool process_is_done)
 {
-    uint32_t concurrency = worker->model->concurrency;
-    bool finished = concurrency ? worker->open_count < concurrency : process_is_done;
-    if (!finished || worker->unsent)
+    uint32_t concurrency = self->connection->model->concurrency;
+    bool finished = concurrency ? self->open_count < concurrency : process_is_done;
+    if (!finished || self->unsent)
         return NULL;
-    thal_batch *batch = worker->batch;
-    worker->batch = NULL;
-    worker->executions_left = 0;
-    worker->dozing = false;
+    thal_batch *batch = self->batch;
+    self->batch = NULL;
+    self->executions_left = 0;
+    self->defer_reports = false;
     return batch;
 }
 
-/* With the lock held: settles the slots that were opened for the message being sent. */
-static void settle_unsent_slots(python_worker *worker, bool sent)
+/* With the lock held: marks the slots of the last message as sent, or frees them. */
+static void settle_unsent_slots(python_requests *self, bool sent)
 {
-    for (thal_link *link = worker->open_slots.previous, *before; link != &worker->open_slots;
+    for (thal_link *link = self->open_slots.previous, *before; link != &self->open_slots;
          link = before) {
         before = link->previous;
         request_slot *slot = THAL_CONTAINER(link, request_slot, link);
@@ -122,22 +122,22 @@ static void settle_unsent_slots(python_worker *worker, bool sent)
             return;
         slot->sent = sent;
         if (!sent)
-            close_slot(worker, slot);
+            close_slot(self, slot);
     }
 }
 
-static void write_batch(python_worker *worker, thal_request *const *requests, size_t count,
-                        bool is_series)
+static void write_batch(python_requests *self, thal_request *const *requests, size_t count,
+                        bool is_prefetched)
 {
-    thal_text *message = &worker->batch_message;
+    thal_text *message = &self->message;
     uint32_t depth = 0;
-    channel_begin(message, is_series ? WORK_EXECUTE_SERIES : WORK_EXECUTE, 2);
+    channel_begin(message, is_prefetched ? WORK_EXECUTE_PREFETCHED : WORK_EXECUTE, 2);
     marshal_tuple(message, count);
     for (size_t i = 0; i < count && !message->failed; i++) {
-        const thal_request_body *body = worker->host->request_body(requests[i]);
-        request_slot *slot = open_slot(worker, requests[i]);
+        const thal_request_body *body = self->connection->host->request_body(requests[i]);
+        request_slot *slot = open_slot(self, requests[i]);
         if (slot)
-            wire_write_request(message, &worker->process.memory, slot->index, body);
+            wire_write_request(message, &self->connection->process.memory, slot->index, body);
         else
             message->failed = true;
         depth = THAL_MAX(depth, body->call_depth);
@@ -146,23 +146,24 @@ static void write_batch(python_worker *worker, thal_request *const *requests, si
 }
 
 /* With both locks held, and `lock` dropped meanwhile. */
-static thal_status send_batch(python_worker *worker, thal_request *const *requests, size_t count,
-                              bool is_series)
+static thal_status send_batch(python_requests *self, thal_request *const *requests, size_t count,
+                              bool is_prefetched)
 {
-    pthread_mutex_unlock(&worker->lock);
-    write_batch(worker, requests, count, is_series);
-    pthread_mutex_lock(&worker->lock);
-    bool sent = worker_send(worker, &worker->process.work, &worker->batch_message);
-    settle_unsent_slots(worker, sent);
-    worker->series = requests;
-    worker->series_length = worker->executions_left = sent && is_series ? count : 0;
-    worker->dozing = worker->executions_left > 1;
-    if (worker->model->execution_limit_ns)
-        worker_wake(worker);
-    return sent ? THAL_OK : worker_fail_memory(worker->host);
+    python_connection *connection = self->connection;
+    pthread_mutex_unlock(&connection->lock);
+    write_batch(self, requests, count, is_prefetched);
+    pthread_mutex_lock(&connection->lock);
+    bool sent = connection_send(connection, &connection->process.work, &self->message);
+    settle_unsent_slots(self, sent);
+    self->prefetched = requests;
+    self->prefetched_count = self->executions_left = sent && is_prefetched ? count : 0;
+    self->defer_reports = self->executions_left > 1;
+    if (connection->model->execution_limit_ns)
+        connection_wake(connection);
+    return sent ? THAL_OK : python_fail_memory(connection->host);
 }
 
-/* Such a request may count on what the last process knew, so it cannot wait for the next one. */
+/* A request of a sequence cannot wait for a restart: the sequence's state died with the process. */
 static bool any_in_sequence(const thal_host *host, thal_request *const *requests, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -173,61 +174,63 @@ static bool any_in_sequence(const thal_host *host, thal_request *const *requests
     return false;
 }
 
-void requests_execute(python_worker *worker, thal_batch *batch, thal_request *const *requests,
+void requests_execute(python_requests *self, thal_batch *batch, thal_request *const *requests,
                       size_t count)
 {
-    const thal_host *host = worker->host;
+    python_connection *connection = self->connection;
+    const thal_host *host = connection->host;
     thal_status error = THAL_OK;
-    pthread_mutex_lock(&worker->send_lock);
-    pthread_mutex_lock(&worker->lock);
-    if (worker->state == WORKER_RUNNING) {
-        error = send_batch(worker, requests, count, host->batch_is_series(batch));
-    } else if (worker->state == WORKER_DOWN || any_in_sequence(host, requests, count)) {
-        error = worker_copy_status(host, worker->failure);
+    pthread_mutex_lock(&connection->send_lock);
+    pthread_mutex_lock(&connection->lock);
+    if (connection->state == WORKER_RUNNING) {
+        error = send_batch(self, requests, count, host->batch_is_series(batch));
+    } else if (connection->state == WORKER_DOWN || any_in_sequence(host, requests, count)) {
+        error = python_copy_status(host, connection->failure);
     } else {
-        worker->unsent = requests;
-        worker->unsent_count = count;
+        self->unsent = requests;
+        self->unsent_count = count;
     }
     if (!error) {
-        worker->batch = batch;
-        batch = take_finished(worker, false);
+        self->batch = batch;
+        batch = take_finished(self, false);
     }
-    pthread_mutex_unlock(&worker->lock);
-    pthread_mutex_unlock(&worker->send_lock);
+    pthread_mutex_unlock(&connection->lock);
+    pthread_mutex_unlock(&connection->send_lock);
 
     for (size_t i = 0; i < count && error; i++)
-        host->respond(requests[i], &(thal_response_body){.error = worker_copy_status(host, error)},
+        host->respond(requests[i], &(thal_response_body){.error = python_copy_status(host, error)},
                       true);
     host->status_free(error);
     if (batch)
         host->batch_finish(batch);
 }
 
-void requests_resume(python_worker *worker)
+void requests_resume(python_requests *self)
 {
-    pthread_mutex_lock(&worker->lock);
-    thal_request *const *requests = worker->unsent;
-    thal_batch *batch = requests ? worker->batch : NULL;
+    pthread_mutex_lock(&self->connection->lock);
+    thal_request *const *requests = self->unsent;
+    thal_batch *batch = requests ? self->batch : NULL;
     if (batch) {
-        worker->unsent = NULL;
-        worker->batch = NULL;
+        self->unsent = NULL;
+        self->batch = NULL;
     }
-    size_t count = worker->unsent_count;
-    pthread_mutex_unlock(&worker->lock);
+    size_t count = self->unsent_count;
+    pthread_mutex_unlock(&self->connection->lock);
     if (batch)
-        requests_execute(worker, batch, requests, count);
+        requests_execute(self, batch, requests, count);
 }
 
-static void pass_on(python_worker *worker, reply *answer, uint64_t start_ns, uint64_t end_ns,
+static void pass_on(python_requests *self, reply *answer, uint64_t start_ns, uint64_t end_ns,
                     bool short_of_memory)
 {
-    const thal_host *host = worker->host;
-    pthread_mutex_lock(&worker->lock);
-    request_slot *slot = answer->slot < worker->slot_count ? worker->slots[answer->slot] : NULL;
+    python_connection *connection = self->connection;
+    const thal_host *host = connection->host;
+    pthread_mutex_lock(&connection->lock);
+    request_slot *slot = answer->slot < self->slot_count ? self->slots[answer->slot] : NULL;
     thal_request *request = slot && slot->sent ? slot->request : NULL;
     if (request && answer->final)
-        close_slot(worker, slot);
-    pthread_mutex_unlock(&worker->lock);
+        close_slot(self, slot);
+    pthread_mutex_unlock(&connection->lock);
     if (!request || (!answer->has_response && !answer->final))
         return;
 
@@ -235,7 +238,7 @@ static void pass_on(python_worker *worker, reply *answer, uint64_t start_ns, uin
     if (response->code)
         response->body.error = host->fail((thal_code)response->code, "%s", response->message);
     else if (short_of_memory && answer->has_response)
-        response->body.error = worker_fail_memory(host);
+        response->body.error = python_fail_memory(host);
     if (answer->final && start_ns)
         host->request_times(request, start_ns, end_ns);
     if (answer->rescheduled)
@@ -245,32 +248,35 @@ static void pass_on(python_worker *worker, reply *answer, uint64_t start_ns, uin
         publish_flags(slot);
 }
 
-static void finish_batch_if_due(python_worker *worker, bool process_is_done)
+static void finish_batch_if_due(python_requests *self, bool process_is_done)
 {
-    pthread_mutex_lock(&worker->lock);
-    thal_batch *batch = take_finished(worker, process_is_done);
-    pthread_mutex_unlock(&worker->lock);
+    python_connection *connection = self->connection;
+    pthread_mutex_lock(&connection->lock);
+    thal_batch *batch = take_finished(self, process_is_done);
+    pthread_mutex_unlock(&connection->lock);
     if (batch)
-        worker->host->batch_finish(batch);
+        connection->host->batch_finish(batch);
 }
 
-/* One slow execution ends running ahead at once; quick ones bring it back gradually. */
-static void end_execution(python_worker *worker, uint64_t duration_ns)
+/* One slow execution stops prefetching at once; quick ones bring it back gradually. */
+static void end_execution(python_requests *self, uint64_t duration_ns)
 {
-    worker->typical_ns = THAL_MAX(duration_ns, worker->typical_ns - worker->typical_ns / 4);
-    uint64_t count = worker->may_run_ahead ? SERIES_NS / (worker->typical_ns + 1) : 0;
-    worker->host->instance_run_ahead(worker->instance, (uint32_t)THAL_MIN(count, LONGEST_SERIES));
+    python_connection *connection = self->connection;
+    self->typical_ns = THAL_MAX(duration_ns, self->typical_ns - self->typical_ns / 4);
+    uint64_t count = connection->may_prefetch ? PREFETCH_NS / (self->typical_ns + 1) : 0;
+    connection->host->instance_run_ahead(connection->instance,
+                                         (uint32_t)THAL_MIN(count, MOST_PREFETCHED));
 
-    pthread_mutex_lock(&worker->lock);
-    bool is_last = worker->executions_left <= 1;
-    worker->executions_left -= !is_last;
-    thal_batch *batch = is_last ? take_finished(worker, true) : NULL;
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_lock(&connection->lock);
+    bool is_last = self->executions_left <= 1;
+    self->executions_left -= !is_last;
+    thal_batch *batch = is_last ? take_finished(self, true) : NULL;
+    pthread_mutex_unlock(&connection->lock);
     if (batch)
-        worker->host->batch_finish(batch);
+        connection->host->batch_finish(batch);
 }
 
-void requests_on_respond(python_worker *worker, wire_reader *reader)
+void requests_on_respond(python_requests *self, wire_reader *reader)
 {
     marshal_reader *in = &reader->in;
     size_t count;
@@ -287,57 +293,72 @@ void requests_on_respond(python_worker *worker, wire_reader *reader)
     bool execution_is_done = marshal_read_bool(in);
     uint64_t start_ns = marshal_read_uint(in);
     uint64_t end_ns = marshal_read_uint(in);
-    if (!report_is_sound(worker, reader))
+    if (!connection_end_report(self->connection, reader))
         return;
 
-    worker->has_answered = true;
-    /* First, so that the next batch is on its way before the loops are woken. */
+    self->has_answered = true;
+    /* End the execution first, so that the next batch is sent before the loops are woken. */
     if (execution_is_done)
-        end_execution(worker, end_ns - start_ns);
+        end_execution(self, end_ns - start_ns);
     for (size_t i = 0; i < count; i++)
-        pass_on(worker, &replies[i], start_ns, end_ns, reader->short_of_memory);
-    if (worker->model->concurrency)
-        finish_batch_if_due(worker, false);
+        pass_on(self, &replies[i], start_ns, end_ns, reader->short_of_memory);
+    if (self->connection->model->concurrency)
+        finish_batch_if_due(self, false);
 }
 
-void requests_keep_unstarted(python_worker *worker)
+void requests_keep_unstarted(python_requests *self)
 {
-    if (worker->executions_left <= 1 || worker->executions_left > worker->open_count)
+    if (self->executions_left <= 1 || self->executions_left > self->open_count)
         return;
-    worker->unsent_count = worker->executions_left - 1;
-    worker->unsent = worker->series + worker->series_length - worker->unsent_count;
-    worker->executions_left = 0;
-    for (size_t i = 0; i < worker->unsent_count; i++)
-        close_slot(worker, THAL_CONTAINER(worker->open_slots.previous, request_slot, link));
+    self->unsent_count = self->executions_left - 1;
+    self->unsent = self->prefetched + self->prefetched_count - self->unsent_count;
+    self->executions_left = 0;
+    for (size_t i = 0; i < self->unsent_count; i++)
+        close_slot(self, THAL_CONTAINER(self->open_slots.previous, request_slot, link));
 }
 
-void requests_fail_open(python_worker *worker, thal_status error)
+void requests_fail_open(python_requests *self, thal_status error)
 {
-    const thal_host *host = worker->host;
-    pthread_mutex_lock(&worker->lock);
-    while (worker->open_count) {
+    python_connection *connection = self->connection;
+    const thal_host *host = connection->host;
+    pthread_mutex_lock(&connection->lock);
+    while (self->open_count) {
         thal_request *request =
-            close_slot(worker, THAL_CONTAINER(worker->open_slots.next, request_slot, link));
-        pthread_mutex_unlock(&worker->lock);
-        host->respond(request, &(thal_response_body){.error = worker_copy_status(host, error)},
+            close_slot(self, THAL_CONTAINER(self->open_slots.next, request_slot, link));
+        pthread_mutex_unlock(&connection->lock);
+        host->respond(request, &(thal_response_body){.error = python_copy_status(host, error)},
                       true);
-        pthread_mutex_lock(&worker->lock);
+        pthread_mutex_lock(&connection->lock);
     }
-    pthread_mutex_unlock(&worker->lock);
-    finish_batch_if_due(worker, true);
+    pthread_mutex_unlock(&connection->lock);
+    finish_batch_if_due(self, true);
 }
 
-uint64_t requests_oldest_ns(const python_worker *worker)
+uint64_t requests_oldest_ns(const python_requests *self)
 {
-    if (!worker->open_count)
+    if (!self->open_count)
         return THAL_NEVER;
-    return THAL_CONTAINER(worker->open_slots.next, request_slot, link)->start_ns;
+    return THAL_CONTAINER(self->open_slots.next, request_slot, link)->start_ns;
 }
 
-void requests_deinit(python_worker *worker)
+bool requests_take_deferral(python_requests *self)
 {
-    for (uint32_t i = 0; i < worker->slot_count; i++)
-        free(worker->slots[i]);
-    free(worker->slots);
-    thal_text_deinit(&worker->batch_message);
+    bool defer = self->defer_reports;
+    self->defer_reports = false;
+    return defer;
+}
+
+void requests_init(python_requests *self, python_connection *connection)
+{
+    *self = (python_requests){.connection = connection};
+    thal_list_init(&self->open_slots);
+    thal_list_init(&self->free_slots);
+}
+
+void requests_deinit(python_requests *self)
+{
+    for (uint32_t i = 0; i < self->slot_count; i++)
+        free(self->slots[i]);
+    free(self->slots);
+    thal_text_deinit(&self->message);
 }

@@ -163,7 +163,7 @@ def main() -> NoReturn:
         if message[0] == protocol.WORK_EXECUTE:
             instance.execute(message[1])
         else:
-            instance.execute_series(message[1])
+            instance.execute_prefetched(message[1])
         if is_first_batch:
             is_first_batch = False
             files.after_first_batch()

@@ -39,7 +39,7 @@ WORK_START = 0
 WORK_INITIALIZE = 1  # config, model, version, instance, place, is concurrent
 WORK_EXECUTE = 2  # requests, call depth
 WORK_FINALIZE = 3
-WORK_EXECUTE_SERIES = 4  # The same, to run singly. A byte goes back on this channel at the end.
+WORK_EXECUTE_PREFETCHED = 4  # The same, run singly; the worker then writes a byte to FD_WORK.
 
 # To the listening thread.
 EVENT_RESPONSE = 0  # call number, response or None, is final
@@ -53,7 +53,7 @@ REPORT_RELEASE = 1  # block
 REPORT_LOG = 2  # level, message
 # config fields to replace or "", GPU obstacle or None, signature or None
 REPORT_IMPORTED = 3
-REPORT_INITIALIZED = 4  # has is_ready, can run a series
+REPORT_INITIALIZED = 4  # has is_ready, can run a prefetched batch
 REPORT_FAILED = 5  # why it cannot start
 REPORT_PROBED = 6  # is ready
 REPORT_CALL = 7  # call number, call, is streaming, call depth

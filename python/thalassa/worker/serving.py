@@ -69,7 +69,7 @@ class Instance:
             self._log_failure("is_ready", error)
             return False
 
-    def execute_series(self, batch: list[Message]) -> None:
+    def execute_prefetched(self, batch: list[Message]) -> None:
         flags = self._link.flags
         for request in batch:
             if flags[request[0]] & protocol.FLAG_CANCELLED:
