@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Union
 import triton_python_backend_utils as pb_utils
 from triton_python_backend_utils import InferenceRequest, InferenceResponse, _runtime
 
-from . import _program, _signature, _stand_in, numpy_aliases
+from . import _mock_server, _program, _signature, numpy_aliases
 from ._imports import own_imports
 from ._signature import Config
 from .worker.loading import import_model
@@ -113,7 +113,7 @@ class Model:
     ) -> InferenceRequest:
         """A request for `execute`. Raises ValueError for inputs that the server would refuse."""
         return InferenceRequest._from_wire(
-            _stand_in.Exchange(self._decoupled),
+            _mock_server.Exchange(self._decoupled),
             request_id,
             _signature.input_tensors(self.config, inputs),
             list(outputs) or [output["name"] for output in self.config["output"]],
@@ -226,7 +226,7 @@ class Model:
             yield InferenceResponse(outputs, sent._error, sent._parameters)
 
     def _answer_call(
-        self, call: InferenceRequest, exchange: _stand_in.Exchange
+        self, call: InferenceRequest, exchange: _mock_server.Exchange
     ) -> Iterator[InferenceResponse]:
         if self._decoupled and not exchange.decoupled:
             raise TypeError(f"model '{self.config['name']}' is decoupled; pass decoupled=True")
@@ -246,8 +246,8 @@ class Model:
             yield response
 
 
-def _exchange_of(request: InferenceRequest) -> _stand_in.Exchange:
-    if not isinstance(request._exchange, _stand_in.Exchange):
+def _exchange_of(request: InferenceRequest) -> _mock_server.Exchange:
+    if not isinstance(request._exchange, _mock_server.Exchange):
         raise TypeError("make each request with model.request(inputs)")
     return request._exchange
 
@@ -259,8 +259,10 @@ def _arrays(response: InferenceResponse) -> Arrays:
     return {tensor._name: tensor._array for tensor in response._outputs}
 
 
-def _fake_target(fake: Fake) -> _stand_in.Target:
-    def answer(call: InferenceRequest, exchange: _stand_in.Exchange) -> Iterator[InferenceResponse]:
+def _fake_target(fake: Fake) -> _mock_server.Target:
+    def answer(
+        call: InferenceRequest, exchange: _mock_server.Exchange
+    ) -> Iterator[InferenceResponse]:
         result = fake({each._name: _signature.as_received(each)._array for each in call._inputs})
         if not isinstance(result, Mapping) and not exchange.decoupled:
             raise TypeError(f"model '{call._model_name}' is decoupled; pass decoupled=True")
@@ -327,10 +329,10 @@ def _serve_numpy_aliases() -> None:
 
 
 @contextmanager
-def _joined_server(targets: dict[str, _stand_in.Target]) -> Iterator[_stand_in.Server]:
+def _joined_server(targets: dict[str, _mock_server.Target]) -> Iterator[_mock_server.Server]:
     server = _runtime.current
-    if not isinstance(server, _stand_in.Server):
-        server = _runtime.current = _stand_in.Server()
+    if not isinstance(server, _mock_server.Server):
+        server = _runtime.current = _mock_server.Server()
     server.tables.append(targets)
     try:
         yield server

@@ -8,7 +8,7 @@ import types
 from collections.abc import Coroutine, Generator
 from typing import Any, TypeVar
 
-from .exchange import LONGEST_NAP_S, Exchange
+from .responder import LONGEST_NAP_S, Exchange
 
 T = TypeVar("T")
 

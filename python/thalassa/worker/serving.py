@@ -16,9 +16,9 @@ import triton_python_backend_utils as pb_utils
 from triton_python_backend_utils import _runtime
 
 from . import codec, protocol
-from .exchange import Exchange, Outlet
 from .link import Bulk, Link, Message
 from .loading import describe_failure, describe_shared_failure, format_traceback
+from .responder import Exchange, Outlet
 
 if TYPE_CHECKING:
     from .coroutines import EventLoop
