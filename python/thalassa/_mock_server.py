@@ -16,12 +16,12 @@ from triton_python_backend_utils import (
 from triton_python_backend_utils._logger import log_locally
 from triton_python_backend_utils._metrics import LocalSeries
 
-# Starts on a request, and returns its responses. The exchange tells it of a cancellation.
-Target = Callable[[InferenceRequest, "Exchange"], Iterator[InferenceResponse]]
+# Starts on a request, and returns its responses. The responder tells it of a cancellation.
+Target = Callable[[InferenceRequest, "Responder"], Iterator[InferenceResponse]]
 _Sent = tuple[Optional[InferenceResponse], bool]
 
 
-class Exchange:
+class Responder:
     """Collects what a model sends for one request."""
 
     def __init__(self, decoupled: bool) -> None:
@@ -69,8 +69,8 @@ class Exchange:
 
 class _Call:
     def __init__(self, target: Target, request: InferenceRequest, streaming: bool) -> None:
-        self._exchange = Exchange(streaming)
-        self._responses = target(request, self._exchange)
+        self._responder = Responder(streaming)
+        self._responses = target(request, self._responder)
         self._streaming = streaming
 
     def next(self) -> _Sent:
@@ -84,13 +84,13 @@ class _Call:
         return await asyncio.to_thread(self.next)
 
     def cancel(self) -> None:
-        self._exchange.cancelled = True
+        self._responder.cancelled = True
 
     def abandon(self) -> None:
         pass
 
 
-def _unknown_model(request: InferenceRequest, _: Exchange) -> Iterator[InferenceResponse]:
+def _unknown_model(request: InferenceRequest, _: Responder) -> Iterator[InferenceResponse]:
     name = request._model_name
     message = f"unknown model '{name}'; load it too, or pass fakes={{'{name}': function}}"
     yield InferenceResponse(error=TritonError(message, TritonError.NOT_FOUND))

@@ -113,7 +113,7 @@ class Model:
     ) -> InferenceRequest:
         """A request for `execute`. Raises ValueError for inputs that the server would refuse."""
         return InferenceRequest._from_wire(
-            _mock_server.Exchange(self._decoupled),
+            _mock_server.Responder(self._decoupled),
             request_id,
             _signature.input_tensors(self.config, inputs),
             list(outputs) or [output["name"] for output in self.config["output"]],
@@ -214,21 +214,21 @@ class Model:
             try:
                 self._execute([request])
             except BaseException as error:
-                _exchange_of(request).fail(error)
+                _responder_of(request).fail(error)
 
         threading.Thread(target=execute, daemon=True).start()
         return self._responses(request)
 
     def _responses(self, request: InferenceRequest) -> Iterator[InferenceResponse]:
-        for sent in _exchange_of(request).responses(self._timeout):
+        for sent in _responder_of(request).responses(self._timeout):
             tensors = [] if sent._error else sent._outputs
             outputs = _signature.output_tensors(self.config, tensors, request._output_names)
             yield InferenceResponse(outputs, sent._error, sent._parameters)
 
     def _answer_call(
-        self, call: InferenceRequest, exchange: _mock_server.Exchange
+        self, call: InferenceRequest, responder: _mock_server.Responder
     ) -> Iterator[InferenceResponse]:
-        if self._decoupled and not exchange.decoupled:
+        if self._decoupled and not responder.decoupled:
             raise TypeError(f"model '{self.config['name']}' is decoupled; pass decoupled=True")
         request = self.request(
             {tensor._name: tensor for tensor in call._inputs},
@@ -238,18 +238,18 @@ class Model:
             correlation_id=call._correlation_id,
             flags=call._flags,
         )
-        exchange.decoupled = self._decoupled
-        request._exchange = exchange
+        responder.decoupled = self._decoupled
+        request._responder = responder
         callers_directory = self._server.version_directory
         for response in self._stream(request):
             self._server.version_directory = callers_directory
             yield response
 
 
-def _exchange_of(request: InferenceRequest) -> _mock_server.Exchange:
-    if not isinstance(request._exchange, _mock_server.Exchange):
+def _responder_of(request: InferenceRequest) -> _mock_server.Responder:
+    if not isinstance(request._responder, _mock_server.Responder):
         raise TypeError("make each request with model.request(inputs)")
-    return request._exchange
+    return request._responder
 
 
 def _arrays(response: InferenceResponse) -> Arrays:
@@ -261,15 +261,15 @@ def _arrays(response: InferenceResponse) -> Arrays:
 
 def _fake_target(fake: Fake) -> _mock_server.Target:
     def answer(
-        call: InferenceRequest, exchange: _mock_server.Exchange
+        call: InferenceRequest, responder: _mock_server.Responder
     ) -> Iterator[InferenceResponse]:
         result = fake({each._name: _signature.as_received(each)._array for each in call._inputs})
-        if not isinstance(result, Mapping) and not exchange.decoupled:
+        if not isinstance(result, Mapping) and not responder.decoupled:
             raise TypeError(f"model '{call._model_name}' is decoupled; pass decoupled=True")
         for outputs in [result] if isinstance(result, Mapping) else result:
             wanted = (name for name in outputs if name in (call._output_names or outputs))
             yield InferenceResponse([_signature.to_tensor(name, outputs[name]) for name in wanted])
-            if exchange.cancelled:
+            if responder.cancelled:
                 return
 
     return answer

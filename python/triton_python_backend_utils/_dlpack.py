@@ -1,4 +1,4 @@
-"""DLPack capsules to and from NumPy arrays, including the types that NumPy will not exchange."""
+"""DLPack capsules to and from NumPy arrays, including the types that NumPy will not responder."""
 
 from __future__ import annotations
 

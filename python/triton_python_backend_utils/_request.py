@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from asyncio import Future
     from collections.abc import Iterable, Mapping, Sequence
 
-    from ._runtime import Exchange
+    from ._runtime import Responder
     from ._tensor import Tensor
 
     _Trace = tuple[int, str | None]  # The server's id for it, and the context.
@@ -64,7 +64,6 @@ class InferenceRequest:
     __slots__ = (
         "__weakref__",
         "_correlation_id",
-        "_exchange",
         "_flags",
         "_inputs",
         "_model_name",
@@ -73,11 +72,12 @@ class InferenceRequest:
         "_parameters",
         "_release_flags",
         "_request_id",
+        "_responder",
         "_timeout",
         "_trace",
     )
 
-    _exchange: Exchange | None
+    _responder: Responder | None
     _output_names: Sequence[str]
     _parameters: Parameters | None
     _correlation_id: int | str
@@ -100,7 +100,7 @@ class InferenceRequest:
             raise TypeError("InferenceRequest needs inputs, requested_output_names and model_name")
         if isinstance(requested_output_names, str):
             raise TypeError(f"requested_output_names is a list; write [{requested_output_names!r}]")
-        self._exchange = None
+        self._responder = None
         self._request_id = checked_text(request_id, "request_id")
         self._inputs = checked_tensors(inputs, "inputs")
         names = (checked_text(name, "an output's name") for name in requested_output_names)
@@ -122,7 +122,7 @@ class InferenceRequest:
     @classmethod
     def _from_wire(
         cls,
-        exchange: Exchange,
+        responder: Responder,
         request_id: str,
         inputs: list[Tensor],
         output_names: Sequence[str],
@@ -135,7 +135,7 @@ class InferenceRequest:
         trace: _Trace | None = None,
     ) -> InferenceRequest:
         request = object.__new__(cls)
-        request._exchange = exchange
+        request._responder = responder
         request._request_id = request_id
         request._inputs = inputs
         request._output_names = output_names
@@ -180,15 +180,15 @@ class InferenceRequest:
         return set(self._output_names)
 
     def get_response_sender(self) -> InferenceResponseSender:
-        if self._exchange is None:
+        if self._responder is None:
             raise TritonModelException(
                 "only a request that was passed to execute has a response sender; "
                 "in a test, call the model through thalassa.testing"
             )
-        return InferenceResponseSender(self._exchange)
+        return InferenceResponseSender(self._responder)
 
     def is_cancelled(self) -> bool:
-        return self._exchange is not None and self._exchange.is_cancelled()
+        return self._responder is not None and self._responder.is_cancelled()
 
     def set_release_flags(self, flags: int) -> None:
         self._release_flags = _checked_int(flags, "flags", 0, 2**32)

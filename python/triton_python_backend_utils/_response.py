@@ -12,7 +12,7 @@ from ._tensor import Tensor
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from ._runtime import Exchange
+    from ._runtime import Responder
 
 TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
 
@@ -61,37 +61,37 @@ class InferenceResponse:
 class InferenceResponseSender:
     """Answers one request. It works from any thread, and after `execute` has returned."""
 
-    __slots__ = ("__weakref__", "_exchange")
+    __slots__ = ("__weakref__", "_responder")
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, responder: Responder) -> None:
+        self._responder = responder
 
     def send(self, response: InferenceResponse | None = None, flags: int = 0) -> None:
         """`flags` is 0, or TRITONSERVER_RESPONSE_COMPLETE_FINAL on the last call."""
         if response is not None and not isinstance(response, InferenceResponse):
             raise TypeError(f"send needs an InferenceResponse, not {type(response).__name__}")
-        refusal = _refusal(self._exchange, response, flags)
+        refusal = _refusal(self._responder, response, flags)
         if refusal:
             raise TritonModelException(f"Unable to send response. {refusal}")
-        self._exchange.send(response, flags == TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        self._responder.send(response, flags == TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
     def is_cancelled(self) -> bool:
-        return self._exchange.is_cancelled()
+        return self._responder.is_cancelled()
 
 
-def _refusal(exchange: Exchange, response: InferenceResponse | None, flags: int) -> str | None:
+def _refusal(responder: Responder, response: InferenceResponse | None, flags: int) -> str | None:
     if flags not in (0, TRITONSERVER_RESPONSE_COMPLETE_FINAL):
         return f"The flags must be 0 or TRITONSERVER_RESPONSE_COMPLETE_FINAL, not {flags!r}."
     if response is None and not flags:
         return "Pass a response, or flags=TRITONSERVER_RESPONSE_COMPLETE_FINAL."
-    if not exchange.decoupled and response is not None and exchange.answered:
+    if not responder.decoupled and response is not None and responder.answered:
         return (
             "Non-decoupled model cannot send more than one response; "
             "add `model_transaction_policy { decoupled: true }` to its config."
         )
-    if exchange.closed:
+    if responder.closed:
         return "Response sender has been closed: the final flag was already sent."
-    if not exchange.decoupled and response is None and not exchange.answered:
+    if not responder.decoupled and response is None and not responder.answered:
         return "Non-decoupled model cannot send complete final before sending a response."
     return None
 

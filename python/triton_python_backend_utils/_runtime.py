@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from . import InferenceRequest, InferenceResponse
 
 
-class Exchange(Protocol):
+class Responder(Protocol):
     """The server's end of one request that the model is serving. Thread-safe."""
 
     decoupled: bool

@@ -8,7 +8,7 @@ import types
 from collections.abc import Coroutine, Generator
 from typing import Any, TypeVar
 
-from .responder import LONGEST_NAP_S, Exchange
+from .responder import LONGEST_SLEEP_S, Responder
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class EventLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._create_task)
-        self._stalled: list[Exchange] = []  # Those that the running step of a task has sent to.
+        self._stalled: list[Responder] = []  # Those that the running step of a task has sent to.
         self._in_step = False
         self._tasks: set[asyncio.Task[Any]] = set()  # The loop itself holds them only weakly.
         self._thread = threading.Thread(target=self._run, name="thalassa-loop", daemon=True)
@@ -47,10 +47,10 @@ class EventLoop:
     def wait_for(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def pause_task(self, exchange: Exchange) -> bool:
+    def pause_task(self, responder: Responder) -> bool:
         if threading.current_thread() is not self._thread or not self._in_step:
             return False
-        self._stalled.append(exchange)
+        self._stalled.append(responder)
         return len(self._stalled) <= MOST_SENDS_WHILE_CONGESTED
 
     def _create_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
@@ -77,7 +77,7 @@ class EventLoop:
                 error = None
             try:
                 yield awaited
-                while any(exchange.is_congested() for exchange in stalled):
-                    yield from asyncio.sleep(LONGEST_NAP_S).__await__()
+                while any(responder.is_congested() for responder in stalled):
+                    yield from asyncio.sleep(LONGEST_SLEEP_S).__await__()
             except BaseException as caught:
                 error = caught

@@ -11,11 +11,11 @@ import triton_python_backend_utils as pb_utils
 from . import codec, protocol
 from .link import Bulk, Link, Message
 
-LONGEST_NAP_S = 0.02
+LONGEST_SLEEP_S = 0.02
 
 
-class Outlet:
-    """What an instance's exchanges share."""
+class ResponderGroup:
+    """What an instance's responders share."""
 
     def __init__(self, link: Link, model_name: str, decoupled: bool) -> None:
         self.link = link
@@ -24,38 +24,38 @@ class Outlet:
         # Orders a request's last message with its others, since its slot is then reused.
         self.lock = threading.Lock()
         # Returns True if the sender is a coroutine that will be paused in place of its thread.
-        self.pause_task: Callable[[Exchange], bool] = lambda exchange: False
+        self.pause_task: Callable[[Responder], bool] = lambda responder: False
         self.warned_of_dropping = False
 
 
-class Exchange:
-    __slots__ = ("__weakref__", "answered", "closed", "decoupled", "outlet", "slot")
+class Responder:
+    __slots__ = ("__weakref__", "answered", "closed", "decoupled", "group", "slot")
 
-    def __init__(self, outlet: Outlet, slot: int) -> None:
-        self.outlet = outlet
+    def __init__(self, group: ResponderGroup, slot: int) -> None:
+        self.group = group
         self.slot = slot
-        self.decoupled = outlet.decoupled
+        self.decoupled = group.decoupled
         self.closed = self.answered = False
 
     def is_cancelled(self) -> bool:
-        return not self.closed and bool(self.outlet.link.flags[self.slot] & protocol.FLAG_CANCELLED)
+        return not self.closed and bool(self.group.link.flags[self.slot] & protocol.FLAG_CANCELLED)
 
     def is_congested(self) -> bool:
-        return not self.closed and self.outlet.link.flags[self.slot] == protocol.FLAG_CONGESTED
+        return not self.closed and self.group.link.flags[self.slot] == protocol.FLAG_CONGESTED
 
     def send(self, response: pb_utils.InferenceResponse | None, final: bool) -> None:
         bulk = Bulk()
         body = None if response is None else codec.write_response(response, bulk)
-        if body and self.is_congested() and not self.outlet.pause_task(self):
-            nap_s = 0.001
+        if body and self.is_congested() and not self.group.pause_task(self):
+            sleep_s = 0.001
             while self.is_congested():
-                time.sleep(nap_s)
-                nap_s = min(2 * nap_s, LONGEST_NAP_S)
-        with self.outlet.lock:
+                time.sleep(sleep_s)
+                sleep_s = min(2 * sleep_s, LONGEST_SLEEP_S)
+        with self.group.lock:
             if self.closed:
                 raise pb_utils.TritonModelException("the response sender has been closed")
             reply = self.slot, body, bool(final)
-            self.outlet.link.send((protocol.REPORT_RESPOND, (reply,), False, 0, 0), bulk)
+            self.group.link.send((protocol.REPORT_RESPOND, (reply,), False, 0, 0), bulk)
             self.answered |= body is not None
             self.closed = bool(final)
 
@@ -66,7 +66,7 @@ class Exchange:
 
     def reopen(self, slot: int) -> None:
         """Its request was rescheduled, and has come again."""
-        with self.outlet.lock:
+        with self.group.lock:
             self.slot = slot
             self.closed = False
 
@@ -74,15 +74,15 @@ class Exchange:
         """Nobody can answer this request any more, so its client must not be left waiting."""
         if self.closed:
             return
-        outlet = self.outlet
+        group = self.group
         fix = (
             "send flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL when it is done"
             if self.decoupled or self.answered
             else "execute must return a list with one InferenceResponse for each request"
         )
-        message = f"model '{outlet.model_name}' dropped a request without ending it; {fix}"
+        message = f"model '{group.model_name}' dropped a request without ending it; {fix}"
         body = None if self.answered else codec.write_error(protocol.CODE_INTERNAL, message)
-        outlet.link.send_later((protocol.REPORT_RESPOND, (self.close_with(body),), False, 0, 0))
-        if not outlet.warned_of_dropping:
-            outlet.warned_of_dropping = True
-            outlet.link.send_later((protocol.REPORT_LOG, protocol.LOG_WARNING, message))
+        group.link.send_later((protocol.REPORT_RESPOND, (self.close_with(body),), False, 0, 0))
+        if not group.warned_of_dropping:
+            group.warned_of_dropping = True
+            group.link.send_later((protocol.REPORT_LOG, protocol.LOG_WARNING, message))

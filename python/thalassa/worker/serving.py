@@ -18,7 +18,7 @@ from triton_python_backend_utils import _runtime
 from . import codec, protocol
 from .link import Bulk, Link, Message
 from .loading import describe_failure, describe_shared_failure, format_traceback
-from .responder import Exchange, Outlet
+from .responder import Responder, ResponderGroup
 
 if TYPE_CHECKING:
     from .coroutines import EventLoop
@@ -38,7 +38,7 @@ class Instance:
         self._decoupled = bool(config.get("model_transaction_policy", {}).get("decoupled"))
         self._iterative = bool(config.get("sequence_batching", {}).get("iterative_sequence"))
         # By correlation id, so that a response sender which the model keeps serves every round.
-        self._rescheduled: WeakValueDictionary[int | str, Exchange] = WeakValueDictionary()
+        self._rescheduled: WeakValueDictionary[int | str, Responder] = WeakValueDictionary()
         self._concurrent = concurrent
         is_async = inspect.iscoroutinefunction(model.execute)
         if concurrent and not is_async:
@@ -46,14 +46,14 @@ class Instance:
         self.is_synchronous = not is_async and not self._decoupled
         self.entered_ns = monotonic_ns()  # When `execute` was last called.
         self._may_reuse_arrays = not hasattr(model, "describe_to_server")
-        self._outlet = Outlet(link, self._model_name, self._decoupled)
+        self._group = ResponderGroup(link, self._model_name, self._decoupled)
 
     @cached_property
     def _loop(self) -> EventLoop:
         from .coroutines import EventLoop
 
         loop = EventLoop()
-        self._outlet.pause_task = loop.pause_task
+        self._group.pause_task = loop.pause_task
         return loop
 
     def call_hook(self, name: str, *arguments: Any) -> Any:
@@ -80,29 +80,37 @@ class Instance:
                 self.execute([request])
         os.write(protocol.FD_WORK, b"!")
 
-    def _resume(self, request: Message) -> Exchange:
+    def _resume(self, request: Message) -> Responder:
         slot, _, _, _, _, sequence, flags, *_ = request
-        exchange = self._rescheduled.pop(sequence, None)
-        if exchange is None or flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START:
-            return Exchange(self._outlet, slot)
-        exchange.reopen(slot)
-        return exchange
+        responder = self._rescheduled.pop(sequence, None)
+        if responder is None or flags & pb_utils.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START:
+            return Responder(self._group, slot)
+        responder.reopen(slot)
+        return responder
 
     def execute(self, batch: list[Message]) -> None:
-        link, outlet = self._link, self._outlet
+        link, group = self._link, self._group
         if self._iterative:
-            exchanges = [self._resume(request) for request in batch]
+            responders = [self._resume(request) for request in batch]
         else:
-            exchanges = [Exchange(outlet, request[0]) for request in batch]
+            responders = [Responder(group, request[0]) for request in batch]
         start_ns = monotonic_ns()
         try:
             requests = []
-            for exchange, (_, name, inputs, outputs, given, sequence, flags, timeout, trace) in zip(
-                exchanges, batch
-            ):
+            for responder, (
+                _,
+                name,
+                inputs,
+                outputs,
+                given,
+                sequence,
+                flags,
+                timeout,
+                trace,
+            ) in zip(responders, batch):
                 requests.append(
                     pb_utils.InferenceRequest._from_wire(
-                        exchange,
+                        responder,
                         name,
                         codec.read_tensors(link, inputs),
                         outputs or self._all_outputs,
@@ -120,28 +128,28 @@ class Instance:
             self.entered_ns = start_ns = monotonic_ns()
             result = self._model.execute(requests[:])
             if not isinstance(result, CoroutineType):
-                self._conclude(exchanges, requests, result, True, start_ns)
+                self._conclude(responders, requests, result, True, start_ns)
             elif self.is_synchronous:  # A plain function that hands back a coroutine.
-                self._conclude(exchanges, requests, self._loop.wait_for(result), True, start_ns)
+                self._conclude(responders, requests, self._loop.wait_for(result), True, start_ns)
             else:
-                self._loop.start(self._await(exchanges, requests, result, start_ns))
+                self._loop.start(self._await(responders, requests, result, start_ns))
                 if self._decoupled and not self._concurrent:
                     link.send((protocol.REPORT_RESPOND, (), True, 0, 0))
         except BaseException as error:
-            self._fail(exchanges, error, True, start_ns)
+            self._fail(responders, error, True, start_ns)
 
     async def _await(
         self,
-        exchanges: list[Exchange],
+        responders: list[Responder],
         requests: list[pb_utils.InferenceRequest],
         coroutine: Coroutine[Any, Any, Any],
         start_ns: int,
     ) -> None:
         ends_batch = not self._decoupled and not self._concurrent
         try:
-            self._conclude(exchanges, requests, await coroutine, ends_batch, start_ns)
+            self._conclude(responders, requests, await coroutine, ends_batch, start_ns)
         except BaseException as error:
-            self._fail(exchanges, error, ends_batch, start_ns)
+            self._fail(responders, error, ends_batch, start_ns)
 
     def _check(self, requests: list[pb_utils.InferenceRequest], responses: Any) -> None:
         for request in requests:
@@ -170,20 +178,20 @@ class Instance:
                 )
 
     def _reschedule(
-        self, exchanges: list[Exchange], requests: list[pb_utils.InferenceRequest]
+        self, responders: list[Responder], requests: list[pb_utils.InferenceRequest]
     ) -> list[Message]:
-        """With the outlet's lock held. Returns the replies that hand those requests back."""
+        """With the group's lock held. Returns the replies that hand those requests back."""
         replies: list[Message] = []
-        for exchange, request in zip(exchanges, requests):
-            if request._release_flags == RELEASE_RESCHEDULE and not exchange.closed:
-                exchange.closed = True
-                self._rescheduled[request._correlation_id] = exchange
-                replies.append((exchange.slot, None, None))
+        for responder, request in zip(responders, requests):
+            if request._release_flags == RELEASE_RESCHEDULE and not responder.closed:
+                responder.closed = True
+                self._rescheduled[request._correlation_id] = responder
+                replies.append((responder.slot, None, None))
         return replies
 
     def _conclude(
         self,
-        exchanges: list[Exchange],
+        responders: list[Responder],
         requests: list[pb_utils.InferenceRequest],
         responses: Any,
         ends_batch: bool,
@@ -193,41 +201,43 @@ class Instance:
         self._check(requests, responses)
         bulk = Bulk()
         bodies = []
-        for exchange, response in zip(exchanges, responses or ()):
+        for responder, response in zip(responders, responses or ()):
             if response is None:
                 continue
             if not isinstance(response, pb_utils.InferenceResponse):
                 raise TypeError(
                     f"execute returned a {type(response).__name__} in place of an InferenceResponse"
                 )
-            if not exchange.closed:
-                bodies.append((exchange, codec.write_response(response, bulk)))
-        with self._outlet.lock:
-            replies: list[Message] = [(exchange.slot, body, True) for exchange, body in bodies]
+            if not responder.closed:
+                bodies.append((responder, codec.write_response(response, bulk)))
+        with self._group.lock:
+            replies: list[Message] = [(responder.slot, body, True) for responder, body in bodies]
             if self._iterative:
-                replies += self._reschedule(exchanges, requests)
+                replies += self._reschedule(responders, requests)
             if replies or ends_batch:
                 report = protocol.REPORT_RESPOND, replies, ends_batch, start_ns, end_ns
                 self._link.send(report, bulk)
-            for exchange, _ in bodies:
-                exchange.closed = True
+            for responder, _ in bodies:
+                responder.closed = True
 
     def _log_failure(self, hook: str, error: BaseException) -> None:
         message = f"{hook} of '{self._name}' failed:\n{format_traceback(error)}"
         self._link.log(protocol.LOG_ERROR, message)
 
     def _fail(
-        self, exchanges: list[Exchange], error: BaseException, ends_batch: bool, start_ns: int
+        self, responders: list[Responder], error: BaseException, ends_batch: bool, start_ns: int
     ) -> None:
         self._log_failure("execute", error)
-        describe = describe_failure if len(exchanges) == 1 else describe_shared_failure
+        describe = describe_failure if len(responders) == 1 else describe_shared_failure
         body = codec.write_error(
             protocol.CODE_INTERNAL,
             f"Failed to process the request(s) for model '{self._name}', "
             f"message: {describe(error)}",
         )
-        with self._outlet.lock:
-            replies = [exchange.close_with(body) for exchange in exchanges if not exchange.closed]
+        with self._group.lock:
+            replies = [
+                responder.close_with(body) for responder in responders if not responder.closed
+            ]
             self._link.send(
                 (protocol.REPORT_RESPOND, replies, ends_batch, start_ns, monotonic_ns())
             )
