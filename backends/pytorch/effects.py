@@ -35,7 +35,7 @@ class Effects(NamedTuple):
 
     is_pure: bool = False
     is_training: bool = False
-    takes_gradients: bool | None = None  # None if it may.
+    takes_gradients: bool | None = None  # None if unknown.
 
 
 class Operand(NamedTuple):
@@ -72,7 +72,7 @@ def _targets(schema: Any, given: Mapping[str, Operand]) -> list[Operand]:
 
 
 class Analysis:
-    """Is told of each node of a graph, in any order."""
+    """Collects the effects of a graph's nodes, which may be given in any order."""
 
     def __init__(self) -> None:
         self.is_training = False

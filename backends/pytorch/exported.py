@@ -112,7 +112,7 @@ class Exported(Program):
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
 
         def examples(specs: Sequence[Any], kind: str) -> list[Any]:
-            """Stand-ins for the tensors. Anything else was fixed when the model was exported."""
+            """Placeholders for the tensors. Anything else was fixed when the model was exported."""
             arguments = (each.arg for each in specs if each.kind.name == kind)
             return [
                 each.value if hasattr(each, "value") else values[each.name] for each in arguments

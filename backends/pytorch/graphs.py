@@ -52,7 +52,7 @@ def _operand(value: Any) -> Operand:
 
 
 def _fold_training(module: Any, graph: Any) -> bool:
-    """Removes the branches that the modules' modes rule out. True if one that asks is training."""
+    """Makes each read of `training` a constant. Returns whether any of them is true."""
     owners = {next(graph.inputs()).unique(): module._c}
     is_training = False
     for node in list(_nodes(graph)):

@@ -29,7 +29,7 @@ def _accepts(function: Callable[..., Any], count: int) -> bool:
 
 
 def _find_class(path: str) -> Any:
-    """The first by name, as on Triton, of those that could be meant."""
+    """The first nn.Module class by name, as on Triton, that takes no arguments."""
     folder = os.path.dirname(path)
     source = import_model(path, [folder, os.path.dirname(folder)])
     for _, found in inspect.getmembers(source, inspect.isclass):

@@ -32,7 +32,7 @@ def _numbered(name: str) -> int | None:
 
 
 def _place(names: Sequence[str], listed: int, arguments: Sequence[str]) -> dict[str, int]:
-    """The first `listed` choose the scheme; the rest are what the schedulers add."""
+    """Each name's position. Only the first `listed`, the config's own, decide the convention."""
     by_name = all(name in arguments for name in names[:listed])
     by_number = all(_numbered(name) is not None for name in names[:listed])
     positions = {}

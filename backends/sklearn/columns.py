@@ -18,7 +18,7 @@ MISSING_BYTES = b"\xff"
 MISSING_INT64 = np.iinfo(np.int64).min
 
 KINDS = ("number", "string", "time")
-EXAMPLE_TEXT = "2000-01-01"  # It serves as a time too.
+EXAMPLE_TEXT = "2000-01-01"  # It also parses as a date.
 
 
 def as_strings(array: NDArray[Any], missing: Any = np.nan) -> NDArray[Any]:
@@ -27,7 +27,7 @@ def as_strings(array: NDArray[Any], missing: Any = np.nan) -> NDArray[Any]:
 
 
 def as_numbers(array: NDArray[Any], holder: Any = float) -> NDArray[Any]:
-    """Integers stay integers unless some are missing, and then go into a `holder`."""
+    """Integers stay integers unless some are missing; then they become `holder`, with NaN."""
     if array.dtype != np.int64 or not (array == MISSING_INT64).any():
         return array
     return np.where(array == MISSING_INT64, np.nan, array.astype(holder))

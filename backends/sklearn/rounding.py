@@ -1,4 +1,4 @@
-"""Finds out whether rounding to FP32 may have changed an answer, by asking about the neighbours."""
+"""Finds out whether rounding to FP32 may have changed an answer, by scoring nearby values."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 INTEGER_LIMIT = 2**24  # From here up, FP32 cannot hold every integer.
-# A change in the seventh digit of a number moves what these give by as little. An encoder's
+# These steps are smooth: a tiny change of input moves their output as little. An encoder's
 # categories are checked apart.
 SMOOTH = (
     "sklearn.calibration",

@@ -103,7 +103,7 @@ class Table:
         return True
 
     def _guess_names(self) -> None:
-        """Behind first steps of the user's own: the next step's columns, and what trials show."""
+        """Guesses the columns that custom first steps take, from the next step and from trials."""
         for part in all_parts(self._estimator):
             steps = [step for _, step in getattr(part, "steps", [])]
             count = next((i for i, step in enumerate(steps) if names_of(step)), None)

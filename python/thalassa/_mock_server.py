@@ -1,4 +1,4 @@
-"""What thalassa.testing puts in the server's place."""
+"""The mock server that thalassa.testing gives a model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from triton_python_backend_utils import (
 from triton_python_backend_utils._logger import log_locally
 from triton_python_backend_utils._metrics import LocalSeries
 
-# Starts on a request, and returns its responses. The responder tells it of a cancellation.
+# Runs a request, and returns its responses. The responder tells it of a cancellation.
 Target = Callable[[InferenceRequest, "Responder"], Iterator[InferenceResponse]]
 _Sent = tuple[Optional[InferenceResponse], bool]
 

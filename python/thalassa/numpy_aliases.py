@@ -79,7 +79,7 @@ def install(warn: Callable[[str], None]) -> None:
 
 
 def _is_models_own_use(caller: FrameType, name: str) -> bool:
-    """Libraries get the truth, as do probes such as hasattr(np, "float"), which have a fallback."""
+    """False for libraries, and for probes such as hasattr(np, "float"), which have a fallback."""
     code = caller.f_code
     return name in code.co_names and _LIBRARY_FOLDERS.isdisjoint(code.co_filename.split(os.sep))
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 __all__ = ["Fake", "InferenceError", "Model", "load_model"]
 
 Arrays = dict[str, "NDArray[Any]"]
-# Stands in for another model: returns its outputs, or yields them if it is decoupled.
+# A mock of another model: returns its outputs, or yields them if it is decoupled.
 Fake = Callable[[Arrays], Union[Mapping[str, Any], Iterable[Mapping[str, Any]]]]
 
 

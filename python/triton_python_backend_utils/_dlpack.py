@@ -1,4 +1,4 @@
-"""DLPack capsules to and from NumPy arrays, including the types that NumPy will not responder."""
+"""DLPack capsules to and from NumPy arrays, including the types that NumPy cannot export."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-/* The repository's insides, for the files of this folder. */
+/* The repository's internal state, shared by the files of this folder. */
 #ifndef THAL_CATALOG_H
 #define THAL_CATALOG_H
 
@@ -8,7 +8,7 @@ enum {
     THAL_REMEMBERED_VERSIONS = 16
 };
 
-/* One name. It is never freed, so a pointer to it needs no lock. */
+/* The state of one model name. It is never freed, so a pointer to it needs no lock. */
 typedef struct thal_entry {
     thal_task poll_task;
     thal_repository *repository;
@@ -22,7 +22,7 @@ typedef struct thal_entry {
     uint64_t failed_ns;
     bool loading;
     bool wanted;    /* It has been loaded or tried, and not unloaded since. */
-    bool requested; /* By name, rather than as a step or on demand. */
+    bool requested; /* It was asked for by name, not as a step or on demand. */
     bool excused;   /* Its failure does not make the server unready. */
     uint64_t epoch; /* Of the last operation that loaded it, or needed it. */
     uint64_t tried_stamp;
@@ -34,7 +34,7 @@ typedef struct thal_entry {
     atomic_bool is_planning; /* Its load has begun to look at an ensemble's steps. */
     atomic_bool missed_step; /* One of them may have changed during its load. */
 
-    /* The watcher's. */
+    /* Only polling uses these. */
     uint64_t seen_stamp;
     bool is_settling;
     atomic_bool poll_queued;
@@ -48,7 +48,7 @@ struct thal_repository {
     thal_sources sources;
     thal_pool *loaders;
     thal_pool *retirers;
-    thal_pins operations; /* One for each that is under way. */
+    thal_pins operations; /* One pin for each load or unload in progress. */
     atomic_bool stopping;
     _Atomic(uint64_t) epochs;
 
@@ -71,8 +71,7 @@ typedef struct thal_demand {
     char name[];
 } thal_demand;
 
-/* One request to load, with what it leads to. It sees the repositories as they were at its start.
- */
+/* One load operation, with the ensemble steps that it loads. It scans the repositories once. */
 typedef struct thal_scope {
     thal_repository *repository;
     uint64_t epoch;
@@ -84,7 +83,7 @@ typedef struct thal_scope {
     bool is_update; /* Found by polling, so not asked for by name. */
 } thal_scope;
 
-/* The ensembles that led to a model, nearest first. */
+/* The ensembles whose loads led to this model's load, nearest first. */
 typedef struct thal_load_chain {
     const char *name;
     const struct thal_load_chain *from;
@@ -108,7 +107,7 @@ const thal_location *thal_scope_find(const thal_scope *scope, const char *name);
 THAL_MUST_USE thal_status thal_scope_load(const thal_scope *scope, const char *name,
                                           const thal_override *override,
                                           const thal_load_chain *chain);
-/* In parallel. A null `chain` marks them as requested. Failures are left in the entries. */
+/* Loads in parallel. A null `chain` marks the models as requested. Each entry keeps its failure. */
 void thal_scope_load_all(const thal_scope *scope, const char *const *names, size_t count,
                          const thal_load_chain *chain);
 
@@ -121,7 +120,7 @@ void thal_entry_withdraw(thal_entry *entry, bool keep_failure);
 void thal_entry_end_sequences(thal_entry *entry);
 
 /* dependents.c */
-size_t thal_load_chain_length(const thal_load_chain *chain); /* Not of NULL. */
+size_t thal_load_chain_length(const thal_load_chain *chain); /* `chain` must not be NULL. */
 bool thal_load_chain_has(const thal_load_chain *chain, const char *name);
 /* Loads an ensemble against the steps that serve now. With the entry's `operation` held. */
 void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_load_chain *chain,

@@ -95,7 +95,7 @@ static thal_status stage(const thal_entry *entry, const thal_location *location,
     return status;
 }
 
-/* So that a step that serves already does not make room for the others. */
+/* Protects a step that is already loaded from being evicted to make room for the other steps. */
 static void keep_if_serving(const thal_scope *scope, const char *name)
 {
     thal_entry *entry = thal_catalog_look_up(scope->repository, name);
@@ -251,7 +251,7 @@ static void run_load_job(thal_task *task)
 void thal_scope_load_all(const thal_scope *scope, const char *const *names, size_t count,
                          const thal_load_chain *chain)
 {
-    /* A pool of its own: the caller may hold the last thread of the shared one. */
+    /* The shared pool could deadlock here, since the caller may hold its last thread. */
     uint32_t thread_count = scope->repository->options.thread_count;
     load_job *jobs = count > 1 && thread_count > 1 ? calloc(count, sizeof *jobs) : NULL;
     thal_pool *pool = NULL;

@@ -1,4 +1,4 @@
-/* Keeps ensembles in step with the models that they use. */
+/* Plans ensembles again when the models that they use change. */
 #include "repository/catalog.h"
 
 #include <inttypes.h>
@@ -64,8 +64,8 @@ static thal_status explain_step(const thal_repository *repository, thal_dependen
                      step.number);
 }
 
-/* With the lock held. An ensemble that serves may lead back into the chain, though none of the
- * configs that are being read does. */
+/* With the lock held. A cycle may pass through an ensemble that is already loaded, and so not show
+ * in the configs that are being read. */
 static thal_status check_no_cycle(const thal_repository *repository, /* NOLINT(misc-no-recursion) */
                                   const char *step, const thal_load_chain *chain)
 {
@@ -136,8 +136,8 @@ static const thal_load *load_using(const thal_entry *entry, const char *step)
                                       : (uses(&entry->serving, step) ? &entry->serving : NULL);
 }
 
-/* Under either lock. A load that is under way may have seen the step as it was, or may fail and
- * leave serving what uses the step: it must then look again. */
+/* Under either lock. Marks an ensemble whose load is in progress to be planned again: the load may
+ * have seen the old step, or may fail and leave a version that uses the step serving. */
 static void note_if_missed(thal_entry *entry, const char *step)
 {
     if (entry->loading && (atomic_load(&entry->is_planning) || uses(&entry->serving, step)))

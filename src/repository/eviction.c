@@ -58,7 +58,7 @@ thal_status thal_evict_to_fit(thal_repository *repository, uint64_t epoch, uint6
     for (thal_entry *victim; budget && (victim = choose_victim(repository, epoch, bytes));) {
         if (pthread_mutex_trylock(&victim->operation) != 0)
             break;
-        /* Until it was locked, another operation could come to need it. */
+        /* Choose again, since another operation may have needed it before we locked it. */
         if (choose_victim(repository, epoch, bytes) == victim) {
             thal_log(THAL_LOG_INFO, "unloading '%s', the least recently used model, to free memory",
                      victim->name);

@@ -36,7 +36,8 @@ static void add_file(walk *self, const struct stat *info)
     mix(self, (uint64_t)info->st_mtim.tv_nsec);
     if (self->is_copy)
         return;
-    /* These catch a file that was replaced with its time kept, as by `cp -p` or a moved link. */
+    /* The inode and ctime catch a file that was replaced with its time kept, as by `cp -p` or a
+     * moved link. */
     mix(self, info->st_ino);
     mix(self, (uint64_t)info->st_ctim.tv_sec);
     mix(self, (uint64_t)info->st_ctim.tv_nsec);

@@ -60,7 +60,7 @@ static void add_rows(thal_pb index, const thal_entry *entry, bool only_ready)
         bool failed = step_past(entry->failed.numbers, entry->failed.count, number, &next);
         bool unloaded = step_past(entry->unloaded, entry->unloaded_count, number, &next);
         if (serves)
-            add_row(index, name, number, "READY", failure); /* Why it has not been replaced. */
+            add_row(index, name, number, "READY", failure); /* The reason that an update failed. */
         else if (!only_ready && failed && is_told)
             add_row(index, name, number, "UNAVAILABLE", failure);
         else if (!only_ready && unloaded && is_retiring(entry, number))

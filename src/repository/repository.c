@@ -1,4 +1,4 @@
-/* The repository's own start and end. */
+/* Creates, starts, stops and destroys the repository. */
 #include "repository/catalog.h"
 
 #include "base/checked.h"
@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-/* Each waits for one version's requests, and does nothing meanwhile. */
+/* The limit is high because each retiring thread only sleeps until a version's requests end. */
 enum {
     MOST_RETIRING_AT_ONCE = 64
 };
@@ -45,7 +45,7 @@ thal_status thal_repository_create(const thal_loader *loader,
     thal_pins_init(&repository->operations);
     thal_latch_init(&repository->watcher_stop, 1);
     thal_list_init(&repository->demands);
-    /* Requests read all the time, and must not keep an update waiting. */
+    /* The lock prefers writers, so that a steady flow of requests cannot starve an update. */
     thal_os_rwlock_init(&repository->lock);
     thal_status status = init(repository);
     if (status)

@@ -15,14 +15,14 @@ THAL_MUST_USE thal_status thal_repository_create(const thal_loader *loader,
                                                  const thal_repository_options *options,
                                                  thal_repository **out_repository);
 
-/* Once: loads the first models in parallel, and starts polling. Blocks. Fails only on a bad
+/* Call it once. Loads the first models in parallel, and starts polling. Blocks. Fails only on a bad
  * path. */
 THAL_MUST_USE thal_status thal_repository_start(thal_repository *repository);
 
-/* Before it stops: idle sequences, whose clients may never return, make way for those that wait. */
+/* At shutdown: ends idle sequences, whose clients may never return, so that others can run. */
 void thal_repository_hurry_sequences(thal_repository *repository);
 
-/* Once: blocks until loads have ended, and every version is unpinned and unloaded. */
+/* Call it once. Blocks until loads have ended, and every version is unpinned and unloaded. */
 void thal_repository_stop(thal_repository *repository);
 
 void thal_repository_destroy(thal_repository *repository); /* Accepts NULL. */

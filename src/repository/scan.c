@@ -143,7 +143,7 @@ static thal_status add_file(scanner *scan, const char *parent, const char *file_
                               .file_name = file_name};
     THAL_TRY(resolve(scan->arena, parent, &location.directory));
     if (location.name && strcmp(file_name + stem, ".bin") == 0) {
-        /* OpenVINO's weights stand for the graph beside them. */
+        /* A path to OpenVINO's weights means the graph beside them. */
         const char *graph =
             thal_arena_printf(scan->arena, "%s/%s.xml", location.directory, location.name);
         if (graph && thal_path_exists(graph))

@@ -14,7 +14,7 @@ typedef struct thal_location {
     const char *file_name; /* Set if the model is that one file, in a flat folder. */
     const char *twin;      /* Where another model of this name is, if there is one. */
     thal_remote *remote;   /* If it is not on disk; `directory` is then its URL. */
-    bool is_copy;          /* Of one that is remote. */
+    bool is_copy;          /* It is the local copy of a remote model. */
 } thal_location;
 
 typedef struct thal_sources {

@@ -54,8 +54,8 @@ static bool uses_any(const thal_version *version, const thal_name_set *names)
     return version->model && thal_name_sets_may_meet(&version->model->callees, names);
 }
 
-/* Puts out of reach the cached answers of every model that has used this one, directly or not. With
- * the lock held, so a call that still finds the old version is from a request with an old key. */
+/* Invalidates the cached responses of every model that has called this one, directly or not. The
+ * lock is held, so a call that still finds the old version is from a request with an old key. */
 static void outdate_callers(const thal_entry *changed)
 {
     const thal_repository *repository = changed->repository;

@@ -35,8 +35,7 @@ struct thal_version {
     uint64_t memory_bytes;     /* What its backend says that it holds, if it does. */
     thal_workspace *workspace; /* A reference, if its files are in one. */
     _Atomic(uint64_t) used_ns;
-    /* Stands for it in cache keys. 0 until it is needed, and when a model that it called changes.
-     */
+    /* Identifies it in cache keys. 0 until needed, and after a model that it called changes. */
     _Atomic(uint64_t) cache_id;
 
     pthread_mutex_t tracked_lock;
@@ -56,11 +55,11 @@ THAL_MUST_USE thal_status thal_version_create(const thal_runtime *runtime,
                                               const thal_model_source *source,
                                               thal_version **out_version);
 
-/* From a request's admission until just before its pin goes. */
+/* A request is tracked from its admission until just before it unpins the version. */
 void thal_version_track(thal_version *version, thal_tracked *tracked);
 void thal_version_untrack(thal_version *version, thal_tracked *tracked);
 
-/* The steps of its end, each of which takes those before it as needed. */
+/* The steps of retiring a version. Each first does the earlier ones, as needed. */
 /* Waits for its pins. Returns false if the deadline passed first. */
 bool thal_version_drain(thal_version *version, uint64_t deadline_ns);
 /* Optional: cancels the tracked requests and ends the sequences. */

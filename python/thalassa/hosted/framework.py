@@ -87,7 +87,7 @@ class Framework(ABC):
     def place(
         self, device: tuple[str, int], path: str | bytes, settings: Sequence[tuple[bytes, bytes]]
     ) -> None:
-        """Before `load`, which finds the backend's --backend-config in `self.settings`."""
+        """Sets the device, the model's file and the --backend-config `settings`, before `load`."""
         self.device = Device(*device)
         self.settings = {os.fsdecode(key): os.fsdecode(value) for key, value in settings}
         self._path = os.fsdecode(path)
@@ -158,7 +158,7 @@ class Framework(ABC):
 
 
 def _copy(response: pb_utils.InferenceResponse) -> pb_utils.InferenceResponse:
-    """A framework may put the next run's outputs in the same memory."""
+    """Copies an output, since a framework may reuse its memory in the next run."""
     return pb_utils.InferenceResponse([each._copy() for each in response._outputs], response._error)
 
 

@@ -100,7 +100,7 @@ class _Cases:
         return resize(self.first, dict.fromkeys(group, size))
 
     def _is_variable(self, group: tuple[Axis, ...]) -> bool:
-        """Pooling lets a model of one size take a pixel more or less, so that is no evidence."""
+        """Tries half and double the size: pooling lets a fixed-size model take a pixel more."""
         size = self._size(group[0])
         sizes = [other for other in (size // 2, size * 2) if other > 1]
         return all(self.samples.declared[name].shape for name, _ in group) or any(

@@ -123,7 +123,7 @@ class TorchSource:
     def _check_limit(
         self, size: int, limit: int, arguments: tuple[Any, ...], interface: Interface
     ) -> None:
-        """A branch past the sizes that get verified is safe only if it refuses the input."""
+        """Checks a branch on a size above those verified. It is safe only if it raises an error."""
         example = {name: each.numpy() for name, each in zip(interface.inputs, arguments)}
         axes = [(name, n) for name, n in interface.variable_axes if example[name].shape[n] == size]
         verified = [case.inputs[name].shape[n] for case in interface.cases for name, n in axes]

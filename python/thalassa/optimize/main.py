@@ -199,7 +199,7 @@ def _optimize(binary: str, options: argparse.Namespace, workspace: Path) -> None
 def main(binary: str, arguments: list[str]) -> int:
     options = _parse(arguments)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # Exporters warn of what might go wrong; verifying finds out whether it did.
+    # Hide the exporters' warnings, since verifying shows whether anything went wrong.
     warnings.simplefilter("ignore")
     try:
         with tempfile.TemporaryDirectory(prefix="thalassa-optimize-") as workspace:

@@ -25,7 +25,7 @@ FROM_INPUT = "_thalassa_from_input"
 class Losses:
     values: bool = False  # Python read a value that came from an input.
     sizes: bool = False  # The tracer warned, as it also does when Python reads a size.
-    limits: set[tuple[int, int]] = field(default_factory=set)  # Sizes, and what each was held to.
+    limits: set[tuple[int, int]] = field(default_factory=set)  # (size, bound) comparisons.
 
 
 def flatten(result: Any) -> list[Any]:

@@ -1,1 +1,1 @@
-"""Runs one instance of a Python model for the server. protocol.py describes their talk."""
+"""Runs one instance of a Python model for the server. protocol.py describes their messages."""

@@ -21,7 +21,7 @@ DTYPES = [
 
 
 def _view_block(link: Link, offset: int, size: int, block: int) -> Any:
-    """Every array made from the result keeps it alive, and with it the block."""
+    """A view of an inbound block, which is released when the last array made from it is freed."""
     owner = np.frombuffer(link.inbound.hold(offset, size), np.uint8, size, offset)
     weakref.finalize(owner, _release_block, link, offset, block).atexit = False
     return owner
@@ -63,7 +63,7 @@ def write_tensors(tensors: Iterable[pb_utils.Tensor], bulk: Bulk) -> list[Messag
 
 
 def _checked(value: Any, what: str, lowest: int = 0, highest: int = 2**64 - 1) -> Any:
-    """The server takes an integer that it cannot hold as a sign of a broken worker."""
+    """Refuses integers that the server cannot hold; it would treat one as a malformed message."""
     if type(value) is int and not lowest <= value <= highest:
         raise pb_utils.TritonModelException(f"{what} is {value}, which is out of range")
     return value

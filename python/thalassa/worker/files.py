@@ -1,4 +1,4 @@
-"""Keeps a worker to the files that its version was loaded from, through the steps of its start."""
+"""Applies the version's snapshot at each step of a worker's start. snapshot.py explains why."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class ModelFiles:
         redirect.install_imports(folder, self._snapshot)
 
     def before_reading(self, model_writes: bool) -> None:
-        """Settles what `locate` gives. A hosted framework writes no files; other code may."""
+        """Decides what `locate` gives. A hosted framework writes no files; other code may."""
         self._model_writes = model_writes
         snapshot = self._snapshot
         if snapshot is None:
@@ -38,7 +38,7 @@ class ModelFiles:
         if self._is_restart:
             snapshot.warn_of_additions()
         elif model_writes:
-            snapshot.begin_free_start()
+            snapshot.begin_first_load()
 
     def locate(self, path: str | bytes) -> str:
         """The path to give the model."""
@@ -50,7 +50,7 @@ class ModelFiles:
         if snapshot is None or snapshot.runs_from_copy:
             return
         if self._model_writes and not self._is_restart:
-            snapshot.end_free_start()
+            snapshot.end_first_load()
         elif changed := snapshot.first_change():
             raise ModelError(
                 f"'{changed}' changed while it was being read; load the model once it is written"
@@ -61,9 +61,9 @@ class ModelFiles:
 
     def before_batch(self) -> None:
         if self._snapshot and self._model_writes:
-            self._snapshot.look_before_batch()
+            self._snapshot.stamp_before_batch()
 
     def after_first_batch(self) -> None:
-        """Some models put off loading their weights until then."""
+        """Moves mappings again, since some models load their weights in their first batch."""
         if self._snapshot:
             self._snapshot.move_mappings()

@@ -17,7 +17,7 @@ class Inbound:
         self.first_mapping = mmap.mmap(protocol.FD_INBOUND, 0)
         self._mappings = [self.first_mapping]  # The file only ever doubles, so these are few.
         self._held: dict[int, tuple[mmap.mmap, int]] = {}  # The mapping and the size, by offset.
-        self._bequest: list[tuple[mmap.mmap, int, bytes]] = []
+        self._copies_for_child: list[tuple[mmap.mmap, int, bytes]] = []
         self._forking = threading.RLock()
         os.register_at_fork(
             before=self._before_fork,
@@ -40,10 +40,10 @@ class Inbound:
     def _before_fork(self) -> None:
         self._forking.acquire()
         for offset, (mapping, size) in self._held.copy().items():
-            self._bequest.append((mapping, offset, mapping[offset : offset + size]))
+            self._copies_for_child.append((mapping, offset, mapping[offset : offset + size]))
 
     def _end_fork(self) -> None:
-        self._bequest = []
+        self._copies_for_child = []
         self._forking.release()
 
     def _go_private(self) -> None:
@@ -51,9 +51,9 @@ class Inbound:
 
         for mapping in self._mappings:
             libc.make_private(mapping)
-        for mapping, offset, data in self._bequest:
+        for mapping, offset, data in self._copies_for_child:
             mapping[offset : offset + len(data)] = data
-        # What it has is now its own, which a fork of its own copies as usual.
+        # The child's memory is private now, so its own forks need no such care.
         self._mappings = []
-        self._bequest = []
+        self._copies_for_child = []
         self._forking = threading.RLock()

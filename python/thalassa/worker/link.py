@@ -65,7 +65,7 @@ class Link:
         self._bulk_unread = False
         self._bulk_extent = 0  # Of the outbound memory that has pages.
         self._later: SimpleQueue[Message | None] = SimpleQueue()
-        # For finalizers, which can interrupt a thread that holds the lock.
+        # Finalizers send this way, since they can interrupt a thread that holds the lock.
         self.send_later = self._later.put
         threading.Thread(target=self._send_queued, name="thalassa-sender", daemon=True).start()
 
@@ -94,7 +94,7 @@ class Link:
             self._bulk_extent = max(self._bulk_extent, offset + done)
         self._bulk_unread = True
         if was_trimmed:
-            self._later.put(None)  # Starts the sender's wait for a quiet moment.
+            self._later.put(None)  # Wakes the sender, so that it starts its trim timer.
 
     def _trim_outbound(self) -> None:
         with self._lock:
@@ -127,7 +127,7 @@ def _close_strays() -> None:
     began. Holding it would keep a deleted model on the disk. Python's own are not inheritable."""
     with suppress(OSError):
         for fd in map(int, os.listdir("/dev/fd")):
-            with suppress(OSError):  # One was the listing's.
+            with suppress(OSError):  # The listing's own descriptor is closed by now.
                 if fd > protocol.FD_LIFELINE and os.get_inheritable(fd):
                     os.close(fd)
 

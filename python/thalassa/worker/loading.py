@@ -54,7 +54,7 @@ def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Not from cached bytecode, which misses an edit of the same size within the same second.
+    # Skip cached bytecode, which misses an edit of the same size within the same second.
     source = loader.get_data(path)
     if b"\0" in source[:4]:
         raise ModelError(f"{path} is encoded as UTF-16, which Python cannot read; save it as UTF-8")
@@ -110,7 +110,7 @@ def describe_failure(error: BaseException) -> str:
 
 
 def describe_shared_failure(error: BaseException) -> str:
-    """For the clients of a batch. An exception's text often quotes one request's data."""
+    """A message for all clients of a batch, without the exception's text, which may quote data."""
     places = _places(error)
     if isinstance(error, TypeError) and not places:  # The worker's own complaint about the model.
         return describe_failure(error)

@@ -97,7 +97,7 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance, Mode
     if brings_its_code:
         files.before_reading(model_writes=True)
     runtime = _start_runtime(link, files.locate(version_directory))
-    # Our own folder came first so that our packages won; for the model's imports it comes last.
+    # Our folder was first on the path to find our packages. The model's folders go before it.
     ours = sys.path.pop(0)
     theirs = [os.path.dirname(path)] if is_backend else [version_directory, directory]
     model_class = _find_class(files.locate(path), [*map(files.locate, theirs), ours])
@@ -130,13 +130,13 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance, Mode
 
 
 def _leave(status: int) -> NoReturn:
-    """Without waiting for the model's threads, which may never end."""
+    """Exits without waiting for the model's threads, which may never end."""
     atexit._run_exitfuncs()
     os._exit(status)
 
 
 def main() -> NoReturn:
-    # A signal for the whole container is the server's to act on: it still needs us to drain.
+    # Survive a signal sent to the whole container: the server needs the worker while it drains.
     # A handler, unlike ignoring, is not passed on to the programs that the model runs.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)

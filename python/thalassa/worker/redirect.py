@@ -42,7 +42,7 @@ def install_imports(folder: str, snapshot: Snapshot | None) -> None:
 
     def describe(loader: SourceFileLoader, path: str) -> Any:
         """Cached bytecode is used if the source's time and size are as they were, which an edit
-        can keep. So a checksum stands in for the time."""
+        can keep. So report a checksum in place of the time."""
         if not is_the_models(os.fspath(path)):
             return path_stats(loader, path)
         source = read(loader, path)
@@ -83,8 +83,8 @@ class _RemovedModuleFinder:
         return PathFinder.find_spec(name, list(filter(os.path.isdir, copies)))
 
 
-class _StandIn:
-    """Like the built-in function that it replaces, it does not become a method in a class."""
+class _Wrapper:
+    """Replaces a built-in function. Like one, it does not become a method when put in a class."""
 
     def __init__(self, original: Callable[..., Any], call: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original)
@@ -134,7 +134,7 @@ def install_files(snapshot: Snapshot) -> None:
             if original := snapshot.original_of(_whole_path(path, dir_fd)):
                 remove_folder(original)
 
-    def removal(remove: Callable[..., None]) -> _StandIn:
+    def removal(remove: Callable[..., None]) -> _Wrapper:
         def call(path: Any, *, dir_fd: int | None = None) -> None:
             if dir_fd is not None:  # As shutil.rmtree does it.
                 with suppress(OSError):
@@ -148,9 +148,9 @@ def install_files(snapshot: Snapshot) -> None:
                 if routed is not path:
                     snapshot.forget(os.fsdecode(path))
 
-        return _StandIn(remove, call)
+        return _Wrapper(remove, call)
 
-    def renaming(rename: Callable[..., None]) -> _StandIn:
+    def renaming(rename: Callable[..., None]) -> _Wrapper:
         def call(src: Any, dst: Any, **options: Any) -> None:
             if any(options.values()):
                 return rename(src, dst, **options)
@@ -165,13 +165,13 @@ def install_files(snapshot: Snapshot) -> None:
             if routed is not src:
                 snapshot.forget(os.fsdecode(src))
 
-        return _StandIn(rename, call)
+        return _Wrapper(rename, call)
 
-    stand_in = _StandIn(open_file, routed_file)
+    wrapped_open = _Wrapper(open_file, routed_file)
     for owner, name in (builtins, "open"), (io, "open"), (tokenize, "_builtin_open"):
-        _patch(owner, name, stand_in)
-    _patch(os, "open", _StandIn(open_descriptor, routed_descriptor))
-    _patch(os, "rmdir", _StandIn(remove_folder, routed_rmdir))
+        _patch(owner, name, wrapped_open)
+    _patch(os, "open", _Wrapper(open_descriptor, routed_descriptor))
+    _patch(os, "rmdir", _Wrapper(remove_folder, routed_rmdir))
     for name in "remove", "unlink":
         _patch(os, name, removal(getattr(os, name)))
     for name in "rename", "replace":

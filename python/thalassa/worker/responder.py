@@ -21,7 +21,7 @@ class ResponderGroup:
         self.link = link
         self.model_name = model_name
         self.decoupled = decoupled
-        # Orders a request's last message with its others, since its slot is then reused.
+        # Ensures that no message of a request follows its last, since the slot is then reused.
         self.lock = threading.Lock()
         # Returns True if the sender is a coroutine that will be paused in place of its thread.
         self.pause_task: Callable[[Responder], bool] = lambda responder: False
@@ -65,7 +65,7 @@ class Responder:
         return self.slot, body, True
 
     def reopen(self, slot: int) -> None:
-        """Its request was rescheduled, and has come again."""
+        """Reuses this responder for a rescheduled request that has come again."""
         with self.group.lock:
             self.slot = slot
             self.closed = False

@@ -97,17 +97,8 @@ class Instance:
         start_ns = monotonic_ns()
         try:
             requests = []
-            for responder, (
-                _,
-                name,
-                inputs,
-                outputs,
-                given,
-                sequence,
-                flags,
-                timeout,
-                trace,
-            ) in zip(responders, batch):
+            for responder, request in zip(responders, batch):
+                _, name, inputs, outputs, given, sequence, flags, timeout, trace = request
                 requests.append(
                     pb_utils.InferenceRequest._from_wire(
                         responder,

@@ -27,11 +27,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 CHUNK = 1 << 20
-LONGEST_TICK_NS = 10_000_000  # By which a file's times can lag the clock.
-MOST_LOOKS = 2000  # Files that a worker checks before its batches, in all.
+LONGEST_TICK_NS = 10_000_000  # How far a file's times can lag the clock.
+MOST_CHECKS = 2000  # Files that a worker checks before its batches, in all.
 WORKSPACE_PREFIX = "thalassa-files-"
 SQLITE_HEADER = b"SQLite format 3\0"
-NOT_AN_ADDITION = re.compile(r"/(\.[^/]*|__pycache__|\d+)$")  # The last is another version.
+NOT_AN_ADDITION = re.compile(r"/(\.[^/]*|__pycache__|\d+)$")  # Digits name another version.
 OWN_FILES = "keep the files that it writes in a hidden folder, or outside its own"
 
 
@@ -76,9 +76,9 @@ class Snapshot:
         for path, original in self._originals.items():
             self._aliases.setdefault(original.resolved, []).append(path)
         self._names = set(map(os.path.basename, [*self._originals, *self._aliases]))
-        self._read: set[str] = set()  # Those that it has read before anyone changed them.
-        self._before_batch: dict[str, str] = {}  # The stamps of the others, while it looks.
-        self._looks_left = MOST_LOOKS
+        self._read: set[str] = set()  # Files that the model has read while unchanged.
+        self._before_batch: dict[str, str] = {}  # The other files' stamps before this batch.
+        self._checks_left = MOST_CHECKS
         self._folders: dict[str, str] = {}  # The model's folder of each snapshot, by its root.
         self._is_starting = False
         self._warned: set[str] = set()
@@ -100,18 +100,18 @@ class Snapshot:
             known = self._aliases.get(os.path.realpath(path), [""])[0]
         return known if known and self._is_kept(known) else None
 
-    def _spare_name(self) -> str:
-        return f"{self.root}/.spare-{os.getpid()}-{threading.get_ident()}"
+    def _temporary_name(self) -> str:
+        return f"{self.root}/.temporary-{os.getpid()}-{threading.get_ident()}"
 
     def _link(self, path: str, root: str = "") -> None:
-        """Even on a full disk, no copy is left to be read in the original's place."""
+        """Replaces a copy with a link to its original, or on a full disk just removes it."""
         copy = (root or self.root) + path
-        spare = self._spare_name()
+        temporary = self._temporary_name()
         try:
-            os.symlink(path, spare)
-            self._replace(spare, copy)
+            os.symlink(path, temporary)
+            self._replace(temporary, copy)
         except OSError:
-            for each in spare, copy:
+            for each in temporary, copy:
                 with suppress(OSError):
                     self._unlink(each)
 
@@ -120,7 +120,7 @@ class Snapshot:
             self._link(alias)
 
     def _other_roots(self) -> Iterator[str]:
-        """Of the model's other versions, and of a load that is replacing this one."""
+        """The snapshots of the model's other versions, and of a load that replaces this one."""
         workspace, name = os.path.split(self.root)
         place = os.path.dirname(workspace)
         names: list[str] = []
@@ -141,7 +141,7 @@ class Snapshot:
         return ""
 
     def _release_elsewhere(self, path: str) -> None:
-        """Or another version would read its old copy, and undo this write with its own."""
+        """Releases the file in other snapshots, lest a version rewrite it from its old copy."""
         if is_within(path, self._folder):
             for root in self._other_roots():
                 with suppress(OSError):
@@ -156,11 +156,11 @@ class Snapshot:
             f"model writes, and is not kept as it was; {OWN_FILES}"
         )
 
-    def look_before_batch(self) -> None:
-        """File times are too coarse to tell a change just before a batch from one early in it."""
+    def stamp_before_batch(self) -> None:
+        """Notes the stamps: file times are too coarse to tell if a change preceded a batch."""
         self._before_batch = {}
-        if self._looks_left > 0:
-            self._looks_left -= len(self._originals)
+        if self._checks_left > 0:
+            self._checks_left -= len(self._originals)
             self._before_batch = {
                 path: _stamp(path) for path in self._originals.keys() - self._read
             }
@@ -179,7 +179,7 @@ class Snapshot:
             self._read.add(known)
             return self.root + known
         if (self._is_starting or known not in self._read) and self._changed_in_call(known, lag_ns):
-            # It has just had a native library or another program write the file for it.
+            # The model has probably written the file through a native library or a program.
             self._release_unasked(known)
             return path
         if known not in self._warned:
@@ -191,7 +191,7 @@ class Snapshot:
         return self.root + known
 
     def is_only_in_copy(self, path: str) -> bool:
-        """A folder, or a file that a native library has written there."""
+        """Whether the path is a folder of the copy, or a file that a native library put there."""
         absolute = os.path.abspath(path)
         return (
             self.runs_from_copy
@@ -201,7 +201,7 @@ class Snapshot:
         )
 
     def path_to_write(self, path: str) -> str:
-        """For a file that the model is about to write, replace or remove."""
+        """Releases a file that the model is about to write, replace or remove. Returns its path."""
         if self.runs_from_copy and is_within(absolute := os.path.abspath(path), self.root):
             original = absolute[len(self.root) :]
             if self.is_only_in_copy(path) or not os.path.isdir(self._folder):
@@ -218,7 +218,7 @@ class Snapshot:
         return path
 
     def release_folder(self, folder: str) -> None:
-        """For one that the model has renamed, or put in another's place."""
+        """Releases the files of a folder that the model has renamed or replaced."""
         absolute, resolved = os.path.abspath(folder), os.path.realpath(folder)
         for path, original in self._originals.items():
             if is_within(path, absolute) or is_within(original.resolved, resolved):
@@ -226,25 +226,25 @@ class Snapshot:
                 self._release_elsewhere(path)
 
     def original_of(self, path: str) -> str | None:
-        """If the model was given the copy's paths, and this is one."""
+        """The user's path for a path within the copy, if the model was given the copy's paths."""
         if self.runs_from_copy and is_within(absolute := os.path.abspath(path), self.root):
             return absolute[len(self.root) :]
         return None
 
     def rename_original_folder(self, old: str, new: str) -> None:
-        """After the model has renamed a folder in the copy, whose files lead to the originals."""
+        """Repeats on the originals the model's renaming of a folder of links in the copy."""
         source, target = self.original_of(old), self.original_of(new)
         if not source or not target or not os.path.isdir(source):
             return
         files = [f"{at}/{name}" for at, _, names in os.walk(self.root + target) for name in names]
-        if all(map(os.path.islink, files)):  # Or the user's folder would get only a part.
+        if all(map(os.path.islink, files)):  # Otherwise some files would not be moved.
             with suppress(OSError):
                 self._replace(source, target)
                 for file in files:
                     self._link(file.removeprefix(self.root))
 
     def forget(self, path: str) -> None:
-        """After the model has removed or renamed a file, which may have left a link to nothing."""
+        """Removes the dangling link that is left when the model removes or renames a file."""
         if self.original_of(path):
             with suppress(OSError):
                 self._unlink(path)
@@ -261,10 +261,10 @@ class Snapshot:
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             with self._open(f"{self.root}/.imported", "ab") as manifest:
                 manifest.write(os.fsencode(f"{original}\0{original}\0{_stamp(original)}\0"))
-            spare = self._spare_name()
-            with self._open(path, "rb") as source, self._open(spare, "wb") as target:
+            temporary = self._temporary_name()
+            with self._open(path, "rb") as source, self._open(temporary, "wb") as target:
                 target.write(source.read())
-            self._replace(spare, copy)
+            self._replace(temporary, copy)
         return copy if os.path.exists(copy) else path
 
     def path_to_library(self, path: str) -> str:
@@ -315,8 +315,8 @@ class Snapshot:
         ]
 
     def prepare_later_start(self, model_writes: bool) -> None:
-        """For every worker but a version's first. A model that writes files must see new ones,
-        which may be its own."""
+        """Switches a later worker to the copy if files have changed. New files are hidden from it,
+        unless the model writes files, in which case they may be its own."""
         added = self._additions()
         hidden = [] if model_writes else added
         changed = self.first_change() or next(iter(hidden), None)
@@ -341,13 +341,13 @@ class Snapshot:
         """The path to give the model."""
         return self.root + path if self.runs_from_copy and is_within(path, self._folder) else path
 
-    def begin_free_start(self) -> None:
+    def begin_first_load(self) -> None:
         """As its version loads, a model may fetch or build its files by any means."""
         started_ns = time.monotonic_ns()
         self.entered_ns = lambda: started_ns
         self._is_starting = True
 
-    def end_free_start(self) -> None:
+    def end_first_load(self) -> None:
         for path in self._originals.keys() - self._read:
             if self._has_changed(path) and self._is_kept(path) and self._differs(path):
                 self._release_unasked(path)

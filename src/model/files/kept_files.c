@@ -21,7 +21,7 @@ enum {
 
 typedef struct choice {
     thal_model *model;
-    const char *folder; /* The version's. */
+    const char *folder; /* The version's folder. */
     thal_arena arena;
     thal_snapshot_plan plan;
     const char *environment; /* EXECUTION_ENV_PATH, or NULL. */
@@ -75,7 +75,8 @@ static bool is_environment(choice *self, const char *path, bool is_folder)
            strcmp(thal_path_basename(path), thal_path_basename(self->environment)) == 0;
 }
 
-/* SQLite's or GNU dbm's. Their libraries write and lock them unseen by a Python worker. */
+/* SQLite and GNU dbm files are not copied: their libraries write and lock them in native code,
+ * which a Python worker cannot redirect. */
 static bool has_database_header(const char *path)
 {
     static const char sqlite[] = "SQLite format 3";
@@ -103,7 +104,7 @@ static bool is_part_of_database(choice *self, const char *path)
     return has_database_header(path);
 }
 
-/* A lock on a copy would keep nobody out. */
+/* Lock files are not copied, since a lock on a copy would exclude no other process. */
 static bool is_named_as_lock(const char *path)
 {
     const char *name = thal_path_basename(path);
@@ -111,7 +112,7 @@ static bool is_named_as_lock(const char *path)
     return strcasecmp(dot ? dot + 1 : name, "lock") == 0;
 }
 
-/* A file, or a folder with all below it. Links are followed, unless they lead back up. */
+/* Adds a file, or a folder with all below it. Links are followed, unless they lead back up. */
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is capped. */
 static void add(choice *self, const char *path, const ancestor *parent)
 {
@@ -240,7 +241,7 @@ static void choose_for_native(choice *self, const thal_model_source *source)
     for (size_t i = 0; i < THAL_COUNT(known_backends); i++) {
         if (strcmp(known_backends[i].backend, model->config->backend) != 0)
             continue;
-        /* The first is what an instance reads if the backend declines its GPU. */
+        /* Keep the default file too: an instance reads it if the backend declines its GPU. */
         const char *usual = join(self, self->folder, model->config->model_filename);
         known_backends[i].choose(self, usual);
         for (size_t j = 0; j < model->plan.count; j++) {
@@ -263,7 +264,7 @@ static bool mentions(const char *script, const char *name)
     return false;
 }
 
-/* The folder of a lone file can hold anything, so only what a script names is taken for its own. */
+/* A lone file may share its folder with anything, so keep only the files that its script names. */
 static void choose_for_lone_file(choice *self)
 {
     const thal_model_info *info = &self->model->info;
@@ -294,7 +295,7 @@ static void add_operator_libraries(choice *self)
     }
 }
 
-/* A worker that is restarted reads everything again: all but the model's other versions. */
+/* A restarted worker reads every file again, so keep all but the model's other versions. */
 static void choose_for_python(choice *self, const thal_model_source *source)
 {
     const char *directory = self->model->info.directory;

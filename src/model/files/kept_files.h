@@ -5,8 +5,8 @@
 
 #include "model/model.h"
 
-/* Once the plug-in is open. Sets `info.snapshot` for the Python backend, and for any other moves
- * `info.version_directory` to the copy. Does neither if there is nothing to keep. */
+/* Call it once the plug-in is open. Sets `info.snapshot` for the Python backend, and for any other
+ * moves `info.version_directory` to the copy. Does neither if there is nothing to keep. */
 THAL_MUST_USE thal_status thal_model_keep_files(thal_model *model, const thal_model_source *source);
 
 /* The host's `model_keep_library`. */

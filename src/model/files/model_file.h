@@ -4,7 +4,7 @@
 
 #include "model/model.h"
 
-/* Before loading. Fails for what is certain, since not every framework survives reading it. */
+/* Call it before loading. Refuses a plainly bad file, since some frameworks crash on one. */
 THAL_MUST_USE thal_status thal_model_file_check(thal_model *model);
 
 /* Takes a backend's failure to load, and puts before it what seems to be the cause, if anything.

@@ -21,7 +21,7 @@
 
 enum {
     MOST_PLACES = 4,
-    MOST_SPARED_BYTES = 1 << 30, /* A disk is left this much, or a twentieth if that is less. */
+    MOST_RESERVED_BYTES = 1 << 30, /* Left free on a disk, or 5% of it if that is less. */
     NOTABLE_BYTES = 100 << 20,
     LARGEST_MANIFEST = 1 << 30,
 };
@@ -31,7 +31,7 @@ struct thal_snapshot {
     thal_snapshot *next;
 };
 
-/* One attempt, in one place. */
+/* One attempt to take a snapshot, in one temporary folder. */
 typedef struct copying {
     const thal_snapshot_plan *plan;
     thal_arena *arena;
@@ -78,8 +78,8 @@ static bool has_room(int fd, uint64_t bytes)
     struct statvfs disk;
     if (fstatvfs(fd, &disk) != 0 || !disk.f_blocks)
         return true;
-    uint64_t spared = THAL_MIN((uint64_t)disk.f_blocks * disk.f_frsize / 20, MOST_SPARED_BYTES);
-    return (uint64_t)disk.f_bavail * disk.f_frsize >= bytes + THAL_MIN(spared, bytes);
+    uint64_t reserved = THAL_MIN((uint64_t)disk.f_blocks * disk.f_frsize / 20, MOST_RESERVED_BYTES);
+    return (uint64_t)disk.f_bavail * disk.f_frsize >= bytes + THAL_MIN(reserved, bytes);
 }
 
 static int64_t nanoseconds(struct timespec time)
@@ -103,7 +103,7 @@ static int write_copy(const copying *self, int from, const struct stat *info, ch
     mode_t mode = is_library || (info->st_mode & S_IXUSR) ? 0700 : 0600;
     int to = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (to < 0)
-        return errno == EEXIST ? 0 : errno; /* One file, spelt in two ways. */
+        return errno == EEXIST ? 0 : errno; /* Two paths led to the same file. */
     if (is_library && access(path, X_OK) != 0)
         error = errno;
     else if (!thal_os_clone_file(from, to))
@@ -160,7 +160,7 @@ static thal_status copy_file(copying *self, const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 && (errno == EACCES || errno == ENOENT))
-        return THAL_OK; /* The backend will say so, if it needs the file. */
+        return THAL_OK; /* The backend reports an unreadable file, if it needs it. */
     if (fd < 0)
         return thal_fail_errno(errno, "cannot open '%s'", path);
     thal_status status = copy_open_file(self, fd, path);

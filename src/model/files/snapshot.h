@@ -28,7 +28,7 @@ typedef struct thal_snapshot_plan {
 /* False if the user has turned snapshots off. */
 bool thal_snapshots_are_wanted(void);
 
-/* Adds one to the list, which starts as NULL. Its root lives until the list is destroyed. */
+/* Adds a snapshot to the list, which starts as NULL. Its root lives until the list is destroyed. */
 THAL_MUST_USE thal_status thal_snapshots_add(thal_snapshot **list, const thal_snapshot_plan *plan,
                                              const char **out_root);
 void thal_snapshots_destroy(thal_snapshot *list);
@@ -40,7 +40,7 @@ bool thal_snapshots_are_outdated(const thal_snapshot *list);
 THAL_MUST_USE thal_status thal_snapshots_name_originals(const thal_snapshot *list,
                                                         thal_status status);
 
-/* Removes those that killed servers have left. */
+/* Removes the snapshots that killed servers have left. */
 void thal_snapshot_sweep(void);
 
 #endif

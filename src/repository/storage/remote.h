@@ -10,8 +10,7 @@ typedef struct thal_remote thal_remote;
 /* For a path that holds "://". Fails on a scheme that is not built, and makes no request. */
 THAL_MUST_USE thal_status thal_remote_open(const char *url, thal_remote **out_remote);
 
-/* Never blocks. Calls in progress fail within about a second, and later ones at once. Accepts NULL.
- */
+/* Never blocks. Running calls fail within about a second, and later ones at once. Accepts NULL. */
 void thal_remote_stop(thal_remote *remote);
 void thal_remote_close(thal_remote *remote); /* Accepts NULL. */
 

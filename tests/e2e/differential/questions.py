@@ -94,7 +94,7 @@ def json_infer(model, arrays, *, headers=None, saying="", **members):
     return post(f"/v2/models/{model}/infer", {"inputs": inputs, **members}, headers, saying)
 
 
-def binary_infer(model, arrays, *, surplus=b"", **members):
+def binary_infer(model, arrays, *, extra=b"", **members):
     inputs, tail = [], b""
     for name, array in arrays.items():
         data = raw_bytes(array)
@@ -103,7 +103,7 @@ def binary_infer(model, arrays, *, surplus=b"", **members):
         inputs.append(tensor)
         tail += data
     head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}} | members)
-    body = head.encode() + tail + surplus
+    body = head.encode() + tail + extra
     return post(f"/v2/models/{model}/infer", body, {HEADER_LENGTH: str(len(head))})
 
 

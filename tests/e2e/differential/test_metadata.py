@@ -86,7 +86,7 @@ def test_index(pair):
     assert pair.agree(rpc("RepositoryIndex"))["models"]
 
 
-def test_litter(repository):
+def test_hidden_and_temporary_folders(repository):
     add_python(repository, "plain", "echo", PLAIN)
     for name in (".ipynb_checkpoints", "__MACOSX"):
         (repository.path / name).mkdir()

@@ -146,7 +146,7 @@ def test_classification(pair, protocol, count, model, name, array):
 REFUSED = {
     "no input": ({}, {}),
     "unknown input": ({"OTHER": ROWS}, {}),
-    "surplus input": ({"INPUT0": ROWS, "OTHER": ROWS}, {}),
+    "extra input": ({"INPUT0": ROWS, "OTHER": ROWS}, {}),
     "datatype": ({"INPUT0": ROWS.astype(np.float64)}, {}),
     "rank": ({"INPUT0": ROWS[0]}, {}),
     "dims": ({"INPUT0": ROWS[:, :2]}, {}),
@@ -164,7 +164,7 @@ def test_requests_unlike_the_config(pair, protocol, fault):
 
 
 def test_wrong_byte_counts(pair):
-    assert pair.agree(binary_infer("rows", {"INPUT0": ROWS}, surplus=b"1234")) == Failure(400)
+    assert pair.agree(binary_infer("rows", {"INPUT0": ROWS}, extra=b"1234")) == Failure(400)
     assert pair.agree(post("/v2/models/rows/infer", b"123", {HEADER_LENGTH: "0"})) == Failure(400)
     for model, array in (("rows", ROWS), ("blob", strings("abc"))):
         request = grpc_request(model, {"INPUT0": array})

@@ -1,4 +1,4 @@
-"""A certificate authority made on the spot, and clients that trust it."""
+"""A throwaway CA, the certificates that it signs, and clients that trust it."""
 
 import ssl
 import subprocess

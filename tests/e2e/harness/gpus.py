@@ -1,4 +1,4 @@
-"""A made-up machine with GPUs, from the libraries in tests/mocks."""
+"""A mock machine with GPUs, from the libraries in tests/mocks."""
 
 import subprocess
 from pathlib import Path

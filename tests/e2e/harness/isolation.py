@@ -26,7 +26,7 @@ def has_namespaces() -> bool:
 
 
 def as_stranger() -> list[str]:
-    """Our files are the stranger's, who has no privileges. Without namespaces it is we."""
+    """Runs a command as an unprivileged user who owns our files; without namespaces, as us."""
     if has_namespaces():
         return ["unshare", f"--map-user={STRANGER}", f"--map-group={STRANGER}"]
     assert os.geteuid() != 0, "root may read anything: allow user namespaces, or be another user"

@@ -55,7 +55,7 @@ def occupy(server: Server, model: str, inputs: list[Any]) -> InFlight:
     before = server.stats(model)["execution_count"]
 
     def attempt() -> InFlight | None:
-        """A short timeout in the config can strike even before an idle instance has woken."""
+        """The request may time out before an idle instance wakes, if the timeout is short."""
         request = send(server, model, inputs, hold=True, delay_ms=FOREVER_MS)
         wait_until(lambda: request.is_answered() or server.stats(model)["execution_count"] > before)
         if not request.is_answered():

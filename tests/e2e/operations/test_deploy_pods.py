@@ -42,7 +42,7 @@ class Container:
 
     @contextmanager
     def running(self, mount, folder):
-        """Only the addresses differ from a pod's, and `folder` stands in for the volume."""
+        """Only the addresses differ from a pod's, and `folder` replaces the volume."""
         words = [re.sub(rf"(?<![\w/]){mount}\b", str(folder), word) for word in self.words]
         self.server = server = Server(env=PATH)
         server.command = [*words, *LOCAL_PORTS]

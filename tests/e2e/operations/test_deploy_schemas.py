@@ -46,7 +46,7 @@ def misspellings(node):
         node[f"{key}x"] = node.pop(key)
         yield key
         node[key] = node.pop(f"{key}x")
-        # Any key may stand in these.
+        # These accept any key.
         if key not in ("annotations", "labels", "limits", "matchLabels", "requests", "selector"):
             yield from misspellings(node[key])
     for item in node if isinstance(node, list) else ():

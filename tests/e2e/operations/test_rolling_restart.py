@@ -140,7 +140,7 @@ def test_no_request_fails(cluster):
 
 
 def test_the_clients_do_see_a_replica_that_is_killed(cluster):
-    """So nothing between them and the replicas hides a failure."""
+    """This shows that nothing between the clients and the replicas hides a failure."""
     with load(cluster) as failures:
         assert failures == {"http": [], "grpc": []}
         cluster.replicas["a"].process.kill()

@@ -147,7 +147,7 @@ def test_requests_in_hand_are_answered_after_sigterm(serve, repository, protocol
 
 
 @contextmanager
-def stopping_in_vain(repository, *flags):
+def stuck_in_shutdown(repository, *flags):
     """A server that got SIGTERM while it holds a request which will never be answered."""
     repository.add_identity(delay_ms=FOREVER_MS, max_batch_size=8, extra=HOLD)
     server = Server()
@@ -166,7 +166,7 @@ def stopping_in_vain(repository, *flags):
 
 
 def test_the_exit_timeout_gives_status_1(repository):
-    with stopping_in_vain(repository, "--exit-timeout-secs=1") as server:
+    with stuck_in_shutdown(repository, "--exit-timeout-secs=1") as server:
         assert server.process.wait() == 1
     assert re.search("Exit timeout expired.*--exit-timeout-secs", server.log)
 
@@ -187,7 +187,7 @@ def test_a_stopping_server_takes_no_connections_and_a_second_signal_ends_it(repo
 
     with reserved_ports(2) as (http, grpc):
         flags = f"--http-port={http}", f"--grpc-port={grpc}", f"--exit-timeout-secs={FOREVER_MS}"
-        with stopping_in_vain(repository, *flags) as server:
+        with stuck_in_shutdown(repository, *flags) as server:
             wait_until(lambda: is_closed(http) and is_closed(grpc))
             server.process.popen.send_signal(signal.SIGINT)
             assert server.process.wait() == 128 + signal.SIGINT
@@ -199,7 +199,7 @@ def test_sigpipe_is_ignored(serve, repository):
 
 
 def test_no_library_comes_from_the_current_directory(serve, repository, tmp_path):
-    """Which may be a model's folder, fresh from a download."""
+    """The current directory may be a model's folder, fresh from a download."""
     for name in ("libuv.so.1", "libc.so.6", "libdl.so.2", "libstdc++.so.6", "libgcc_s.so.1"):
         (tmp_path / name).write_text("not a library")
     repository.add_onnx("m", onnx_models.dense((2, 2)))

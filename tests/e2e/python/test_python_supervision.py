@@ -280,7 +280,7 @@ def test_a_signal_to_the_worker_waits_for_the_servers_own_stop(serve, repository
 
 
 def test_a_worker_keeps_no_file_that_the_server_had_open(serve, repository, tmp_path):
-    """As ONNX Runtime has a model's file, without close-on-exec, while it loads it."""
+    """ONNX Runtime holds a model's file open, without close-on-exec, while it loads it."""
     add(repository)
     server = serve(repository, launcher=["bash", "-c", 'exec "$@" 30>"$0"', str(tmp_path / "open")])
     assert Path(f"/proc/{server.pid}/fd/30").resolve() == tmp_path / "open"
@@ -414,7 +414,7 @@ class TritonPythonModel:
 
 
 @pytest.mark.concurrency
-def test_a_quick_model_runs_ahead_and_clients_cannot_tell(serve, repository):
+def test_a_quick_model_prefetches_and_clients_cannot_tell(serve, repository):
     folder = add(repository, source=QUICK)
     server = serve(repository)
     client, results = server.grpc_client(), SimpleQueue()

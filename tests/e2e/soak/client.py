@@ -96,7 +96,7 @@ class Client:
         return Outcome([encodings.grpc_answer(response)])
 
     def _stream(self, jobs):
-        """Reads until the server ends the stream, so that a surplus response would show."""
+        """Reads until the server ends the stream, so that an extra response would show."""
         outcomes = {job.id: Outcome() for job in jobs}
         ended = set()
         requests = [grpc_request(job, triton_enable_empty_final_response=True) for job in jobs]

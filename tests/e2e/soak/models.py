@@ -11,7 +11,7 @@ STAGES = {
     "onnx": ["onnx"],  # Batches on two instances.
     "fleeting": ["fleeting"],  # The same, and is unloaded now and then.
     "python": ["python"],  # Batches on two workers.
-    "quick": ["quick"],  # Has no batcher, so its worker runs ahead.
+    "quick": ["quick"],  # Has no batcher, so its requests are prefetched.
     "relay": ["python", "relay"],  # Calls `python`. It is left alone, so that a leak adds up.
     "pipeline": ["python", "onnx"],
     "tokens": ["tokens"],  # Answers with IN, IN + 1, ...

@@ -112,14 +112,14 @@ def _any_job(client):
     return make_job(client, client.pick(models.UNARY))
 
 
-def _dawdle(client):
+def _random_pause(client):
     """Varies how far the server has come. Nothing depends on it."""
     time.sleep(client.pick([0, 0, 0.0005, 0.003]))
 
 
 def cancelled_call(client, job=None):
     call = client.stub.ModelInfer.future(grpc_request(job or _any_job(client)), PATIENCE_S)
-    _dawdle(client)
+    _random_pause(client)
     if call.cancel():
         client.ledger.count("abandoned: gRPC call cancelled")
 
@@ -153,7 +153,7 @@ def _hang_up(client, connection):
     """Makes the coming close a reset, half of the time."""
     linger = struct.pack("ii", client.pick([0, 1]), 0)
     connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
-    _dawdle(client)
+    _random_pause(client)
 
 
 def dropped_http_request(client, job=None):

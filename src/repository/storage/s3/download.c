@@ -72,8 +72,8 @@ static bool is_marker(int root, const thal_s3_object *object, const char *path)
            (!object->size && fstatat(root, path, &info, 0) == 0 && S_ISDIR(info.st_mode));
 }
 
-/* A time between 2001 and 2017 that stands for the ETag. The store's own times are in seconds,
- * so two versions can share one. */
+/* Derives a modification time, between 2001 and 2017, from the ETag. The store's own times are in
+ * seconds, so two versions can share one. */
 static struct timespec version_time(const thal_s3_object *object)
 {
     const char *version = object->etag[0] ? object->etag : object->modified;

@@ -38,7 +38,7 @@ static const char *general_advice(long http_status)
            "needs https://";
 }
 
-/* Of the body only the code is repeated: the rest may echo the request, token and all. */
+/* Only the body's error code is quoted: the rest may echo the request, token and all. */
 thal_status thal_s3_explain_refusal(thal_s3_session *session, long http_status, const char *body)
 {
     const char *name =
@@ -70,7 +70,7 @@ thal_status thal_s3_explain_transport(const thal_s3_session *session, CURLcode c
 {
     const char *advice = "check the endpoint, whether it needs https://, and the network";
     if (thal_curl_is_distrust(code))
-        advice = "set AWS_CA_BUNDLE to the certificate of the store's authority";
+        advice = "set AWS_CA_BUNDLE to the store's CA certificate";
     else if (code == CURLE_OPERATION_TIMEDOUT)
         advice = "check the network, or raise THALASSA_S3_TIMEOUT_SECS";
     const char *endpoint = session->address->endpoint;

@@ -168,8 +168,7 @@ static bool set_options(request *self, const char *url, const struct curl_slist 
            SET(CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES) &&
            SET(CURLOPT_CONNECTTIMEOUT, (long)session->timeout_s) &&
            SET(CURLOPT_LOW_SPEED_TIME, (long)session->timeout_s) &&
-           SET(CURLOPT_LOW_SPEED_LIMIT, 1024L) &&
-           (!ca_bundle || SET(CURLOPT_CAINFO, ca_bundle));
+           SET(CURLOPT_LOW_SPEED_LIMIT, 1024L) && (!ca_bundle || SET(CURLOPT_CAINFO, ca_bundle));
 #undef SET
 }
 
@@ -240,7 +239,7 @@ static bool may_pass(request *self, CURLcode code)
            strcmp(body_text(self, "Code"), "RequestTimeout") == 0;
 }
 
-/* The clock's low digits keep servers that failed together from returning together. */
+/* The clock's low digits add jitter, so servers that failed together do not retry together. */
 static void pause_after(const thal_s3_session *session, unsigned attempts)
 {
     uint64_t most_ns = THAL_MIN(FIRST_PAUSE_NS << THAL_MIN(attempts - 1, 16), LONGEST_PAUSE_NS);

@@ -15,7 +15,7 @@ enum {
     THAL_S3_MAX_KEY = 1024
 };
 
-/* s3_address.c: where a repository is. */
+/* address.c: where a repository is. */
 
 typedef struct thal_s3_address {
     const char *url;      /* As the user wrote it. */
@@ -46,7 +46,7 @@ typedef struct thal_s3_region {
 /* False, changing nothing, unless `name` is fit to be one label of a host name. */
 bool thal_s3_set_region(thal_s3_region *region, const char *name);
 
-/* s3_credentials.c: who asks. */
+/* credentials.c: the keys to sign with. */
 
 typedef struct thal_s3_credentials {
     const char *key_id; /* NULL for anonymous requests. */
@@ -60,7 +60,7 @@ typedef struct thal_s3_credentials {
 THAL_MUST_USE thal_status thal_s3_find_credentials(thal_arena *arena, const char *url,
                                                    thal_s3_credentials *out_credentials);
 
-/* s3_request.c: signed requests, with retries. */
+/* request.c: signed requests, with retries. */
 
 /* For one thread at a time. */
 typedef struct thal_s3_session {
@@ -91,7 +91,7 @@ THAL_MUST_USE thal_status thal_s3_query(thal_s3_session *session, const char *qu
 THAL_MUST_USE thal_status thal_s3_get(thal_s3_session *session, const thal_s3_object *object,
                                       int fd);
 
-/* s3_signature.c: proof of who asks. */
+/* signature.c: AWS Signature Version 4. */
 
 typedef struct thal_s3_signature {
     const char *lines[5]; /* Headers to send, Host among them. Never log them. */
@@ -104,7 +104,7 @@ THAL_MUST_USE thal_status thal_s3_sign(const thal_s3_session *session, thal_aren
                                        const char *url, time_t now,
                                        thal_s3_signature *out_signature);
 
-/* s3_errors.c: failures in words. */
+/* errors.c: error messages. */
 
 THAL_MUST_USE thal_status thal_s3_explain_refusal(thal_s3_session *session, long http_status,
                                                   const char *body);
@@ -113,7 +113,7 @@ THAL_MUST_USE thal_status thal_s3_explain_transport(const thal_s3_session *sessi
 THAL_MUST_USE thal_status thal_s3_fail_changed(void);
 THAL_MUST_USE thal_status thal_s3_fail_disk(int error);
 
-/* s3_xml.c: as much XML as S3 writes. Elements do not nest in others of their own name. */
+/* xml.c: as much XML as S3 writes. Elements do not nest in others of their own name. */
 
 typedef struct thal_s3_xml {
     const char *start;
@@ -127,7 +127,7 @@ bool thal_s3_xml_next(thal_s3_xml *rest, const char *name, thal_s3_xml *out_cont
  * than any that S3 writes, or if memory is short. */
 char *thal_s3_xml_text(thal_arena *arena, thal_s3_xml parent, const char *name);
 
-/* s3_listing.c: what is there. */
+/* listing.c: the objects under a prefix. */
 
 typedef struct thal_s3_listing {
     thal_s3_object *objects; /* Sorted by key, each once, and all under the prefix asked for. */
@@ -141,7 +141,7 @@ THAL_MUST_USE thal_status thal_s3_list(thal_s3_session *session, const char *pre
 
 uint64_t thal_s3_stamp(const thal_s3_listing *listing);
 
-/* s3_download.c: copies all that is under `prefix`, as it was at one moment, or fails. */
+/* download.c: copies all that is under `prefix`, as it was at one moment, or fails. */
 
 THAL_MUST_USE thal_status thal_s3_download(thal_s3_session *session, const char *prefix,
                                            const char *directory);

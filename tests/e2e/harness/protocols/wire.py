@@ -87,7 +87,7 @@ class Connection:
         return Reply(int(status), headers, self.file.read(size))
 
     def has_ended(self) -> bool:
-        """Waits for the server's next move, and says whether that is to close."""
+        """Waits until the server sends or closes, and returns whether it closed."""
         return self.file.read(1) == b""
 
 

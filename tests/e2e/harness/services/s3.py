@@ -1,4 +1,4 @@
-"""A stand-in for S3 on loopback that fails on demand. It checks no signature."""
+"""A mock of S3 on loopback that fails on demand. It checks no signature."""
 
 import hashlib
 import socketserver
