@@ -55,7 +55,8 @@ def c_graph():
         name, _, rest = line.rpartition(": ")
         symbol, kind = rest.split()[:2]
         source = objects[name]
-        program = ROOT / "src" if source.is_relative_to(ROOT / "src") else source.parent
+        top, below, *_ = source.relative_to(ROOT).parts
+        program = below if top == "backends" else top
         if kind == "U":
             users[source].add((program, symbol))
         elif kind in "TDRB":
