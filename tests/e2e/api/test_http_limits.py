@@ -5,12 +5,11 @@ import os
 import resource
 import socket
 import time
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
-from harness import wait_until
+from harness import procfs, wait_until
 from harness.protocols.wire import (
     JSON_SIZE,
     Connection,
@@ -167,23 +166,15 @@ def test_a_client_that_stops_reading_is_dropped(impatient):
         assert len(reply.body) < int(reply.headers["Content-Length"])
 
 
-def threads_named(server, name):
-    """A pool's idle threads may end at any moment."""
-    found = []
-    for task in Path(f"/proc/{server.pid}/task").iterdir():
-        with suppress(FileNotFoundError, ProcessLookupError):
-            if (task / "comm").read_text() == f"{name}\n":
-                found.append(task)
-    return found
-
-
 def loop_switches(server):
     """How often the event loops have gone to sleep, and the clock ticks that they have used."""
     sleeps = ticks = 0
-    for task in threads_named(server, "loop"):
-        status = (task / "status").read_text()
-        sleeps += int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
-        ticks += sum(map(int, (task / "stat").read_text().split()[13:15]))
+    for status in procfs.of_each_thread(server.pid, "status"):
+        if status.startswith("Name:\tloop\n"):
+            sleeps += int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+    for stat in procfs.of_each_thread(server.pid, "stat"):
+        if "(loop)" in stat:
+            ticks += sum(map(int, stat.split()[13:15]))
     assert sleeps
     return sleeps, ticks
 
@@ -222,4 +213,4 @@ def test_a_large_raw_string_is_not_copied_on_an_event_loop(serve, repository):
     server = serve(repository)
     text = b"x" * (1 << 20)
     assert raw(server, text).body.endswith(text)
-    assert threads_named(server, "compute")
+    assert "compute" in procfs.of_each_thread(server.pid, "comm")
