@@ -141,13 +141,13 @@ void thal_forward_destroy(thal_forward *forward)
     free(forward);
 }
 
-bool thal_forward_matches(const thal_forward *forward, const char *name, size_t name_size)
+bool thal_forward_matches(const thal_forward *forward, thal_view name)
 {
-    if (!forward || name_size > LONGEST_NAME)
+    if (!forward || name.size > LONGEST_NAME)
         return false;
     char terminated[LONGEST_NAME + 1];
-    memcpy(terminated, name, name_size);
-    terminated[name_size] = '\0';
+    memcpy(terminated, name.data, name.size);
+    terminated[name.size] = '\0';
     return regexec(&forward->regex, terminated, 0, NULL, 0) == 0;
 }
 
@@ -163,13 +163,13 @@ static bool is_reserved(const char *name)
     return strncmp(name, "triton_", strlen("triton_")) == 0;
 }
 
-thal_status thal_forward_header(const thal_forward *forward, const char *name, size_t name_size,
-                                const char *value, size_t value_size, thal_request *request)
+thal_status thal_forward_header(const thal_forward *forward, thal_view name, thal_view value,
+                                thal_request *request)
 {
-    if (!thal_forward_matches(forward, name, name_size))
+    if (!thal_forward_matches(forward, name))
         return THAL_OK;
-    char *key = thal_arena_copy(&request->arena, name, name_size);
-    char *text = thal_arena_copy(&request->arena, value, value_size);
+    char *key = thal_arena_copy(&request->arena, name.data, name.size);
+    char *text = thal_arena_copy(&request->arena, value.data, value.size);
     if (!key || !text)
         return thal_fail_memory();
     if (is_reserved(key))
@@ -177,7 +177,7 @@ thal_status thal_forward_header(const thal_forward *forward, const char *name, s
                          "the header '%s' cannot be forwarded, because that parameter name is "
                          "reserved; rename the header or narrow the forward pattern",
                          key);
-    thal_utf8_repair(text, value_size);
+    thal_utf8_repair(text, value.size);
     thal_parameter parameter = {.name = key, .kind = THAL_PARAMETER_STRING, .as.string = text};
     return thal_request_add_parameter(request, &parameter);
 }

@@ -2,6 +2,7 @@
 #ifndef THAL_API_FORWARD_H
 #define THAL_API_FORWARD_H
 
+#include "base/view.h"
 #include "request/request.h"
 
 typedef struct thal_forward thal_forward;
@@ -12,12 +13,11 @@ THAL_MUST_USE thal_status thal_forward_create(const char *pattern, thal_forward 
 void thal_forward_destroy(thal_forward *forward);
 
 /* A name of more than 255 bytes never matches. */
-bool thal_forward_matches(const thal_forward *forward, const char *name, size_t name_size);
+bool thal_forward_matches(const thal_forward *forward, thal_view name);
 
 /* Adds the header as a string parameter if it matches. Refuses the names of parameters that the
  * protocol reserves. */
-THAL_MUST_USE thal_status thal_forward_header(const thal_forward *forward, const char *name,
-                                              size_t name_size, const char *value,
-                                              size_t value_size, thal_request *request);
+THAL_MUST_USE thal_status thal_forward_header(const thal_forward *forward, thal_view name,
+                                              thal_view value, thal_request *request);
 
 #endif

@@ -2,8 +2,6 @@
 
 #include "base/checked.h"
 
-#include <strings.h>
-
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -22,10 +20,10 @@ const char *thal_coding_name(thal_coding coding)
     return names[coding];
 }
 
-bool thal_coding_parse(const char *name, size_t size, thal_coding *out_coding)
+bool thal_coding_parse(thal_view name, thal_coding *out_coding)
 {
     for (size_t i = 0; i < THAL_COUNT(names); i++) {
-        if (size == strlen(names[i]) && strncasecmp(name, names[i], size) == 0) {
+        if (thal_view_is_any_case(name, names[i])) {
             *out_coding = (thal_coding)i;
             return true;
         }

@@ -4,6 +4,7 @@
 #define THAL_COMPRESS_H
 
 #include "base/text.h"
+#include "base/view.h"
 #include "memory/buffer.h"
 
 #include <uv.h>
@@ -17,7 +18,7 @@ typedef enum thal_coding {
 /* "identity", "gzip" or "deflate". */
 const char *thal_coding_name(thal_coding coding);
 /* Reads such a name in any case. False if it is none of them. */
-bool thal_coding_parse(const char *name, size_t size, thal_coding *out_coding);
+bool thal_coding_parse(thal_view name, thal_coding *out_coding);
 
 typedef struct thal_inflate_options {
     thal_coding coding; /* Not identity. */

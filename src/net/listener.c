@@ -34,7 +34,7 @@ typedef struct shard {
     thal_socket_group group;
     thal_listener *listener;
     size_t socket_count;
-    thal_task order;
+    thal_task task;
 } shard;
 
 struct thal_listener {
@@ -54,16 +54,17 @@ struct thal_listener {
     pthread_mutex_t lock; /* Guards these counts and the shards'. */
     pthread_cond_t changed;
     size_t socket_count;
-    size_t order_count; /* Orders that loops have yet to carry out. */
+    size_t task_count; /* Tasks of run_on_loops that have not finished. */
 
+    void (*group_action)(thal_socket_group *group);
     size_t shard_count;
     shard shards[];
 };
 
-static void finish_order(thal_listener *listener)
+static void finish_task(thal_listener *listener)
 {
     pthread_mutex_lock(&listener->lock);
-    listener->order_count--;
+    listener->task_count--;
     pthread_cond_broadcast(&listener->changed);
     pthread_mutex_unlock(&listener->lock);
 }
@@ -78,15 +79,15 @@ static bool wait_for_zero(thal_listener *listener, const size_t *count, uint64_t
     return reached;
 }
 
-/* Runs `run` on the first `count` loops, and waits until each has finished the order. */
-static void give_order(thal_listener *listener, size_t count, void (*run)(thal_task *task))
+/* Runs `run` on the first `count` loops, and waits until each has called finish_task. */
+static void run_on_loops(thal_listener *listener, size_t count, void (*run)(thal_task *task))
 {
-    listener->order_count = count;
+    listener->task_count = count;
     for (size_t i = 0; i < count; i++) {
-        listener->shards[i].order.run = run;
-        thal_loop_post(listener->shards[i].group.loop, &listener->shards[i].order);
+        listener->shards[i].task.run = run;
+        thal_loop_post(listener->shards[i].group.loop, &listener->shards[i].task);
     }
-    wait_for_zero(listener, &listener->order_count, THAL_NEVER);
+    wait_for_zero(listener, &listener->task_count, THAL_NEVER);
 }
 
 static shard *claim_shard(thal_listener *listener)
@@ -196,7 +197,7 @@ static void on_connections(uv_poll_t *handle, int status, int events)
 
 static void start_accepting(thal_task *task)
 {
-    shard *first = THAL_CONTAINER(task, shard, order);
+    shard *first = THAL_CONTAINER(task, shard, task);
     thal_listener *listener = first->listener;
     uv_loop_t *uv = thal_loop_uv(first->group.loop);
     listener->start_error = -uv_poll_init(uv, &listener->poll, listener->descriptor);
@@ -204,12 +205,12 @@ static void start_accepting(thal_task *task)
         uv_timer_init(uv, &listener->retry);
         uv_poll_start(&listener->poll, UV_READABLE, on_connections);
     }
-    finish_order(listener);
+    finish_task(listener);
 }
 
 static void on_retry_closed(uv_handle_t *handle)
 {
-    finish_order(THAL_CONTAINER(handle, thal_listener, retry));
+    finish_task(THAL_CONTAINER(handle, thal_listener, retry));
 }
 
 static void on_poll_closed(uv_handle_t *handle)
@@ -219,32 +220,25 @@ static void on_poll_closed(uv_handle_t *handle)
 
 static void stop_accepting(thal_task *task)
 {
-    thal_listener *listener = THAL_CONTAINER(task, shard, order)->listener;
+    thal_listener *listener = THAL_CONTAINER(task, shard, task)->listener;
     accept_waiting(listener); /* Closing would reset those that wait. */
     uv_timer_stop(&listener->retry);
     uv_close((uv_handle_t *)&listener->poll, on_poll_closed);
     close(listener->descriptor);
 }
 
-static void announce_leaving(thal_task *task)
+static void run_group_action(thal_task *task)
 {
-    shard *self = THAL_CONTAINER(task, shard, order);
-    thal_socket_group_announce_leaving(&self->group);
-    finish_order(self->listener);
+    shard *self = THAL_CONTAINER(task, shard, task);
+    self->listener->group_action(&self->group);
+    finish_task(self->listener);
 }
 
-static void stop_sockets(thal_task *task)
+/* Runs the action for each loop's sockets, on that loop, and waits. */
+static void for_each_group(thal_listener *listener, void (*action)(thal_socket_group *group))
 {
-    shard *self = THAL_CONTAINER(task, shard, order);
-    thal_socket_group_stop(&self->group);
-    finish_order(self->listener);
-}
-
-static void abort_sockets(thal_task *task)
-{
-    shard *self = THAL_CONTAINER(task, shard, order);
-    thal_socket_group_abort(&self->group);
-    finish_order(self->listener);
+    listener->group_action = action;
+    run_on_loops(listener, listener->shard_count, run_group_action);
 }
 
 /* Returns the descriptor, or -1 with errno set. Accepted sockets inherit its options. */
@@ -379,7 +373,7 @@ thal_status thal_listener_create(thal_loops *loops, const thal_address *address,
 
     thal_status status = open_port(listener, address);
     if (!status) {
-        give_order(listener, 1, start_accepting);
+        run_on_loops(listener, 1, start_accepting);
         if (listener->start_error) {
             close(listener->descriptor);
             status = explain(address, listener->start_error);
@@ -399,7 +393,7 @@ uint16_t thal_listener_port(const thal_listener *listener)
 
 void thal_listener_announce_leaving(thal_listener *listener)
 {
-    give_order(listener, listener->shard_count, announce_leaving);
+    for_each_group(listener, thal_socket_group_announce_leaving);
 }
 
 void thal_listener_stop(thal_listener *listener)
@@ -408,8 +402,8 @@ void thal_listener_stop(thal_listener *listener)
         return;
     listener->stopped = true;
     /* In this order, every accepted socket has reached its loop before the loop is told. */
-    give_order(listener, 1, stop_accepting);
-    give_order(listener, listener->shard_count, stop_sockets);
+    run_on_loops(listener, 1, stop_accepting);
+    for_each_group(listener, thal_socket_group_stop);
 }
 
 bool thal_listener_drain(thal_listener *listener, uint64_t deadline_ns)
@@ -422,7 +416,7 @@ void thal_listener_destroy(thal_listener *listener)
     if (!listener)
         return;
     thal_listener_stop(listener);
-    give_order(listener, listener->shard_count, abort_sockets);
+    for_each_group(listener, thal_socket_group_abort);
     thal_listener_drain(listener, THAL_NEVER);
     free_listener(listener);
 }

@@ -83,11 +83,6 @@ typedef struct entry {
     thal_view text;
 } entry;
 
-static bool is_named(const entry *self, const char *name)
-{
-    return self->name.size == strlen(name) && memcmp(self->name.data, name, self->name.size) == 0;
-}
-
 static thal_status read_value(thal_view message, entry *self)
 {
     thal_parameter *parameter = &self->parameter;
@@ -162,7 +157,7 @@ static thal_status read_request_parameter(decoder *self, thal_view message)
                          "parameter '%.*s' has no value; set its bool_param, int64_param, "
                          "uint64_param, double_param or string_param",
                          THAL_VIEW(each.name));
-    if (!is_named(&each, "triton_enable_empty_final_response"))
+    if (!thal_view_is(each.name, "triton_enable_empty_final_response"))
         return add_parameter(self->request, &each);
     if (each.parameter.kind != THAL_PARAMETER_BOOL)
         return thal_fail(THAL_INVALID_ARG, "parameter '%.*s' must be a bool_param",
@@ -188,15 +183,15 @@ static thal_status read_tensor_parameter(thal_view message, const char *role, co
                                          thal_placement_fields *place, entry *out_entry)
 {
     THAL_TRY(read_entry(message, out_entry));
-    if (is_named(out_entry, "shared_memory_byte_size")) {
+    if (thal_view_is(out_entry->name, "shared_memory_byte_size")) {
         place->has_size = true;
         return read_byte_count(out_entry, role, name, &place->size);
     }
-    if (is_named(out_entry, "shared_memory_offset")) {
+    if (thal_view_is(out_entry->name, "shared_memory_offset")) {
         place->has_offset = true;
         return read_byte_count(out_entry, role, name, &place->offset);
     }
-    if (!is_named(out_entry, "shared_memory_region"))
+    if (!thal_view_is(out_entry->name, "shared_memory_region"))
         return THAL_OK;
     if (out_entry->parameter.kind != THAL_PARAMETER_STRING)
         return thal_fail(THAL_INVALID_ARG,
@@ -236,7 +231,7 @@ static thal_status read_output(decoder *self, thal_view message)
             continue;
         entry each;
         THAL_TRY(read_tensor_parameter(reader.bytes, "output", output->name, &place, &each));
-        if (is_named(&each, "classification"))
+        if (thal_view_is(each.name, "classification"))
             THAL_TRY(read_class_count(&each, output));
     }
     THAL_TRY(check_form(&reader));

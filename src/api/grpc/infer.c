@@ -222,8 +222,8 @@ static thal_status read_request(inference *self)
                               call->metadata.tracestate);
     for (size_t i = 0; i < call->metadata.forwarded_count; i++) {
         const thal_pair *pair = &call->metadata.forwarded[i];
-        THAL_TRY(thal_forward_header(call->server->forward, pair->key, strlen(pair->key),
-                                     pair->value, strlen(pair->value), self->request));
+        THAL_TRY(thal_forward_header(call->server->forward, thal_view_of(pair->key),
+                                     thal_view_of(pair->value), self->request));
     }
     return THAL_OK;
 }

@@ -55,7 +55,7 @@ static void read_grpc_header(thal_grpc_metadata *metadata, const thal_grpc_serve
                           "units H, M, S, m, u and n",
                           value.data));
     } else if (strcmp(name, "grpc-encoding") == 0) {
-        if (!thal_coding_parse(value.data, value.size, &metadata->request_coding))
+        if (!thal_coding_parse(value, &metadata->request_coding))
             thal_grpc_metadata_refuse(
                 metadata, THAL_GRPC_UNIMPLEMENTED,
                 thal_fail(THAL_UNSUPPORTED,
@@ -106,6 +106,6 @@ void thal_grpc_metadata_read(thal_grpc_metadata *metadata, const thal_grpc_serve
         read_grpc_header(metadata, server, name.data, value);
     else if (thal_view_is(name, "triton_grpc_error"))
         metadata->errors_end_stream = thal_view_is_any_case(value, "true");
-    else if (name.data[0] != ':' && thal_forward_matches(server->forward, name.data, name.size))
+    else if (name.data[0] != ':' && thal_forward_matches(server->forward, name))
         keep_forwarded(metadata, arena, name, value);
 }

@@ -34,7 +34,7 @@ thal_coding thal_http_choose_coding(thal_view accepted)
         thal_view item = thal_http1_split(&accepted, ',');
         thal_view name = thal_http1_split(&item, ';');
         unsigned quality = read_quality(item);
-        if (quality > best_quality && thal_coding_parse(name.data, name.size, &best))
+        if (quality > best_quality && thal_coding_parse(name, &best))
             best_quality = quality;
     }
     return best;

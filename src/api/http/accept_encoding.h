@@ -2,7 +2,6 @@
 #ifndef THAL_API_HTTP_ACCEPT_ENCODING_H
 #define THAL_API_HTTP_ACCEPT_ENCODING_H
 
-#include "base/view.h"
 #include "net/compress.h"
 
 /* The known coding with the highest quality; of equals, the first. */

@@ -1,4 +1,5 @@
-#include "api/http/cors.h"
+/* Keeps other sites' web pages from using the server through a visitor's browser. */
+#include "api/http/access.h"
 
 static bool same_text(thal_view a, thal_view b)
 {

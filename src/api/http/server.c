@@ -1,7 +1,6 @@
 #include "api/http/server.h"
 
 #include "api/http/access.h"
-#include "api/http/cors.h"
 #include "api/http/routes.h"
 
 #include <stdlib.h>

@@ -10,8 +10,7 @@ static thal_status forward_headers(thal_http_job *job)
     for (thal_view name, value; forward && thal_http1_next_header(&headers, &name, &value);) {
         if (thal_auth_is_secret(job->server->options.auth, name))
             continue;
-        THAL_TRY(thal_forward_header(forward, name.data, name.size, value.data, value.size,
-                                     job->request));
+        THAL_TRY(thal_forward_header(forward, name, value, job->request));
     }
     return THAL_OK;
 }

@@ -230,14 +230,14 @@ thal_status thal_kserve_decode_infer(const thal_kserve_body *body, thal_budget *
                                      thal_request *request, thal_kserve_reply_form *out_form)
 {
     *out_form = (thal_kserve_reply_form){0};
+    if (body->json_size > body->size)
+        return thal_fail(THAL_INVALID_ARG,
+                         "Inference-Header-Content-Length is %zu, but the whole body has only %zu "
+                         "bytes; give the byte count of its JSON part",
+                         body->json_size, body->size);
     if (body->size == 0)
         return thal_fail(THAL_INVALID_ARG,
                          "the request body is empty; send JSON such as " REQUEST_EXAMPLE);
-    if (body->json_size > body->size)
-        return thal_fail(THAL_INVALID_ARG,
-                         "Inference-Header-Content-Length is %zu, but the body has only %zu bytes; "
-                         "set it to the length of the JSON",
-                         body->json_size, body->size);
     thal_decoder decoder = {
         .body = body,
         .budget = budget,

@@ -42,7 +42,7 @@ static thal_status plan_body(thal_http_job *job, thal_body_plan *plan)
 {
     infer_state *self = state_of(job);
     thal_view coding = job->headers.content_encoding;
-    if (coding.size && !thal_coding_parse(coding.data, coding.size, &self->request_coding))
+    if (coding.size && !thal_coding_parse(coding, &self->request_coding))
         return thal_fail(THAL_UNSUPPORTED,
                          "Content-Encoding '%.*s' is not supported; use gzip or deflate",
                          THAL_VIEW(coding));
@@ -112,15 +112,6 @@ static thal_status decode_raw(thal_http_job *job)
 static thal_status decode_json(thal_http_job *job)
 {
     thal_kserve_body body = {job->body.buffer, job->body.bytes, job->body.size, json_size_of(job)};
-    if (body.json_size > body.size)
-        return thal_fail(THAL_INVALID_ARG,
-                         JSON_SIZE_HEADER " is %zu, but the whole body has only %zu bytes; give "
-                                          "the byte count of its JSON part",
-                         body.json_size, body.size);
-    if (!body.size)
-        return thal_fail(THAL_INVALID_ARG,
-                         "the request body is empty; send JSON such as {\"inputs\":[{\"name\":"
-                         "\"x\",\"datatype\":\"FP32\",\"shape\":[1],\"data\":[0.5]}]}");
     return thal_kserve_decode_infer(&body, thal_service_budget(job->server->service), job->request,
                                     &state_of(job)->form);
 }

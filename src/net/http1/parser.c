@@ -72,7 +72,7 @@ static bool take_byte(thal_view *span, char byte)
     return span->size && *span->data == byte && take(span, 1).size;
 }
 
-/* Of lines that are known to end with CRLF, which is left off. */
+/* Takes a line that is known to end with CRLF, and returns it without that. */
 static thal_view take_line(thal_view *lines)
 {
     const char *end = memchr(lines->data, '\n', lines->size);

@@ -11,41 +11,22 @@ enum {
     LARGEST_SKIPPED_BODY = 256 << 10,
 };
 
-static const char *status_text(int status)
-{
-    switch (status) {
-    case 200:
-        return "200 OK";
-    case 204:
-        return "204 No Content";
-    case 400:
-        return "400 Bad Request";
-    case 401:
-        return "401 Unauthorized";
-    case 403:
-        return "403 Forbidden";
-    case 404:
-        return "404 Not Found";
-    case 405:
-        return "405 Method Not Allowed";
-    case 408:
-        return "408 Request Timeout";
-    case 413:
-        return "413 Content Too Large";
-    case 431:
-        return "431 Request Header Fields Too Large";
-    case 500:
-        return "500 Internal Server Error";
-    case 501:
-        return "501 Not Implemented";
-    case 503:
-        return "503 Service Unavailable";
-    case 505:
-        return "505 HTTP Version Not Supported";
-    default:
-        return NULL;
-    }
-}
+static const char *const status_texts[] = {
+    [200] = "200 OK",
+    [204] = "204 No Content",
+    [400] = "400 Bad Request",
+    [401] = "401 Unauthorized",
+    [403] = "403 Forbidden",
+    [404] = "404 Not Found",
+    [405] = "405 Method Not Allowed",
+    [408] = "408 Request Timeout",
+    [413] = "413 Content Too Large",
+    [431] = "431 Request Header Fields Too Large",
+    [500] = "500 Internal Server Error",
+    [501] = "501 Not Implemented",
+    [503] = "503 Service Unavailable",
+    [505] = "505 HTTP Version Not Supported",
+};
 
 void thal_exchange_add_header_span(thal_exchange *exchange, const char *name, thal_view value)
 {
@@ -97,8 +78,8 @@ static void compose_head(thal_exchange *exchange, int status)
         thal_text_deinit(output);
     output->size = 0;
     thal_text_add(output, "HTTP/1.1 ");
-    if (status_text(status))
-        thal_text_add(output, status_text(status));
+    if ((size_t)status < THAL_COUNT(status_texts) && status_texts[status])
+        thal_text_add(output, status_texts[status]);
     else
         thal_text_printf(output, "%d ", status);
     thal_text_add(output, "\r\n");

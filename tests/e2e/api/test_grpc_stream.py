@@ -42,7 +42,7 @@ def stub(server):
         yield service_pb2_grpc.GRPCInferenceServiceStub(channel)
 
 
-def exchange(stub, *requests, **options):
+def stream_all(stub, *requests, **options):
     return list(stub.ModelStreamInfer(iter(requests), timeout=TIMEOUT_S, **options))
 
 
@@ -73,7 +73,7 @@ def test_tritonclient_streams(server):
 
 
 def test_answers_keep_request_order_and_errors_stay_in_band(stub):
-    replies = exchange(
+    replies = stream_all(
         stub,
         infer_request("once", request_id="slow", delay_ms=100),
         infer_request("absent", request_id="refused"),
@@ -94,7 +94,7 @@ def test_work_on_other_threads_keeps_the_order(stub, compression):
         del request.raw_input_contents[:]
         request.inputs[0].shape[0] = 50_000
         request.inputs[0].contents.fp32_contents.extend([int(request.id)] * 50_000)
-    replies = exchange(stub, *requests, compression=compression)
+    replies = stream_all(stub, *requests, compression=compression)
     assert ids(replies) == [request.id for request in requests]
     for n, (request, reply) in enumerate(zip(requests, replies, strict=True)):
         expected = np.full(request.inputs[0].shape, n, np.float32).tobytes()
@@ -102,7 +102,7 @@ def test_work_on_other_threads_keeps_the_order(stub, compression):
 
 
 def test_an_empty_stream_ends_well(stub):
-    assert exchange(stub) == []
+    assert stream_all(stub) == []
 
 
 def test_triton_grpc_error_closes_the_stream_for_a_models_error_only(stub):
@@ -125,7 +125,7 @@ def test_triton_grpc_error_closes_the_stream_for_a_models_error_only(stub):
     ],
 )
 def test_decoupled_responses(stub, parameters, expected):
-    replies = exchange(stub, infer_request("many", request_id="a", **parameters))
+    replies = stream_all(stub, infer_request("many", request_id="a", **parameters))
     assert finals(replies) == expected
     for reply in replies:
         response = reply.infer_response

@@ -30,8 +30,8 @@ static void patterns_read_as_in_re2(void **state)
     for (size_t i = 0; i < THAL_COUNT(cases); i++) {
         thal_forward *forward;
         assert_null(thal_forward_create(cases[i].pattern, &forward));
-        if (!thal_forward_matches(forward, cases[i].matching, strlen(cases[i].matching)) ||
-            thal_forward_matches(forward, cases[i].other, strlen(cases[i].other)))
+        if (!thal_forward_matches(forward, thal_view_of(cases[i].matching)) ||
+            thal_forward_matches(forward, thal_view_of(cases[i].other)))
             fail_msg("'%s' is misread", cases[i].pattern);
         thal_forward_destroy(forward);
     }
