@@ -60,8 +60,7 @@ struct thal_limiter {
     pthread_mutex_t lock; /* Guards what follows, and every pool, demand and permit. */
     thal_link pools;
     thal_link waiting; /* Lowest pass first. */
-    uint64_t
-        pass; /* The highest that has run. Waiting starts there, so idleness earns no credit. */
+    uint64_t pass;     /* The highest that has run, so that idleness earns no credit. */
     uint64_t round;
 };
 

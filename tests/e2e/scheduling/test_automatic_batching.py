@@ -237,8 +237,9 @@ def test_an_output_that_never_varies_shows_nothing(serve, repository):
     repository.add_onnx("m", build([above_a_million]))
     server = serve(repository)
     assert "results were the same for all the rows" in says(server, "m", WAITS)
-    ask(server, "m", x=np.float32([[n * 1e6] * WIDTH for n in range(1, 5)]))
-    says(server, "m", ALONE)
+    # That line is logged just before the check starts to collect rows, so it can miss a request.
+    large = np.float32([[n * 1e6] * WIDTH for n in range(1, 5)])
+    wait_until(lambda: ask(server, "m", x=large).size and ALONE in server.log)
 
 
 def test_a_clients_bad_values_only_put_the_check_off(serve, repository):

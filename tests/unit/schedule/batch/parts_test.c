@@ -25,6 +25,10 @@ static void begin(test_state *self, const char *digits, uint32_t part_rows)
 static void answer_part(test_state *self, const char *input, const char *output)
 {
     thal_request *part = self->part;
+    if (!part) {
+        fail_msg("no part holds %s", input);
+        return;
+    }
     assert_null(self->answer);
     self->part = NULL;
     expect_digits(thal_response_create_from(
