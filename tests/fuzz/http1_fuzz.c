@@ -200,7 +200,7 @@ static void path_segment(thal_view input)
     thal_text encoded = {0};
     for (size_t i = 0; i < name.size; i++)
         thal_text_printf(&encoded, i % 2 ? "%%%02x" : "%%%02X", (unsigned char)name.data[i]);
-    REQUIRE_OK(thal_http_decode_segment(encoded, &arena, &text));
+    REQUIRE_OK(thal_http_decode_segment((thal_view){encoded.data, encoded.size}, &arena, &text));
     REQUIRE(thal_view_is(name, text));
     thal_text_deinit(&encoded);
     thal_arena_deinit(&arena);

@@ -122,9 +122,8 @@ static void on_done(thal_call *call)
     thal_http_job_post(job, answer);
 }
 
-static void start_call(thal_task *task)
+static void start_call(thal_http_job *job)
 {
-    thal_http_job *job = thal_http_job_of(task);
     operation_state *self = state_of(job);
     thal_arena arena = {0};
     thal_status status = read_request(job, &arena, self->call.request);
@@ -139,6 +138,11 @@ static void start_call(thal_task *task)
         thal_http_job_fail_later(job, status);
     else
         thal_service_call(&self->call);
+}
+
+static void start_in_pool(thal_task *task)
+{
+    start_call(thal_http_job_of(task));
 }
 
 static thal_status plan_body(thal_http_job *job, thal_body_plan *plan)
@@ -157,9 +161,9 @@ static void start(thal_http_job *job)
                    thal_service_operation(job->route->operation));
     self->call.done = on_done;
     if (thal_should_offload(THAL_WORK_TEXT, job->body.size))
-        thal_http_job_offload(job, start_call);
+        thal_http_job_offload(job, start_in_pool);
     else
-        start_call(&job->task);
+        start_call(job);
 }
 
 static void finish(thal_http_job *job)

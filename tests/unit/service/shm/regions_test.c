@@ -9,21 +9,35 @@
 #include <unistd.h>
 
 static const int32_t contents[] = {10, 20, 30, 40, 0, 0};
-static char key[64];
-static int descriptor;
+
+/* The name of this process's shared memory object. */
+typedef struct object_name {
+    char text[64];
+} object_name;
+
+static object_name key(void)
+{
+    object_name name;
+    snprintf(name.text, sizeof name.text, "/thalassa-regions-test-%d", (int)getpid());
+    return name;
+}
+
+static int open_object(int flags)
+{
+    return shm_open(key().text, O_RDWR | flags, 0600);
+}
 
 static int setup(void **state)
 {
-    snprintf(key, sizeof key, "/thalassa-regions-test-%d", (int)getpid());
-    descriptor = shm_open(key, O_RDWR | O_CREAT | O_EXCL, 0600);
+    int descriptor = open_object(O_CREAT | O_EXCL);
     assert_int_equal(write(descriptor, contents, sizeof contents), sizeof contents);
+    close(descriptor);
     return fixture_setup(state);
 }
 
 static int teardown(void **state)
 {
-    close(descriptor);
-    shm_unlink(key);
+    shm_unlink(key().text);
     return fixture_teardown(state);
 }
 
@@ -74,13 +88,13 @@ static thal_request *with_input_at(uint64_t offset, uint64_t size)
 
 static void a_name_is_taken_until_it_is_unregistered(void **state)
 {
-    expect_ok(REGISTER(*state, "b", key, 0, 8));
-    expect_ok(REGISTER(*state, "a", key, 8, 8));
-    expect_failure(REGISTER(*state, "b", key, 0, 8), THAL_ALREADY_EXISTS, "'b' already");
+    expect_ok(REGISTER(*state, "b", key().text, 0, 8));
+    expect_ok(REGISTER(*state, "a", key().text, 8, 8));
+    expect_failure(REGISTER(*state, "b", key().text, 0, 8), THAL_ALREADY_EXISTS, "'b' already");
     expect_ok(UNREGISTER(*state, "b"));
     expect_failure(STATUS(*state, "b"), THAL_NOT_FOUND, "'b'");
     expect_ok(STATUS(*state, "a"));
-    expect_ok(REGISTER(*state, "b", key, 0, 8));
+    expect_ok(REGISTER(*state, "b", key().text, 0, 8));
 
     expect_ok(UNREGISTER(*state, ""));
     expect_failure(STATUS(*state, "a"), THAL_NOT_FOUND, "'a'");
@@ -89,16 +103,16 @@ static void a_name_is_taken_until_it_is_unregistered(void **state)
 
 static void a_region_must_lie_within_a_shared_memory_object(void **state)
 {
-    expect_failure(REGISTER(*state, "r", key, 20, 8), THAL_INVALID_ARG, "pass the end");
-    expect_failure(REGISTER(*state, "r", key, 8, -1), THAL_INVALID_ARG, "pass the end");
+    expect_failure(REGISTER(*state, "r", key().text, 20, 8), THAL_INVALID_ARG, "pass the end");
+    expect_failure(REGISTER(*state, "r", key().text, 8, -1), THAL_INVALID_ARG, "pass the end");
     expect_failure(REGISTER(*state, "r", "/a/b", 0, 8), THAL_INVALID_ARG, "not the name of");
-    expect_failure(REGISTER(*state, "", key, 0, 8), THAL_INVALID_ARG, "the name must have");
+    expect_failure(REGISTER(*state, "", key().text, 0, 8), THAL_INVALID_ARG, "the name must have");
 }
 
 static void tensors_are_read_and_written_at_both_offsets(void **state)
 {
     fixture *f = *state;
-    expect_ok(REGISTER(f, "r", key, 4, 20));
+    expect_ok(REGISTER(f, "r", key().text, 4, 20));
     thal_request *request = with_input_at(4, 8);
     place(request, true, 12, 8);
     expect_ok(infer(f, request, 0));
@@ -107,7 +121,9 @@ static void tensors_are_read_and_written_at_both_offsets(void **state)
 
     static const int32_t expected[] = {10, 20, 30, 40, 30, 40};
     int32_t found[6];
-    assert_int_equal(pread(descriptor, found, sizeof found, 0), sizeof found);
+    int descriptor = open_object(0);
+    assert_int_equal(read(descriptor, found, sizeof found), sizeof found);
+    close(descriptor);
     assert_memory_equal(found, expected, sizeof found);
 }
 
@@ -115,7 +131,7 @@ static void a_tensor_must_fit_its_region(void **state)
 {
     fixture *f = *state;
     expect_failure(infer(f, with_input_at(0, 8), 0), THAL_NOT_FOUND, "register it first");
-    expect_ok(REGISTER(f, "r", key, 0, 16));
+    expect_ok(REGISTER(f, "r", key().text, 0, 16));
     expect_failure(infer(f, with_input_at(12, 8), 0), THAL_INVALID_ARG, "Invalid offset");
 
     thal_request *request = with_input_at(0, 8);
@@ -124,7 +140,7 @@ static void a_tensor_must_fit_its_region(void **state)
     expect_failure(thal_status_clone(f->response->body.error), THAL_INVALID_ARG,
                    "at least 8 bytes");
 
-    assert_int_equal(ftruncate(descriptor, 4), 0);
+    close(open_object(O_TRUNC));
     expect_failure(infer(f, with_input_at(0, 8), 0), THAL_INVALID_ARG, "has shrunk");
 }
 
