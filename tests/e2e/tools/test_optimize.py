@@ -14,6 +14,8 @@ from harness.optimize import add_first_release_model, dims_of, optimize, python,
 from thalassa.optimize.rows import batch_sizes
 from thalassa.optimize.samples import Tolerance
 from thalassa.optimize.search import Candidate, Goal, Timing, has_levelled_off
+from thalassa.optimize.server import serving
+from thalassa.optimize.source import Problem
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -274,3 +276,10 @@ with serving("{THALASSA}", pathlib.Path("{repository}/echo"), False):
 """
     assert subprocess.call([sys.executable, "-c", script], cwd=ROOT / "python") == -signal.SIGKILL
     wait_until(lambda: "Thalassa has stopped" in Path(f"{repository}/echo.log").read_text())
+
+
+def test_a_candidate_that_the_server_refuses_is_explained_by_its_error(repository):
+    folder = repository.add_python("broken", "raise RuntimeError('no weights')")
+    cause = "^the server does not load it: .*no weights$"
+    with pytest.raises(Problem, match=cause), serving(str(THALASSA), folder, False):
+        pass
