@@ -168,6 +168,7 @@ void calls_deliver(python_calls *calls)
         call *self = THAL_CONTAINER(calls->pending.next, call, pending_link);
         thal_link *next = thal_list_is_empty(&self->arrived) ? NULL : self->arrived.next;
         bool complete = self->complete;
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): each is unlinked here, before it is freed.
         thal_list_remove(next ? next : &self->pending_link);
         pthread_mutex_unlock(&connection->lock);
         if (next && self->abandoned) {
