@@ -1,4 +1,4 @@
-"""Moves this process's mappings of files onto copies of them. Only Linux lists a process's own."""
+"""What needs Linux's /proc: moving mapped files onto their copies, and a descriptor's path."""
 
 from __future__ import annotations
 
@@ -78,3 +78,7 @@ def _carry_over(source: int, target: int, size: int) -> None:
         data = libc.read(source + start, count)
         if data != libc.read(target + start, count):
             libc.write(target + start, data)
+
+
+def path_of(fd: int) -> str:
+    return os.readlink(f"/proc/self/fd/{fd}")

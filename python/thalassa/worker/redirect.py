@@ -15,6 +15,7 @@ from contextlib import suppress
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
+from . import linux
 from .snapshot import Snapshot
 
 # The standard library, Thalassa and installed packages are the interpreter's, not the model's.
@@ -102,7 +103,7 @@ class _Wrapper:
 
 
 def _whole_path(path: Any, dir_fd: int | None) -> str:
-    folder = "" if dir_fd is None else os.readlink(f"/proc/self/fd/{dir_fd}")
+    folder = "" if dir_fd is None else linux.path_of(dir_fd)
     return os.path.join(folder, os.fsdecode(path))
 
 

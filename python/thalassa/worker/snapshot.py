@@ -26,6 +26,8 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from . import linux
+
 CHUNK = 1 << 20
 LONGEST_TICK_NS = 10_000_000  # How far a file's times can lag the clock.
 MOST_CHECKS = 2000  # Files that a worker checks before its batches, in all.
@@ -354,8 +356,6 @@ class Snapshot:
         self._is_starting = False
 
     def move_mappings(self) -> None:
-        from . import linux
-
         for mapping in linux.mappings_of(self._aliases):
             path = self._aliases[mapping.path][0]
             if mapping.writes_file:
