@@ -44,7 +44,7 @@ FORBIDDEN = {
 HELPERS = {
     f"{folder}/{name}.h"
     for folder, names in {
-        "base": "arena checked clock io list number text try utf8 view",
+        "base": "arena checked clock hash io list number text try utf8 view",
         "os": "child os program symbols",
         "json": "json",
         "proto": "wire",

@@ -4,6 +4,7 @@
  * Entries are made and removed only under the cache's own lock. */
 #include "archive_cache.h"
 
+#include "base/hash.h"
 #include "base/io.h"
 
 #include <dirent.h>
@@ -69,14 +70,6 @@ void python_cache_remove(const char *path)
     nftw(path, remove_one, OPEN_FOLDERS, FTW_PHYS | FTW_DEPTH);
 }
 
-/* FNV-1a. */
-static uint64_t hash_text(uint64_t hash, const char *text)
-{
-    for (; *text; text++)
-        hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
-    return hash;
-}
-
 static bool make_key(const char *archive, char out_key[KEY_LENGTH + 1])
 {
     struct stat info;
@@ -86,7 +79,8 @@ static bool make_key(const char *archive, char out_key[KEY_LENGTH + 1])
     char stamp[64];
     snprintf(stamp, sizeof stamp, " %jd %jd.%ld", (intmax_t)info.st_size,
              (intmax_t)info.st_ctim.tv_sec, info.st_ctim.tv_nsec);
-    uint64_t hash = hash_text(hash_text(0xcbf29ce484222325, archive), stamp);
+    uint64_t hash = thal_hash(THAL_HASH_START, archive, strlen(archive));
+    hash = thal_hash(hash, stamp, strlen(stamp));
     snprintf(out_key, KEY_LENGTH + 1, "%016" PRIx64, hash);
     return true;
 }
