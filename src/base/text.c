@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/utf8.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -116,4 +117,20 @@ const char *thal_text_string(thal_text *text)
         return "";
     *end = '\0';
     return text->data;
+}
+
+size_t thal_percent_decode(char *bytes, size_t size, bool *out_is_valid)
+{
+    size_t kept = 0;
+    *out_is_valid = true;
+    for (size_t i = 0; i < size; i++) {
+        bool has_digits = bytes[i] == '%' && i + 2 < size &&
+                          isxdigit((unsigned char)bytes[i + 1]) &&
+                          isxdigit((unsigned char)bytes[i + 2]);
+        long value = has_digits ? strtol((char[]){bytes[i + 1], bytes[i + 2], '\0'}, NULL, 16) : 0;
+        *out_is_valid &= value || bytes[i] != '%';
+        bytes[kept++] = (char)(value ? value : bytes[i]);
+        i += value ? 2 : 0;
+    }
+    return kept;
 }

@@ -52,4 +52,8 @@ void thal_text_add_json_string(thal_text *text, const char *bytes, size_t size);
 /* The text as a C string, valid until it next changes; "" if it has failed. */
 const char *thal_text_string(thal_text *text);
 
+/* Replaces each %XX in place, and returns the new size. *out_is_valid says whether every percent
+ * sign began an escape other than %00; the others stay as they are. */
+size_t thal_percent_decode(char *bytes, size_t size, bool *out_is_valid);
+
 #endif

@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 #include "os/file.h"
-#include "request/half.h"
 
 bool thal_sample_size(const thal_tensor *tensor, size_t *out_size)
 {
@@ -22,16 +21,6 @@ thal_status thal_sample_fill(thal_tensor *tensor, const void *bytes, size_t size
     else
         memset(data, 0, size);
     return THAL_OK;
-}
-
-void thal_sample_put_real(char *element, thal_datatype datatype, double value)
-{
-    float single = (float)value;
-    uint16_t half = datatype == THAL_TYPE_FP16   ? thal_fp16_from_double(value)
-                    : datatype == THAL_TYPE_BF16 ? thal_bf16_from_double(value)
-                                                 : 0;
-    size_t size = thal_datatype_size(datatype);
-    memcpy(element, size == 8 ? (void *)&value : size == 4 ? (void *)&single : &half, size);
 }
 
 thal_status thal_sample_read(thal_tensor *tensor, const char *directory, const char *folder,

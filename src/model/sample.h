@@ -18,7 +18,4 @@ THAL_MUST_USE thal_status thal_sample_fill(thal_tensor *tensor, const void *byte
 THAL_MUST_USE thal_status thal_sample_read(thal_tensor *tensor, const char *directory,
                                            const char *folder, thal_view name, size_t needed);
 
-/* Stores `value` as one element of a floating-point datatype. */
-void thal_sample_put_real(char *element, thal_datatype datatype, double value);
-
 #endif

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "config/inputs.h"
 #include "model/sample.h"
+#include "request/element.h"
 #include "request/response.h"
 
 #define REQUEST_OVERHEAD_BYTES 1024
@@ -23,8 +24,8 @@ static void fill_random(const thal_tensor *input)
     size_t width = thal_datatype_size(input->datatype);
     for (size_t at = 0; at < input->size && thal_datatype_is_real(input->datatype); at += width) {
         state = state * 1664525U + 1013904223U;
-        thal_sample_put_real((char *)input->data + at, input->datatype,
-                             (double)(state >> 8) / (1 << 24));
+        thal_element_set((char *)input->data + at, input->datatype,
+                         (double)(state >> 8) / (1 << 24));
     }
 }
 

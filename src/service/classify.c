@@ -1,7 +1,7 @@
 #include "service/classify.h"
 
 #include "base/checked.h"
-#include "request/half.h"
+#include "request/element.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -36,44 +36,6 @@ thal_status thal_classify_check(const thal_config *config, const thal_request *r
     return THAL_OK;
 }
 
-static long double read_score(const thal_tensor *tensor, size_t index)
-{
-    union {
-        uint8_t u8;
-        uint16_t u16;
-        uint32_t u32;
-        uint64_t u64;
-        int8_t i8;
-        int16_t i16;
-        int32_t i32;
-        int64_t i64;
-        float f32;
-        double f64;
-    } value = {.u64 = 0};
-    size_t size = thal_datatype_size(tensor->datatype);
-    memcpy(&value, (const char *)tensor->data + index * size, size);
-    switch (tensor->datatype) {
-    case THAL_TYPE_INT8:
-        return value.i8;
-    case THAL_TYPE_INT16:
-        return value.i16;
-    case THAL_TYPE_INT32:
-        return value.i32;
-    case THAL_TYPE_INT64:
-        return value.i64;
-    case THAL_TYPE_FP16:
-        return thal_fp16_to_float(value.u16);
-    case THAL_TYPE_BF16:
-        return thal_bf16_to_float(value.u16);
-    case THAL_TYPE_FP32:
-        return value.f32;
-    case THAL_TYPE_FP64:
-        return value.f64;
-    default:
-        return value.u64;
-    }
-}
-
 static int compare_candidates(const void *a, const void *b)
 {
     const candidate *x = a;
@@ -90,10 +52,12 @@ static int compare_candidates(const void *a, const void *b)
 static void select_best(const thal_tensor *tensor, size_t start, size_t row_size, size_t count,
                         candidate *best)
 {
+    size_t width = thal_datatype_size(tensor->datatype);
     size_t held = 0;
     bool has_cutoff = false;
     for (size_t i = 0; i < row_size; i++) {
-        candidate next = {read_score(tensor, start + i), i};
+        const char *element = (const char *)tensor->data + (start + i) * width;
+        candidate next = {thal_element_get(element, tensor->datatype), i};
         if (has_cutoff && compare_candidates(&next, &best[count - 1]) > 0)
             continue;
         best[held++] = next;

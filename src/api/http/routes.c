@@ -146,21 +146,13 @@ thal_status thal_http_decode_segment(thal_view segment, thal_arena *arena, const
     char *text = thal_arena_copy(arena, segment.data, segment.size);
     if (!text)
         return thal_fail_memory();
-    char *to = text;
-    for (const char *from = text; *from; from++, to++) {
-        *to = *from;
-        if (*from != '%')
-            continue;
-        bool valid = isxdigit((unsigned char)from[1]) && isxdigit((unsigned char)from[2]);
-        *to = (char)(valid ? strtol((char[]){from[1], from[2], '\0'}, NULL, 16) : 0);
-        if (!*to)
-            return thal_fail(THAL_INVALID_ARG,
-                             "'%.*s' in the path is not valid percent-encoding, or holds a NUL; "
-                             "write a percent sign as %%25",
-                             THAL_VIEW(segment));
-        from += 2;
-    }
-    *to = '\0';
+    bool is_valid;
+    text[thal_percent_decode(text, segment.size, &is_valid)] = '\0';
+    if (!is_valid)
+        return thal_fail(THAL_INVALID_ARG,
+                         "'%.*s' in the path is not valid percent-encoding, or holds a NUL; "
+                         "write a percent sign as %%25",
+                         THAL_VIEW(segment));
     *out_text = text;
     return THAL_OK;
 }

@@ -128,11 +128,11 @@ static thal_status fail_chain(const thal_tls_client *self, const SSL *ssl)
     }
     if (!self->roots_place)
         return thal_fail(THAL_UNAVAILABLE,
-                         "this machine has no authorities to check its certificate against; "
+                         "this machine has no CA certificates to check its certificate against; "
                          "install ca-certificates, or give the one that signed it with %s FILE",
                          self->flags.root);
     return thal_fail(THAL_UNAVAILABLE,
-                     "no authority in '%s' signed its certificate (%s); give the one that did with "
+                     "no CA in '%s' signed its certificate (%s); give the one that did with "
                      "%s FILE",
                      self->roots_place, reason, self->flags.root);
 }
@@ -152,7 +152,7 @@ static thal_status fail_identity(const thal_tls_client *self, const char *reason
                          reason, self->flags.certificate, self->flags.key);
     return thal_fail(THAL_UNAVAILABLE,
                      "it did not accept the client certificate '%s' (%s); give %s one that is "
-                     "current, from an authority that the server trusts",
+                     "current, from a CA that the server trusts",
                      self->options.certificate_file, reason, self->flags.certificate);
 }
 

@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/log.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -141,16 +140,8 @@ static thal_status apply(thal_trace_config *config, thal_arena *arena, const cha
 
 static void percent_decode(char *text)
 {
-    char *to = text;
-    for (const char *from = text; *from; from++) {
-        if (*from == '%' && isxdigit((unsigned char)from[1]) && isxdigit((unsigned char)from[2])) {
-            *to++ = (char)strtol((char[]){from[1], from[2], '\0'}, NULL, 16);
-            from += 2;
-        } else {
-            *to++ = *from;
-        }
-    }
-    *to = '\0';
+    bool is_valid;
+    text[thal_percent_decode(text, strlen(text), &is_valid)] = '\0';
 }
 
 /* An error never quotes the headers, because they usually hold a key. */

@@ -1,7 +1,7 @@
 #include "schedule/batch/row_compare.h"
 
 #include "base/checked.h"
-#include "schedule/batch/rows.h"
+#include "request/element.h"
 
 #include <math.h>
 
@@ -20,7 +20,7 @@ double thal_row_magnitude(thal_view row, thal_datatype datatype)
     double largest = 0;
     size_t width = thal_datatype_size(datatype);
     for (size_t at = 0; at < row.size && thal_datatype_is_real(datatype); at += width) {
-        double value = fabs(thal_rows_number(row.data + at, datatype));
+        double value = fabs((double)thal_element_get(row.data + at, datatype));
         if (isfinite(value))
             largest = THAL_MAX(largest, value);
     }
@@ -39,8 +39,8 @@ bool thal_row_is_close(thal_view row, thal_view expected, thal_datatype datatype
         width == 2 ? tolerances[closeness].relative_for_halves : tolerances[closeness].relative;
     double least = tolerances[closeness].absolute + relative * scale / 10;
     for (size_t at = 0; at < row.size; at += width) {
-        double a = thal_rows_number(row.data + at, datatype);
-        double b = thal_rows_number(expected.data + at, datatype);
+        double a = (double)thal_element_get(row.data + at, datatype);
+        double b = (double)thal_element_get(expected.data + at, datatype);
         bool is_close = isfinite(a) && isfinite(b) ? fabs(a - b) <= least + relative * fabs(b)
                                                    : a == b || (isnan(a) && isnan(b));
         if (!is_close)

@@ -1,7 +1,5 @@
 #include "schedule/batch/rows.h"
 
-#include "request/half.h"
-
 thal_view thal_rows_next(const thal_tensor *tensor, size_t *offset, size_t count)
 {
     size_t row_elements = 0;
@@ -18,41 +16,6 @@ bool thal_rows_are_alike(const thal_tensor *a, const thal_tensor *b)
 bool thal_rows_are_equal(const thal_tensor *a, const thal_tensor *b)
 {
     return a->size == b->size && (!a->size || memcmp(a->data, b->data, a->size) == 0);
-}
-
-double thal_rows_number(const char *element, thal_datatype datatype)
-{
-    union {
-        uint64_t u64; /* First, so that zeroing it covers the narrower unsigned types. */
-        int64_t i64;
-        int32_t i32;
-        int16_t i16;
-        int8_t i8;
-        uint16_t u16;
-        float f32;
-        double f64;
-    } as = {0};
-    memcpy(&as, element, thal_datatype_size(datatype));
-    switch (datatype) {
-    case THAL_TYPE_INT8:
-        return as.i8;
-    case THAL_TYPE_INT16:
-        return as.i16;
-    case THAL_TYPE_INT32:
-        return as.i32;
-    case THAL_TYPE_INT64:
-        return (double)as.i64;
-    case THAL_TYPE_FP16:
-        return thal_fp16_to_float(as.u16);
-    case THAL_TYPE_BF16:
-        return thal_bf16_to_float(as.u16);
-    case THAL_TYPE_FP32:
-        return as.f32;
-    case THAL_TYPE_FP64:
-        return as.f64;
-    default:
-        return (double)as.u64;
-    }
 }
 
 void thal_request_set_rows(thal_request *request, size_t rows)

@@ -15,9 +15,6 @@ bool thal_rows_are_alike(const thal_tensor *a, const thal_tensor *b);
 /* Whether two tensors hold the same bytes. */
 bool thal_rows_are_equal(const thal_tensor *a, const thal_tensor *b);
 
-/* One element of any datatype but BYTES. Integers past 2^53 are rounded. */
-double thal_rows_number(const char *element, thal_datatype datatype);
-
 /* For a request that shares its inputs with another: sets its rows and its inputs' shapes. */
 void thal_request_set_rows(thal_request *request, size_t rows);
 

@@ -1,7 +1,7 @@
 #include "schedule/batch/trial_rows.h"
 
 #include "base/checked.h"
-#include "model/sample.h"
+#include "request/element.h"
 #include "schedule/batch/rows.h"
 #include "schedule/policy.h"
 
@@ -182,7 +182,8 @@ static range integer_range(const thal_row_set *examples, size_t input, bool adds
         const thal_tensor *tensor = &examples->rows[row]->body.inputs[input];
         size_t width = thal_datatype_size(tensor->datatype);
         for (size_t at = 0; at < tensor->size; at += width) {
-            double value = thal_rows_number((const char *)tensor->data + at, tensor->datatype);
+            double value =
+                (double)thal_element_get((const char *)tensor->data + at, tensor->datatype);
             found.low = THAL_MAX(THAL_MIN(found.low, value), -limit);
             found.high = THAL_MIN(THAL_MAX(found.high, value), limit);
         }
@@ -208,7 +209,7 @@ static thal_status vary_input(const thal_row_set *examples, unsigned variation, 
             double unit = draw(&state);
             if (is_real) {
                 unit = float_styles[style].is_signed ? 2 * unit - 1 : unit;
-                thal_sample_put_real(data + at, datatype, unit * float_styles[style].scales[row]);
+                thal_element_set(data + at, datatype, unit * float_styles[style].scales[row]);
             } else {
                 int64_t value =
                     (int64_t)integers.low + (int64_t)(unit * (integers.high - integers.low + 1));

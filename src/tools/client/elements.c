@@ -1,5 +1,5 @@
 /* A tensor's elements from a tree of JSON. */
-#include "request/half.h"
+#include "request/element.h"
 #include "tools/client/codec.h"
 
 static bool add_real(thal_text *bytes, thal_datatype datatype, const thal_json *value)
@@ -7,15 +7,9 @@ static bool add_real(thal_text *bytes, thal_datatype datatype, const thal_json *
     double real;
     if (!thal_json_to_double(value, &real))
         return false;
-    if (datatype == THAL_TYPE_FP64) {
-        thal_text_append(bytes, &real, sizeof real);
-    } else if (datatype == THAL_TYPE_FP32) {
-        thal_text_append(bytes, &(float){(float)real}, sizeof(float));
-    } else {
-        uint16_t bits =
-            datatype == THAL_TYPE_FP16 ? thal_fp16_from_double(real) : thal_bf16_from_double(real);
-        thal_text_append(bytes, &bits, sizeof bits);
-    }
+    char element[sizeof real];
+    thal_element_set(element, datatype, real);
+    thal_text_append(bytes, element, thal_datatype_size(datatype));
     return true;
 }
 

@@ -6,7 +6,6 @@
 #include "tools/client/transport.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <nghttp2/nghttp2.h>
 #include <stdlib.h>
 
@@ -59,14 +58,11 @@ static nghttp2_ssize read_request(nghttp2_session *session, int32_t stream, uint
 
 static void add_percent_decoded(thal_text *text, const uint8_t *bytes, size_t size)
 {
-    for (size_t i = 0; i < size; i++) {
-        char byte = (char)bytes[i];
-        if (byte == '%' && i + 2 < size && isxdigit(bytes[i + 1]) && isxdigit(bytes[i + 2])) {
-            byte = (char)strtol((char[]){(char)bytes[i + 1], (char)bytes[i + 2], 0}, NULL, 16);
-            i += 2;
-        }
-        thal_text_append(text, &byte, 1);
-    }
+    size_t start = text->size;
+    bool is_valid;
+    thal_text_append(text, bytes, size);
+    if (size && !text->failed)
+        text->size = start + thal_percent_decode(text->data + start, size, &is_valid);
 }
 
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,

@@ -1,9 +1,8 @@
 #include "base/checked.h"
-#include "request/half.h"
+#include "request/element.h"
 #include "tools/infer/picture.h"
 
 #include <math.h>
-#include <string.h>
 
 /* The two source rows or columns that a target one lies between. */
 typedef struct blend {
@@ -56,25 +55,6 @@ static double scale(const thal_picture_layout *layout, size_t channel, double va
     return value - (channel == 0 ? 123 : channel == 1 ? 117 : 104);
 }
 
-static void store(thal_datatype datatype, double value, char *element)
-{
-    union {
-        int64_t integer; /* Little-endian, so a narrower integer is its first bytes. */
-        double fp64;
-        float fp32;
-        uint16_t half;
-    } bits = {.integer = (int64_t)value};
-    if (datatype == THAL_TYPE_FP64)
-        bits.fp64 = value;
-    else if (datatype == THAL_TYPE_FP32)
-        bits.fp32 = (float)value;
-    else if (datatype == THAL_TYPE_FP16)
-        bits.half = thal_fp16_from_double(value);
-    else if (datatype == THAL_TYPE_BF16)
-        bits.half = thal_bf16_from_double(value);
-    memcpy(element, &bits, thal_datatype_size(datatype));
-}
-
 void thal_picture_render(const thal_picture *picture, const thal_picture_layout *layout,
                          char *out_elements)
 {
@@ -88,8 +68,8 @@ void thal_picture_render(const thal_picture *picture, const thal_picture_layout 
                                                  : sample(picture, row, column, channel);
             size_t index = layout->channels_first ? channel * area + pixel
                                                   : pixel * layout->channels + channel;
-            store(layout->datatype, scale(layout, channel, round(value)),
-                  out_elements + index * element_size);
+            thal_element_set(out_elements + index * element_size, layout->datatype,
+                             scale(layout, channel, round(value)));
         }
     }
 }

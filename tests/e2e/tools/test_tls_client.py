@@ -261,7 +261,7 @@ def test_load_of_many_and_of_large_requests(url, protocol):
 
 def test_a_wrong_authority_is_named(url, protocol):
     flags = MUTUAL.replace("root.pem", "stranger.pem")
-    cause = f"TLS with {url.removeprefix('https://')} failed: no authority in 'stranger.pem' signed"
+    cause = f"TLS with {url.removeprefix('https://')} failed: no CA in 'stranger.pem' signed"
     assert_both_say(protocol, url, flags, cause, "with --cacert FILE")
 
 
@@ -314,14 +314,14 @@ def test_what_the_handshake_carries(version):
 def test_the_systems_authorities(server, protocol, certificates, tmp_path):
     url = f"HTTPS://{address_of(server, protocol)}"
     # Those of the machine, and not those of the folder in which our OpenSSL was installed.
-    assert re.search("authority in '/etc/|has no authorities", infer(protocol, url, status=1))
+    assert re.search("CA in '/etc/|has no CA certificates", infer(protocol, url, status=1))
     assert infer(protocol, url, env={"SSL_CERT_FILE": "root.pem"}) == [1, 2, 3]
     shutil.copy("root.pem", tmp_path)
     certificates.openssl(f"rehash {tmp_path}")
     assert infer(protocol, url, env={"SSL_CERT_DIR": str(tmp_path)}) == [1, 2, 3]
     assert "SSL_CERT_FILE needs" in infer(protocol, url, status=1, env={"SSL_CERT_FILE": "no"})
     complaint = infer(protocol, url, "--cacert stranger.pem", 1, {"SSL_CERT_FILE": "root.pem"})
-    assert "no authority in 'stranger.pem'" in complaint
+    assert "no CA in 'stranger.pem'" in complaint
     assert infer(protocol, url, "--cacert middle.pem") == [1, 2, 3]
 
 
