@@ -24,6 +24,7 @@ static inline const char *thal_symbols_bind(void *library, const thal_symbol *sy
     return NULL;
 }
 
-#define THAL_SYMBOLS_BIND(library, array) thal_symbols_bind(library, array, sizeof(array) / sizeof *(array))
+#define THAL_SYMBOLS_BIND(library, array)                                                          \
+    thal_symbols_bind(library, array, sizeof(array) / sizeof *(array))
 
 #endif

@@ -167,12 +167,9 @@ static void explains_each_mistake(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FIXTURE_TEST(prefers_the_named_config),
-        FIXTURE_TEST(fills_in_defaults),
-        FIXTURE_TEST(selects_versions),
-        FIXTURE_TEST(builds_tensors_and_reads_labels),
-        FIXTURE_TEST(amends_top_level_fields),
-        FIXTURE_TEST(explains_each_mistake),
+        FIXTURE_TEST(prefers_the_named_config), FIXTURE_TEST(fills_in_defaults),
+        FIXTURE_TEST(selects_versions),         FIXTURE_TEST(builds_tensors_and_reads_labels),
+        FIXTURE_TEST(amends_top_level_fields),  FIXTURE_TEST(explains_each_mistake),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
