@@ -331,7 +331,7 @@ def test_perf_analyzers_own_spellings(mutual):
     assert "Inference count: 4" in perf("http", f"https://{mutual.http_address}", der)
     flags = f"--ssl-grpc-use-ssl {MUTUAL} --streaming --concurrency-range=8"
     assert "Inference count: 40" in perf("grpc", mutual.grpc_address, flags, size=99_999, count=40)
-    assert "no authorit" in perf("grpc", mutual.grpc_address, "--ssl-grpc-use-ssl", status=99)
+    assert "no CA " in perf("grpc", mutual.grpc_address, "--ssl-grpc-use-ssl", status=99)
 
 
 def test_tls_on_one_side_only(plain, server, protocol):
