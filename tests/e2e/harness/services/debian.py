@@ -17,7 +17,9 @@ def _unpack(package: str, folder: Path) -> None:
     packages = re.findall(r"^Inst (\S+)", plan.stdout, re.MULTILINE)
     if packages:
         with tempfile.TemporaryDirectory() as scratch:
-            subprocess.run(["apt-get", "download", *packages], cwd=scratch, check=True)
+            command = ["apt-get", "download", *packages]
+            done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+            assert done.returncode == 0, done.stderr
             folder.mkdir(parents=True, exist_ok=True)
             for archive in Path(scratch).glob("*.deb"):
                 subprocess.run(["dpkg", "--extract", archive, folder], check=True)
