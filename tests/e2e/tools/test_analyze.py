@@ -216,7 +216,11 @@ def test_uses_a_running_server_and_puts_the_model_back(work, slow, repository, s
 def test_never_turns_on_batching_for_a_model_that_mixes_rows(work, repository, serve):
     repository.add_onnx("slow", row_graphs.build([row_graphs.MIXING["softmax"]]))
     server = serve(repository, "--model-control-mode=explicit", "--load-model=slow")
-    narrow = ["--run-config-search-max-model-batch-size=4", "--run-config-search-max-queue-delay=0"]
+    narrow = [
+        "--run-config-search-min-model-batch-size=2",  # A batch of 1 needs no check, and logs none.
+        "--run-config-search-max-model-batch-size=4",
+        "--run-config-search-max-queue-delay=0",
+    ]
     analyze(work, *endpoints(server, "http"), "-m", repository, *SMALL, *narrow)
     assert "joins requests" not in server.log
     serve(work / "output_model_repository").wait_for_log("'slow' version 1 runs each request alone")
