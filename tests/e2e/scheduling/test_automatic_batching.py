@@ -416,6 +416,7 @@ class TritonPythonModel(Framework):
 
     def run(self, inputs, output_names):
         x = inputs["x"]
+        open(self.gate + ".entered", "w").close()
         while os.path.exists(self.gate):
             time.sleep(0.005)
         self.count += 1
@@ -456,6 +457,7 @@ def test_start_up_does_not_wait_for_the_check_and_an_unload_ends_it(serve_hosted
     gate.touch()
     server = serve_hosted("slow", flags=["--model-control-mode=explicit", "--load-model=*"])
     assert server.get("/v2/models/slow/ready").status == 200
+    wait_until((tmp_path / "slow.entered").exists)  # A trial row holds the only instance.
     waiting = [enqueue(server, "slow", [json_input("x", np.float32([[n]]))]) for n in range(3)]
     assert JOINS not in server.log
     with ThreadPoolExecutor(1) as pool:
