@@ -64,6 +64,12 @@ thal_status thal_protection_init(thal_protection *protection, const thal_serve_o
         tls.flag_prefix = "--grpc";
         THAL_TRY(create_tls(grpc, is_on, tls, &protection->grpc_tls));
     }
+    if (options->allow_metrics) {
+        const thal_tls_flags *metrics = &options->given.metrics_tls;
+        tls.protocol = "http/1.1";
+        tls.flag_prefix = "--metrics";
+        THAL_TRY(create_tls(metrics, metrics->on, tls, &protection->metrics_tls));
+    }
 
     thal_flag_list http_rules = options->given.http_restrictions;
     thal_flag_list grpc_rules = options->given.grpc_restrictions;
@@ -79,5 +85,6 @@ void thal_protection_deinit(thal_protection *protection)
 {
     thal_tls_destroy(protection->http_tls);
     thal_tls_destroy(protection->grpc_tls);
+    thal_tls_destroy(protection->metrics_tls);
     thal_auth_destroy(protection->auth);
 }

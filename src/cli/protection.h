@@ -8,6 +8,7 @@
 typedef struct thal_protection {
     thal_tls *http_tls;
     thal_tls *grpc_tls;
+    thal_tls *metrics_tls;
     thal_auth *auth;
 } thal_protection;
 

@@ -245,7 +245,7 @@ thal_status thal_auth_admit(const thal_auth *auth, thal_api api,
     }
     if (!auth)
         return THAL_OK;
-    bool is_keyless = api == THAL_API_HEALTH || api == THAL_API_METRICS || api == THAL_API_CONSOLE;
+    bool is_keyless = api == THAL_API_HEALTH || api == THAL_API_CONSOLE;
     bool needs_key = auth->key_count && !is_keyless;
     if (needs_key && !credentials->has_valid_key) {
         *out_refusal = THAL_REFUSAL_UNAUTHENTICATED;

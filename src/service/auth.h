@@ -20,7 +20,7 @@ typedef enum thal_api {
     THAL_API_STATISTICS,
     THAL_API_TRACE,
     THAL_API_LOGGING,
-    THAL_API_METRICS, /* Has a port of its own, and is always open. */
+    THAL_API_METRICS,
     THAL_API_CONSOLE, /* Always open: its files hold no data, and must load to ask for a key. */
     THAL_API_COUNT,
 } thal_api;

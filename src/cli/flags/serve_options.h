@@ -29,6 +29,7 @@ typedef struct thal_serve_options {
     bool allow_http;
     bool allow_grpc;
     bool allow_metrics;
+    bool allow_metrics_without_key;
     bool exit_on_error;
     int32_t exit_timeout_s;
     uint32_t shutdown_grace_s;
@@ -51,6 +52,7 @@ typedef struct thal_serve_options {
         thal_flag_list grpc_restrictions;
         thal_tls_flags http_tls;
         thal_tls_flags grpc_tls;
+        thal_tls_flags metrics_tls;
         const char *api_key_file;
         const char *host;
         const char *python;
