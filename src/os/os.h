@@ -17,6 +17,8 @@
 /* Stream sockets that do not block. */
 int thal_os_socket(int family);
 int thal_os_accept(int listener);
+/* How long a connection that was just accepted has waited for that. 0 if it is not known. */
+uint32_t thal_os_backlog_wait_ms(int fd);
 
 /* These block. */
 int thal_os_socket_pair(int out_fds[2]);
