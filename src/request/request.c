@@ -11,7 +11,6 @@
 enum {
     /* A small request and its arena are one allocation, small enough for malloc's thread cache. */
     ALLOCATION_SIZE = 1024,
-    CONGESTION_BYTES = 1 << 20,
 };
 
 thal_request *thal_request_create(void)
@@ -245,8 +244,10 @@ bool thal_request_is_cancelled(const thal_request *request)
 
 bool thal_request_is_congested(const thal_request *request)
 {
+    size_t limit = THAL_CONGESTION_BYTES;
     for (; request; request = request->parent) {
-        if (atomic_load(&request->unread_bytes) > CONGESTION_BYTES)
+        limit += atomic_load(&request->allowance);
+        if (atomic_load(&request->unread_bytes) > limit)
             return true;
     }
     return false;
@@ -269,7 +270,20 @@ void thal_request_add_unread(thal_request *request, size_t size)
 
 void thal_request_remove_unread(thal_request *request, size_t size)
 {
+    thal_request_note_reading(request);
     size_t before = atomic_fetch_sub(&request->unread_bytes, size);
-    if (before > CONGESTION_BYTES && before - size <= CONGESTION_BYTES)
+    if (before > THAL_CONGESTION_BYTES && before - size <= THAL_CONGESTION_BYTES)
+        notify(request);
+}
+
+void thal_request_note_reading(thal_request *request)
+{
+    atomic_fetch_add_explicit(&request->read_count, 1, memory_order_relaxed);
+}
+
+void thal_request_allow_unread(thal_request *request, size_t size)
+{
+    atomic_store(&request->allowance, size);
+    if (!thal_request_is_congested(request))
         notify(request);
 }

@@ -53,6 +53,10 @@ static inline void thal_timing_extend(thal_timing *timing, const thal_timing *st
     timing->compute_end_ns = step->compute_end_ns;
 }
 
+enum {
+    THAL_CONGESTION_BYTES = 1 << 20
+};
+
 struct thal_request {
     thal_request_body body;
     thal_arena arena; /* Holds all that `body` points to, except tensor data. */
@@ -70,7 +74,8 @@ struct thal_request {
     /* Set by the service when it admits the request. */
     void (*deliver)(thal_request *request, thal_response *response, bool final);
     void *admission;
-    struct thal_budget *budget; /* For responses that wait on their way to `deliver`. */
+    struct thal_backlog *backlog; /* Only for a decoupled model. */
+    struct thal_budget *budget;   /* For responses that wait on their way to `deliver`. */
     uint32_t rows; /* Its share of a batch: the first dimension, or 1 if the model has none. */
     atomic_bool decoupled; /* Not known until its model has been loaded. */
     thal_timing timing;
@@ -95,6 +100,8 @@ struct thal_request {
     atomic_uint references;
     atomic_bool cancelled;
     atomic_size_t unread_bytes;
+    atomic_size_t allowance;
+    atomic_uint read_count;
     pthread_mutex_t lock; /* Guards the watcher and the children. Taken parent first. */
     thal_callback *watcher;
     void *watcher_context;
@@ -152,5 +159,12 @@ void thal_request_watch(thal_request *request, thal_callback *callback, void *co
 /* Track the bytes of delivered responses that are not destroyed yet, for congestion. */
 void thal_request_add_unread(thal_request *request, size_t size);
 void thal_request_remove_unread(thal_request *request, size_t size);
+
+/* Records that its client is reading, though perhaps the responses of other requests. */
+void thal_request_note_reading(thal_request *request);
+
+/* Lets `size` more bytes than usual be unread before it or a descendant is congested. Its watchers
+ * are called if it is not congested now, but not when reading later takes it under this limit. */
+void thal_request_allow_unread(thal_request *request, size_t size);
 
 #endif
