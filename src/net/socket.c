@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 enum {
+    WRITE_RETRY_MS = 2000,
     SCRATCH_SIZE = 64 << 10,
     READS_PER_PASS = 16,
     FLUSH_STALL_MS = 10000,
@@ -96,6 +97,7 @@ static ssize_t transmit(thal_socket *socket, const uv_buf_t *pieces, size_t coun
 
 static void on_ready(uv_poll_t *handle, int status, int events);
 static void on_timer(uv_timer_t *handle);
+static void flush(thal_socket *socket);
 
 static bool wants_input(const thal_socket *socket)
 {
@@ -118,14 +120,33 @@ static void watch(thal_socket *socket)
         thal_socket_abort(socket);
 }
 
-static void set_deadline(thal_socket *socket, uint64_t delay_ms)
+/* Makes the timer fire after that delay at the latest, and returns when that is. */
+static uint64_t wake_after(thal_socket *socket, uint64_t delay_ms)
 {
     uint64_t now_ms = uv_now(socket->timer.loop);
-    socket->deadline_ms = now_ms + THAL_MIN(delay_ms, UINT64_MAX - now_ms);
-    if (!socket->timer_due_ms || socket->deadline_ms < socket->timer_due_ms) {
-        socket->timer_due_ms = socket->deadline_ms;
+    uint64_t due_ms = now_ms + THAL_MIN(delay_ms, UINT64_MAX - now_ms);
+    if (!socket->timer_due_ms || due_ms < socket->timer_due_ms) {
+        socket->timer_due_ms = due_ms;
         uv_timer_start(&socket->timer, on_timer, delay_ms, 0);
     }
+    return due_ms;
+}
+
+static void set_deadline(thal_socket *socket, uint64_t delay_ms)
+{
+    socket->deadline_ms = wake_after(socket, delay_ms);
+}
+
+/* The kernel reports room only once a third of its buffer is free, which can be megabytes. Until
+ * then, only a write tells a slow reader from one that has stopped. */
+static void retry_writes(thal_socket *socket)
+{
+    if (socket->state != OPEN || !socket->unsent)
+        return;
+    flush(socket);
+    watch(socket);
+    if (socket->state == OPEN && socket->unsent)
+        wake_after(socket, WRITE_RETRY_MS);
 }
 
 static void on_timer(uv_timer_t *handle)
@@ -133,6 +154,9 @@ static void on_timer(uv_timer_t *handle)
     thal_socket *socket = THAL_CONTAINER(handle, thal_socket, timer);
     uint64_t now_ms = uv_now(handle->loop);
     socket->timer_due_ms = 0;
+    retry_writes(socket);
+    if (socket->state == CLOSED)
+        return;
     if (socket->deadline_ms > now_ms) {
         set_deadline(socket, socket->deadline_ms - now_ms);
     } else if (socket->state != OPEN || socket->over_limit) {
@@ -353,6 +377,7 @@ bool thal_socket_write(thal_socket *socket, const uv_buf_t *pieces, size_t count
     advance(write, sent);
     socket->unsent += size - sent;
     thal_list_insert(&socket->writes, &write->link);
+    wake_after(socket, WRITE_RETRY_MS);
     watch(socket);
     return false;
 }
