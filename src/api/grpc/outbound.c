@@ -7,6 +7,7 @@
 
 enum {
     SMALLEST_COMPRESSED = 1024, /* Compressing less saves no packet. */
+    READING_NOTE_INTERVAL_MS = 2000,
 };
 
 #define ACCEPTED_ENCODINGS "identity,deflate,gzip"
@@ -14,6 +15,7 @@ enum {
 void thal_grpc_outbound_init(thal_grpc_outbound *out)
 {
     thal_list_init(&out->outbox);
+    thal_list_init(&out->streamed);
 }
 
 void thal_grpc_outbound_deinit(thal_grpc_outbound *out)
@@ -86,11 +88,26 @@ void thal_grpc_reply_destroy(thal_grpc_reply *reply)
     free(reply);
 }
 
+/* A call's requests share one stream, so one's responses can wait long behind another's. Its client
+ * must not then be taken for one that has stopped reading. */
+static void note_reading(thal_grpc_outbound *out)
+{
+    uint64_t now_ms = uv_now(thal_loop_uv(out->peer->loop));
+    if (now_ms < out->next_note_ms)
+        return;
+    out->next_note_ms = now_ms + READING_NOTE_INTERVAL_MS;
+    THAL_LIST_EACH (link, &out->streamed)
+        thal_request_note_reading(THAL_CONTAINER(link, thal_grpc_reply, link)->response->request);
+}
+
 static void on_sent(thal_task *task)
 {
     thal_grpc_reply *reply = THAL_CONTAINER(task, thal_grpc_reply, chunk.done);
     thal_grpc_outbound *out = reply->out;
     size_t size = reply->size;
+    thal_list_remove(&reply->link);
+    if (!thal_list_is_empty(&out->streamed))
+        note_reading(out);
     thal_budget_refund(out->peer->server->budget, reply->text.capacity);
     thal_grpc_reply_destroy(reply);
     out->on_sent(out, size);
@@ -103,6 +120,8 @@ static void send_ready(thal_grpc_outbound *out)
         if (!reply->ready)
             return;
         thal_list_remove(link);
+        if (reply->response && reply->response->unread)
+            thal_list_insert(&out->streamed, link);
         reply->chunk = (thal_http2_chunk){{.run = on_sent}, reply->pieces, reply->piece_count};
         thal_budget_force(out->peer->server->budget, reply->text.capacity);
         if (!out->stream) {

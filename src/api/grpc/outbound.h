@@ -17,7 +17,9 @@ struct thal_grpc_outbound {
     void (*on_sent)(thal_grpc_outbound *out, size_t size);
 
     /* Private. */
-    thal_link outbox; /* Replies that are being compressed, or wait behind one that is. */
+    thal_link outbox;   /* Replies that are being compressed, or wait behind one that is. */
+    thal_link streamed; /* Unsent replies that count towards a request's congestion. */
+    uint64_t next_note_ms;
     bool responded;
     thal_pair trailers[2];
     size_t trailer_count;
