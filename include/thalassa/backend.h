@@ -146,7 +146,8 @@ typedef struct thal_host {
      * thread, so hold no lock that it may need. */
     void (*respond)(thal_request *request, const thal_response_body *body, bool final);
     bool (*is_cancelled)(const thal_request *request);
-    /* True while too much of this request's output is unread. Stop producing until it clears. */
+    /* True while too much of this request's output is unread. Stop producing until it clears. If
+     * that keeps other requests waiting, the server clears it, or else cancels the request. */
     bool (*is_congested)(const thal_request *request);
     /* Calls back when the request is cancelled or its congestion clears, until its final response
      * or a NULL callback; and before it returns, if the request is cancelled already. The callback

@@ -153,6 +153,8 @@ static void execute_batch(thal_task *task)
         thal_request *request = batch->requests[i];
         request->timing.compute_start_ns = now_ns;
         request->is_prefetched = batch->is_prefetched;
+        if (model->backlogs)
+            thal_backlog_start(request, (size_t)(instance - model->instances));
         if (batch->is_prefetched)
             thal_stats_record_execution(model->stats, request->rows);
     }

@@ -150,6 +150,9 @@ static thal_status load(thal_model *model, int64_t version, const thal_model_sou
     THAL_TRY(plan_instances(model)); /* The backend may have amended the groups. */
     THAL_TRY(thal_sequence_inputs_init(&model->sequence, config));
     THAL_TRY(create_instances(model));
+    if (config->decoupled)
+        THAL_TRY(
+            thal_backlogs_create(model->runtime->timers, model->instance_count, &model->backlogs));
     thal_model_warn_unasked(model);
     return THAL_OK;
 }
@@ -192,6 +195,7 @@ void thal_model_destroy(thal_model *model)
         return;
     for (size_t i = 0; i < model->instance_count; i++)
         thal_instance_deinit(&model->instances[i]);
+    thal_backlogs_destroy(model->backlogs);
     thal_sequence_inputs_deinit(&model->sequence);
     thal_snapshots_destroy(model->snapshots);
     thal_pins_deinit(&model->activity);

@@ -9,6 +9,7 @@
 #include "model/sequence_inputs.h"
 #include "observe/metrics/stats.h"
 #include "os/pins.h"
+#include "request/backlog.h"
 
 /* Where a version's files are. */
 typedef struct thal_model_source {
@@ -35,6 +36,8 @@ struct thal_model {
     thal_sequence_inputs sequence;
     thal_instance *instances;
     size_t instance_count;
+    thal_backlogs *backlogs; /* NULL unless it is decoupled. */
+
     thal_pins activity; /* Held by each batch, and by each call into the backend for one. */
 
     pthread_mutex_t settings_lock; /* Instances read settings while they are being created. */

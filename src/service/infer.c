@@ -115,6 +115,13 @@ static void release(admission *held)
 static void deliver(thal_request *request, thal_response *response, bool final)
 {
     admission *held = request->admission;
+    if (request->backlog) {
+        response = thal_backlog_filter(request, response, final);
+        if (final)
+            thal_backlog_remove(request);
+        else if (!response)
+            return;
+    }
     if (response) {
         if (!response->body.error)
             thal_outputs_prepare(held->version, request, response);
@@ -209,6 +216,8 @@ static size_t uncounted_bytes(const thal_request *request)
 static thal_status submit(admission *held, thal_request *request, unsigned flags)
 {
     thal_version *version = held->version;
+    if (version->model && version->model->backlogs)
+        THAL_TRY(thal_backlogs_add(version->model->backlogs, request));
     if (!thal_lookup_applies(version, request, flags))
         return version->scheduler->submit(version->scheduler, request);
     held->lookup = THAL_ARENA_NEW(&request->arena, thal_lookup, 1);
@@ -256,6 +265,8 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     if (status) {
         if (request->trace)
             thal_trace_refusal(request, status);
+        if (request->backlog)
+            thal_backlog_remove(request);
         withdraw(held);
         thal_request_release(request);
     }
