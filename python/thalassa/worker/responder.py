@@ -46,7 +46,7 @@ class Responder:
     def send(self, response: pb_utils.InferenceResponse | None, final: bool) -> None:
         bulk = Bulk()
         body = None if response is None else codec.write_response(response, bulk)
-        if body and self.is_congested() and not self.group.pause_task(self):
+        if body and self.decoupled and self.is_congested() and not self.group.pause_task(self):
             sleep_s = 0.001
             while self.is_congested():
                 time.sleep(sleep_s)
