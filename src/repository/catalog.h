@@ -55,6 +55,7 @@ struct thal_repository {
     pthread_rwlock_t lock;
     thal_entry **entries; /* Sorted by name. */
     size_t count;
+    thal_link claims;
     thal_link demands;
 
     pthread_t watcher;
@@ -82,6 +83,12 @@ typedef struct thal_scope {
     bool on_demand;
     bool is_update; /* Found by polling, so not asked for by name. */
 } thal_scope;
+
+/* Keeps an ensemble's steps from being evicted until it serves. Zeroed, it claims nothing. */
+typedef struct thal_claim {
+    thal_link link;
+    thal_load postponed; /* Names the steps. */
+} thal_claim;
 
 /* The ensembles whose loads led to this model's load, nearest first. */
 typedef struct thal_load_chain {
@@ -130,7 +137,10 @@ void thal_dependents_update(thal_repository *repository, const thal_load_chain *
 /* After a load, with no lock: plans anew if a step changed meanwhile. Returns whether the versions
  * that serve have changed. */
 bool thal_entry_catch_up(thal_entry *entry);
-/* With the lock held: whether an ensemble that serves uses this model. */
+/* With no lock. Takes `postponed`. */
+void thal_claim_init(thal_claim *claim, thal_repository *repository, thal_load *postponed);
+void thal_claim_deinit(thal_claim *claim, thal_repository *repository);
+/* With the lock held: whether an ensemble that serves, or is loading, uses this model. */
 bool thal_entry_is_a_step(const thal_entry *entry);
 
 /* eviction.c: unloads idle models, least recently used first, until `bytes` more fit the budget.

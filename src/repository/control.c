@@ -95,20 +95,6 @@ static thal_status stage(const thal_entry *entry, const thal_location *location,
     return status;
 }
 
-/* Protects a step that is already loaded from being evicted to make room for the other steps. */
-static void keep_if_serving(const thal_scope *scope, const char *name)
-{
-    thal_entry *entry = thal_catalog_look_up(scope->repository, name);
-    if (!entry)
-        return;
-    pthread_mutex_lock(&entry->operation);
-    pthread_rwlock_wrlock(&scope->repository->lock);
-    if (entry->serving.count)
-        entry->epoch = scope->epoch;
-    pthread_rwlock_unlock(&scope->repository->lock);
-    pthread_mutex_unlock(&entry->operation);
-}
-
 static void load_steps(const thal_scope *scope, const thal_dependencies *steps,
                        const thal_load_chain *chain)
 {
@@ -119,8 +105,6 @@ static void load_steps(const thal_scope *scope, const thal_dependencies *steps,
         if (!thal_load_chain_has(chain, steps->items[i].name))
             names[count++] = steps->items[i].name;
     }
-    for (size_t i = 0; scope->on_demand && i < count; i++)
-        keep_if_serving(scope, names[i]);
     thal_scope_load_all(scope, names, count, chain);
     free(names);
 }
@@ -133,7 +117,7 @@ static thal_status make_room(void *context, uint64_t bytes)
 
 /* The entry's `operation` is held, except while an ensemble's steps load. */
 static void load_origin(const thal_scope *scope, thal_entry *entry, const thal_origin *origin,
-                        const thal_load_chain *chain, thal_load *out_load)
+                        const thal_load_chain *chain, thal_claim *out_claim, thal_load *out_load)
 {
     thal_loader loader = scope->repository->loader;
     loader.make_room = make_room;
@@ -141,9 +125,9 @@ static void load_origin(const thal_scope *scope, thal_entry *entry, const thal_o
     thal_loader_load(&loader, origin, &entry->serving, out_load);
     if (!out_load->postponed)
         return;
+    thal_claim_init(out_claim, scope->repository, out_load);
     pthread_mutex_unlock(&entry->operation);
-    load_steps(scope, &out_load->dependencies, &(thal_load_chain){entry->name, chain});
-    thal_load_deinit(out_load);
+    load_steps(scope, &out_claim->postponed.dependencies, &(thal_load_chain){entry->name, chain});
     pthread_mutex_lock(&entry->operation);
     atomic_store(&entry->is_planning, true);
     thal_entry_plan(entry, origin, chain, out_load);
@@ -175,6 +159,7 @@ static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_lo
     mark_loading(scope, entry);
     thal_origin origin = {.config_json = override->config_json};
     thal_load load = {0};
+    thal_claim claim = {0};
     uint64_t stamp = 0;
     load.error = override->file_count ? stage_upload(entry->name, override, &origin)
                                       : stage(entry, location, &origin, &stamp);
@@ -182,7 +167,7 @@ static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_lo
         thal_log(THAL_LOG_ERROR, "failed to load '%s': %s", entry->name,
                  thal_status_message(load.error));
     else
-        load_origin(scope, entry, &origin, chain, &load);
+        load_origin(scope, entry, &origin, chain, &claim, &load);
     thal_workspace_release(origin.workspace);
 
     pthread_rwlock_wrlock(&scope->repository->lock);
@@ -190,6 +175,7 @@ static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_lo
     pthread_rwlock_unlock(&scope->repository->lock);
     bool changed = thal_entry_commit(entry, &load);
     atomic_store(&entry->is_planning, false);
+    thal_claim_deinit(&claim, scope->repository);
     return changed;
 }
 

@@ -39,13 +39,21 @@ static void satisfy(thal_task *task)
     free(self);
 }
 
+/* An ensemble that has only lost a step counts as unloaded, unless its config came from a client.
+ */
+static bool has_failed(const thal_entry *entry)
+{
+    const thal_load *last = &entry->failed;
+    return last->error && (!last->lost_a_step || last->origin.config_json);
+}
+
 static bool is_worth_trying(const thal_repository *repository, const char *name)
 {
     const thal_entry *entry = thal_catalog_find(repository, name);
     if (!entry)
         return true;
     return !entry->serving.count &&
-           (!entry->failed.error || thal_now_ns() - entry->failed_ns > RETRY_AFTER_NS);
+           (!has_failed(entry) || thal_now_ns() - entry->failed_ns > RETRY_AFTER_NS);
 }
 
 bool thal_repository_demand(thal_repository *repository, const char *name, thal_task *waiter)
@@ -83,7 +91,7 @@ bool thal_repository_can_demand(thal_repository *repository, const char *name)
         return false;
     pthread_rwlock_rdlock(&repository->lock);
     const thal_entry *entry = thal_catalog_find(repository, name);
-    bool is_untried = !entry || (!entry->serving.count && !entry->failed.error);
+    bool is_untried = !entry || (!entry->serving.count && !has_failed(entry));
     pthread_rwlock_unlock(&repository->lock);
     thal_scope scope;
     thal_status status = is_untried ? thal_scope_init(&scope, repository, true) : THAL_OK;

@@ -1,6 +1,8 @@
 /* Plans ensembles again when the models that they use change. */
 #include "repository/catalog.h"
 
+#include "base/checked.h"
+
 #include <inttypes.h>
 
 typedef struct step_search {
@@ -117,9 +119,32 @@ static bool uses(const thal_load *load, const char *name)
     return false;
 }
 
+void thal_claim_init(thal_claim *claim, thal_repository *repository, thal_load *postponed)
+{
+    claim->postponed = *postponed;
+    *postponed = (thal_load){0};
+    pthread_rwlock_wrlock(&repository->lock);
+    thal_list_insert(&repository->claims, &claim->link);
+    pthread_rwlock_unlock(&repository->lock);
+}
+
+void thal_claim_deinit(thal_claim *claim, thal_repository *repository)
+{
+    if (!claim->postponed.postponed)
+        return;
+    pthread_rwlock_wrlock(&repository->lock);
+    thal_list_remove(&claim->link);
+    pthread_rwlock_unlock(&repository->lock);
+    thal_load_deinit(&claim->postponed);
+}
+
 bool thal_entry_is_a_step(const thal_entry *entry)
 {
-    const thal_repository *repository = entry->repository;
+    thal_repository *repository = entry->repository;
+    THAL_LIST_EACH (link, &repository->claims) {
+        if (uses(&THAL_CONTAINER(link, thal_claim, link)->postponed, entry->name))
+            return true;
+    }
     for (size_t i = 0; i < repository->count; i++) {
         if (uses(&repository->entries[i]->serving, entry->name))
             return true;
@@ -178,6 +203,7 @@ static bool plan_again(thal_entry *entry, const char *step)
         thal_load load;
         thal_entry_plan(entry, &last->origin, NULL, &load);
         bool is_stranded = load.error && lacks_a_step(entry);
+        load.lost_a_step = is_stranded || (load.error && last->lost_a_step);
         changed = thal_entry_commit(entry, &load) || is_stranded;
         if (is_stranded) {
             pthread_rwlock_wrlock(&entry->repository->lock);

@@ -44,6 +44,7 @@ thal_status thal_repository_create(const thal_loader *loader,
     repository->options = *options;
     thal_pins_init(&repository->operations);
     thal_latch_init(&repository->watcher_stop, 1);
+    thal_list_init(&repository->claims);
     thal_list_init(&repository->demands);
     /* The lock prefers writers, so that a steady flow of requests cannot starve an update. */
     thal_os_rwlock_init(&repository->lock);

@@ -92,9 +92,7 @@ static void *watch(void *context)
         uint64_t check_ns = options->memory_budget ? thal_now_ns() + THAL_NS_PER_S : THAL_NEVER;
         if (thal_latch_wait(&repository->watcher_stop, THAL_MIN(poll_ns, check_ns)))
             return NULL;
-        /* Do not evict during a load, which may be gathering the steps of an ensemble. */
-        if (atomic_load(&repository->operations.count) == 1)
-            thal_status_free(thal_evict_to_fit(repository, 0, 0));
+        thal_status_free(thal_evict_to_fit(repository, 0, 0));
         if (thal_now_ns() >= poll_ns) {
             bool is_settling = poll_once(repository);
             poll_ns = thal_now_ns() + (is_settling ? SETTLING_NS : interval_ns);

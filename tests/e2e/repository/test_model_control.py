@@ -423,6 +423,37 @@ def test_a_step_does_not_make_room_for_another_of_its_ensemble(serve, repository
     assert server.log.count("successfully loaded 'b'") == 1
 
 
+def test_no_other_load_evicts_the_steps_of_an_ensemble_that_is_loading(serve, repository, tmp_path):
+    for name, value in (("a", 2), ("other", 5)):
+        repository.add_onnx(name, scale(value), files={"weights": bytes(1000_000)})
+    wait = "import os, time; print('importing')\n"
+    wait += f"while not os.path.exists('{tmp_path}/go'): time.sleep(0.005)\n"
+    repository.add_python("slow", wait + SCALE.format(factor=3), TENSORS)
+    add_ensemble(repository, "m", "a", "slow")
+    server = serve(repository, "--load-on-demand=true", "--model-memory-budget=1500000")
+    waiting = send(server, "m", INPUTS)
+    server.wait_for_log("^importing")
+    assert factor(server, "a") == 2
+    assert factor(server, "other") == 5
+    (tmp_path / "go").touch()
+    assert waiting.reply().ok()["outputs"][0]["data"][0] == 6
+
+
+def test_an_ensemble_loads_again_on_demand_after_its_step_is_unloaded(serve, repository):
+    for name, value in (("a", 2), ("b", 3)):
+        repository.add_onnx(name, scale(value))
+    add_ensemble(repository, "inner", "a", "b")
+    add_ensemble(repository, "m", "inner", "b")
+    server = serve(repository, EXPLICIT, "--load-on-demand=true")
+    assert factor(server) == 18
+    unload(server, "a")
+    assert ready(server) == ["b"]
+    assert server.get("/v2/models/m/ready").status == 200
+    assert factor(server) == 18
+    unload(server, "b")
+    assert factor(server, "inner") == 6
+
+
 def usage(server):
     status = Path(f"/proc/{server.pid}/status").read_text()
     fields = dict(line.split(":") for line in status.splitlines())
