@@ -211,7 +211,7 @@ typedef struct thal_host {
     thal_status (*model_decline_gpu)(thal_model *model, thal_status reason);
     /* For `execute`, before the final response: when the model began and ended its work on the
      * request, on CLOCK_MONOTONIC. Statistics count the time before as compute_input, and the time
-     * after as compute_output. */
+     * after as compute_output. Two zeros say that the model never got it, so a retry is safe. */
     void (*request_times)(thal_request *request, uint64_t start_ns, uint64_t end_ns);
     /* Allows prefetching, for a model so quick that handing it a request costs more than running
      * it. Where clients cannot notice, up to `count` requests that would each run alone then come

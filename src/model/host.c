@@ -53,6 +53,10 @@ static void request_times(thal_request *request, uint64_t start_ns, uint64_t end
 {
     thal_timing *timing = &request->timing;
     uint64_t now_ns = thal_now_ns();
+    if (!start_ns && !end_ns) {
+        timing->compute_start_ns = 0;
+        return;
+    }
     if (start_ns < timing->compute_start_ns || end_ns < start_ns || now_ns < end_ns)
         return;
     if (request->is_prefetched)

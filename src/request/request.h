@@ -108,6 +108,7 @@ struct thal_request {
     thal_request *parent;
     thal_link children;
     thal_link sibling_link;
+    atomic_uint stateful_runs; /* See retry.h. */
 };
 
 /* An empty request for the latest version, with one reference. NULL when memory is short. */

@@ -112,12 +112,12 @@ void thal_service_fail_readiness(thal_service *service)
 void thal_service_begin_stop(thal_service *service)
 {
     thal_service_fail_readiness(service);
+    thal_repository_hurry_sequences(service->repository);
     thal_version_list list;
     thal_log_status(THAL_LOG_ERROR, thal_repository_acquire_all(service->repository, NULL, &list));
     for (size_t i = 0; i < list.count; i++)
         list.versions[i]->scheduler->flush(list.versions[i]->scheduler);
     thal_version_list_release(&list);
-    thal_repository_hurry_sequences(service->repository);
 }
 
 static void unload_all(thal_task *task)

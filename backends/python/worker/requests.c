@@ -182,7 +182,8 @@ void requests_execute(python_requests *self, thal_batch *batch, thal_request *co
     thal_status error = THAL_OK;
     pthread_mutex_lock(&connection->send_lock);
     pthread_mutex_lock(&connection->lock);
-    if (connection->state == WORKER_RUNNING) {
+    bool is_running = connection->state == WORKER_RUNNING;
+    if (is_running) {
         error = send_batch(self, requests, count, host->batch_is_series(batch));
     } else if (connection->state == WORKER_DOWN || any_in_sequence(host, requests, count)) {
         error = python_copy_status(host, connection->failure);
@@ -197,9 +198,12 @@ void requests_execute(python_requests *self, thal_batch *batch, thal_request *co
     pthread_mutex_unlock(&connection->lock);
     pthread_mutex_unlock(&connection->send_lock);
 
-    for (size_t i = 0; i < count && error; i++)
+    for (size_t i = 0; i < count && error; i++) {
+        if (!is_running)
+            host->request_times(requests[i], 0, 0);
         host->respond(requests[i], &(thal_response_body){.error = python_copy_status(host, error)},
                       true);
+    }
     host->status_free(error);
     if (batch)
         host->batch_finish(batch);

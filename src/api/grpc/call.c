@@ -6,6 +6,7 @@
 #include "api/grpc/call.h"
 
 #include "base/clock.h"
+#include "request/retry.h"
 
 #include <inttypes.h>
 
@@ -74,6 +75,12 @@ static void make_over(thal_grpc_call *call, thal_grpc_code code)
 void thal_grpc_call_finish_as(thal_grpc_call *call, thal_grpc_code code, thal_status status)
 {
     if (!call->over) {
+        bool invites_retry = code == THAL_GRPC_UNAVAILABLE || code == THAL_GRPC_RESOURCE_EXHAUSTED;
+        if (invites_retry && call->method && call->method->allow_retry &&
+            !call->method->allow_retry(call)) {
+            code = THAL_GRPC_INTERNAL;
+            status = thal_retry_forbid(status);
+        }
         make_over(call, code);
         thal_grpc_outbound_finish(&call->out, code, status ? thal_status_message(status) : NULL);
     }

@@ -27,6 +27,9 @@ typedef struct thal_grpc_method {
     void (*on_stop)(thal_grpc_call *call);
     /* Optional. The call has just become `over`, for whatever reason. */
     void (*on_over)(thal_grpc_call *call);
+    /* Optional. The call is about to end with a status that invites a retry. If this returns false,
+     * it ends with INTERNAL instead. */
+    bool (*allow_retry)(thal_grpc_call *call);
 } thal_grpc_method;
 
 typedef void thal_grpc_step(thal_grpc_call *call, void *context);
