@@ -48,7 +48,8 @@ struct thal_repository {
     thal_sources sources;
     thal_pool *loaders;
     thal_pool *retirers;
-    thal_pins operations; /* One pin for each load or unload in progress. */
+    thal_pins operations;   /* One pin for each load or unload in progress. */
+    atomic_bool is_hurried; /* Shutdown has begun. */
     atomic_bool stopping;
     _Atomic(uint64_t) epochs;
 
@@ -57,18 +58,20 @@ struct thal_repository {
     size_t count;
     thal_link claims;
     thal_link demands;
+    atomic_size_t demand_count;
 
     pthread_t watcher;
     bool has_watcher;
     thal_latch watcher_stop;
 };
 
-/* A load on demand that is queued or running, with the requests that wait for it. */
+/* What waits for one model's load on demand. Under the repository's lock. */
 typedef struct thal_demand {
-    thal_task task;
     thal_link link;
-    thal_repository *repository;
-    thal_task_queue waiters; /* Under the repository's lock. */
+    thal_link waiters; /* Oldest first. */
+    size_t count;
+    size_t limited_count; /* Of those that have a `limit`. */
+    bool is_being_served;
     char name[];
 } thal_demand;
 
@@ -117,6 +120,10 @@ THAL_MUST_USE thal_status thal_scope_load(const thal_scope *scope, const char *n
 /* Loads in parallel. A null `chain` marks the models as requested. Each entry keeps its failure. */
 void thal_scope_load_all(const thal_scope *scope, const char *const *names, size_t count,
                          const thal_load_chain *chain);
+
+/* demand.c: after a load, with no lock, resumes what waits for that model. If it `was_loaded` and
+ * has been unloaded since, it is loaded again first. */
+void thal_demand_serve(thal_repository *repository, const char *name, bool was_loaded);
 
 /* swap.c. The caller holds the entry's `operation`. */
 /* Takes the load. Returns whether the versions that serve have changed. */

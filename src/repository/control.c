@@ -214,7 +214,10 @@ thal_status thal_scope_load(const thal_scope *scope, const char *name,
             ? thal_fail(failed->config_is_unreadable ? THAL_INTERNAL : THAL_INVALID_ARG,
                         "failed to load '%s': %s", name, thal_status_message(failed->error))
             : THAL_OK;
+    bool serves = entry->serving.count > 0;
     pthread_mutex_unlock(&entry->operation);
+    if (serves || !status)
+        thal_demand_serve(scope->repository, name, serves);
     changed |= thal_entry_catch_up(entry);
     if (changed && !scope->is_start) /* At the start, each ensemble waits for its steps anyway. */
         thal_dependents_update(scope->repository, &(thal_load_chain){name, chain});

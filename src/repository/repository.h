@@ -19,7 +19,8 @@ THAL_MUST_USE thal_status thal_repository_create(const thal_loader *loader,
  * path. */
 THAL_MUST_USE thal_status thal_repository_start(thal_repository *repository);
 
-/* At shutdown: ends idle sequences, whose clients may never return, so that others can run. */
+/* At shutdown: ends idle sequences, whose clients may never return, so that others can run. Models
+ * that finish loading later do the same, and do not wait for fuller batches. */
 void thal_repository_hurry_sequences(thal_repository *repository);
 
 /* Call it once. Blocks until loads have ended, and every version is unpinned and unloaded. */
@@ -45,9 +46,35 @@ THAL_MUST_USE thal_status thal_repository_load(thal_repository *repository, cons
  * ensemble's steps that were loaded only for it. An unknown name is no error. */
 void thal_repository_unload(thal_repository *repository, const char *name, bool steps);
 
-/* If the model is one to load on demand, does so, runs `waiter` afterwards on another thread
- * whatever the outcome, and returns true. Never blocks. */
-bool thal_repository_demand(thal_repository *repository, const char *name, thal_task *waiter);
+/* A request or a call that waits for a load on demand. Its owner embeds it. */
+typedef struct thal_waiter thal_waiter;
+struct thal_waiter {
+    const thal_request_body *body; /* NULL for a call. */
+    bool has_version; /* It can be routed already, so it waits only to keep its order. */
+    uint32_t limit;   /* Refuse it if so many that have a limit are waiting; 0 for none. */
+    /* Optional. Runs under the repository's lock, before the waiter can be resumed. */
+    void (*on_listed)(thal_waiter *waiter);
+    /* Runs on another thread, in the order of arrival, whatever the load's outcome. */
+    void (*resume)(thal_waiter *waiter);
+
+    /* Private. */
+    thal_link link;
+    struct thal_demand *demand;
+};
+
+/* None of these four blocks. */
+/* Whether any model has waiters. Takes no lock. */
+bool thal_repository_has_waiters(thal_repository *repository);
+/* Whether the model needs loading, or has waiters that must go first. */
+bool thal_repository_must_wait(thal_repository *repository, const char *name,
+                               const thal_waiter *waiter);
+/* After that was true. If it still is, lists the waiter and sees to the load. */
+THAL_MUST_USE thal_status thal_repository_wait(thal_repository *repository, const char *name,
+                                               thal_waiter *waiter, bool *out_waits);
+/* Takes the waiter back, and puts `replacement` (which may be NULL) in its place. Returns false,
+ * and does neither, if it is already being resumed. */
+bool thal_repository_stop_waiting(thal_repository *repository, thal_waiter *waiter,
+                                  thal_waiter *replacement);
 
 /* Whether a request to this model, which is not loaded, would load it. Blocks. */
 bool thal_repository_can_demand(thal_repository *repository, const char *name);

@@ -74,6 +74,15 @@ static void outdate_callers(const thal_entry *changed)
     }
 }
 
+static void hurry(thal_version *version)
+{
+    if (!thal_pins_try_add(&version->pins))
+        return;
+    if (version->scheduler->hurry_sequences)
+        version->scheduler->hurry_sequences(version->scheduler);
+    thal_pins_remove(&version->pins);
+}
+
 /* Makes `load`, which it takes, the one that serves. */
 static bool replace_serving(thal_entry *entry, thal_load *load, bool keep_failure)
 {
@@ -121,6 +130,10 @@ static bool replace_serving(thal_entry *entry, thal_load *load, bool keep_failur
         version->scheduler->flush(version->scheduler);
         thal_pool_submit(repository->retirers, &version->retiring_task);
     }
+    for (size_t i = 0; i < load->count && atomic_load(&repository->is_hurried); i++) {
+        load->versions[i]->scheduler->flush(load->versions[i]->scheduler);
+        hurry(load->versions[i]);
+    }
     thal_load_deinit(&before);
     thal_load_deinit(&failed);
     return changed;
@@ -145,17 +158,9 @@ void thal_entry_withdraw(thal_entry *entry, bool keep_failure)
     replace_serving(entry, &(thal_load){0}, keep_failure);
 }
 
-static void hurry(thal_version *version)
-{
-    if (!thal_pins_try_add(&version->pins))
-        return;
-    if (version->scheduler->hurry_sequences)
-        version->scheduler->hurry_sequences(version->scheduler);
-    thal_pins_remove(&version->pins);
-}
-
 void thal_repository_hurry_sequences(thal_repository *repository)
 {
+    atomic_store(&repository->is_hurried, true);
     pthread_rwlock_rdlock(&repository->lock);
     for (size_t i = 0; i < repository->count; i++) {
         const thal_entry *entry = repository->entries[i];

@@ -14,12 +14,24 @@ static thal_status create_stats(thal_version *version)
                              &version->stats);
 }
 
+/* Only a framework, which describes its models, can tell that one has side effects. */
+static thal_statefulness statefulness_of(const thal_model *model)
+{
+    if (thal_pb_has(model->config->message, "sequence_batching"))
+        return THAL_STATEFUL;
+    if (thal_model_is_repeatable(model))
+        return THAL_STATELESS;
+    return model->has_signature && model->backend.is_repeatable ? THAL_STATEFUL
+                                                                : THAL_STATEFUL_BY_CALLS;
+}
+
 static thal_status load_model(thal_version *version, const thal_model_source *source)
 {
     thal_config *config = version->config;
     THAL_TRY(thal_model_create(version->runtime, config, version->number, source, &version->model));
     THAL_TRY(create_stats(version));
     version->model->stats = version->stats;
+    version->statefulness = statefulness_of(version->model);
     if (thal_pb_has(config->message, "sequence_batching"))
         return thal_sequence_batcher_create(version->model, &version->pins, &version->scheduler);
     return thal_batcher_create(version->model, &version->scheduler);
@@ -72,10 +84,9 @@ thal_status thal_version_create(const thal_runtime *runtime, const thal_step_fin
     return status;
 }
 
-void thal_version_track(thal_version *version, thal_tracked *tracked)
+void thal_version_track(thal_version *version, thal_tracked *tracked, uint64_t now_ns)
 {
-    atomic_store_explicit(&version->used_ns, tracked->request->timing.queued_ns,
-                          memory_order_relaxed);
+    atomic_store_explicit(&version->used_ns, now_ns, memory_order_relaxed);
     pthread_mutex_lock(&version->tracked_lock);
     thal_list_insert(&version->tracked, &tracked->link);
     pthread_mutex_unlock(&version->tracked_lock);

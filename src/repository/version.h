@@ -13,6 +13,13 @@ typedef struct thal_tracked {
     thal_request *request;
 } thal_tracked;
 
+/* Whether running a request twice differs from running it once. */
+typedef enum thal_statefulness {
+    THAL_STATELESS,
+    THAL_STATEFUL_BY_CALLS, /* The user's own code: only if it calls a model that is. */
+    THAL_STATEFUL,
+} thal_statefulness;
+
 struct thal_version {
     const thal_runtime *runtime;
     int64_t number;
@@ -20,6 +27,7 @@ struct thal_version {
     thal_stats *stats;
     thal_model *model; /* NULL for an ensemble. */
     thal_scheduler *scheduler;
+    thal_statefulness statefulness; /* An ensemble's steps answer for themselves. */
     /* For each output, whether it was reported as unlike its config; then one for unlisted ones. */
     atomic_bool *output_warned;
     thal_pins pins; /* Held by each request and each call that uses the version. */
@@ -56,7 +64,7 @@ THAL_MUST_USE thal_status thal_version_create(const thal_runtime *runtime,
                                               thal_version **out_version);
 
 /* A request is tracked from its admission until just before it unpins the version. */
-void thal_version_track(thal_version *version, thal_tracked *tracked);
+void thal_version_track(thal_version *version, thal_tracked *tracked, uint64_t now_ns);
 void thal_version_untrack(thal_version *version, thal_tracked *tracked);
 
 /* The steps of retiring a version. Each first does the earlier ones, as needed. */

@@ -1,6 +1,7 @@
 #include "request/response.h"
 
 #include "request/parameter.h"
+#include "request/retry.h"
 
 #include <stdlib.h>
 
@@ -101,6 +102,8 @@ void thal_response_shed(thal_response *response, thal_budget *budget, size_t siz
     thal_status refusal = thal_budget_check_answer(budget, size, response->charged);
     if (!refusal)
         return;
+    if (response->request)
+        refusal = thal_retry_vet(response->request, refusal);
     thal_response_set_error(response, refusal);
     thal_response_charge(response, budget);
 }

@@ -17,6 +17,7 @@ struct thal_response {
     const char *model_name;
     int64_t model_version;
     bool final;
+    bool is_refusal; /* It waited for a load, and then its model did not accept it. */
 
     /* For the receiver, to carry the response to another thread. */
     thal_task task;
@@ -44,7 +45,7 @@ void thal_response_set_error(thal_response *response, thal_status error);
 
 /* Counts its bytes, as they are now, in the budget until it is destroyed. */
 void thal_response_charge(thal_response *response, thal_budget *budget);
-/* If the budget has no room for an answer of `size` bytes, turns it into the refusal. */
+/* If the budget has no room for an answer of `size` bytes, turns it into an error. */
 void thal_response_shed(thal_response *response, thal_budget *budget, size_t size);
 /* Marks the response as delivered for `request`, and starts counting its bytes. */
 void thal_response_bind(thal_response *response, thal_request *request, thal_budget *budget);

@@ -7,10 +7,12 @@
 #include "base/offload.h"
 #include "config/inputs.h"
 #include "request/placement.h"
+#include "request/retry.h"
 #include "service/cache/lookup.h"
 #include "service/classify.h"
 #include "service/outputs.h"
 #include "service/shm/shared_tensors.h"
+#include "service/waiting.h"
 
 enum {
     REQUEST_OVERHEAD_BYTES = 1024,
@@ -27,6 +29,7 @@ typedef struct admission {
     uint64_t response_count;
     uint64_t last_response_ns;
     thal_outcome outcome;
+    bool is_stateful;     /* Its run is counted as in retry.h. */
     thal_response *early; /* The one response, if it came before the request's end. */
     thal_lookup *lookup;  /* NULL unless it goes through the cache. */
 } admission;
@@ -95,6 +98,39 @@ static thal_status pin_steps(admission *held, thal_request *request)
     return THAL_OK;
 }
 
+/* Python's calls have no parent, so a model counts as stateful once it has called one that is. */
+static bool is_stateful(const thal_service *service, const thal_version *version)
+{
+    return version->statefulness == THAL_STATEFUL ||
+           (version->statefulness == THAL_STATEFUL_BY_CALLS &&
+            thal_name_sets_may_meet(&version->model->callees, &service->stateful_models));
+}
+
+/* Counts the request's run if its model is stateful. Returns false if it is too late for that. */
+static bool count_stateful_run(admission *held, thal_request *request)
+{
+    if (held->is_stateful || !is_stateful(held->service, held->version))
+        return true;
+    const thal_request *root = request;
+    while (root->parent)
+        root = root->parent;
+    thal_name_set_add(&held->service->stateful_models, root->body.model_name);
+    held->is_stateful = thal_retry_count_run(request);
+    return held->is_stateful;
+}
+
+/* A model's calls may have made it stateful since the request's admission. */
+static void vet_response(admission *held, thal_request *request, thal_response *response,
+                         bool final)
+{
+    if (request->timing.compute_start_ns)
+        count_stateful_run(held, request);
+    else if (final && held->is_stateful)
+        thal_retry_uncount_run(request);
+    if (response && response->body.error)
+        response->body.error = thal_retry_vet(request, response->body.error);
+}
+
 /* Undoes an admission. The caller's pins on the service and the version stay. */
 static void withdraw(admission *held)
 {
@@ -132,6 +168,7 @@ static void deliver(thal_request *request, thal_response *response, bool final)
     }
     uint64_t now_ns = thal_now_ns();
     record_response(held, request, response, now_ns);
+    vet_response(held, request, response, final);
     if (final) {
         record_end(held, request, now_ns);
         thal_request_release_regions(request);
@@ -218,6 +255,11 @@ static thal_status submit(admission *held, thal_request *request, unsigned flags
     thal_version *version = held->version;
     if (version->model && version->model->backlogs)
         THAL_TRY(thal_backlogs_add(version->model->backlogs, request));
+    if (!count_stateful_run(held, request))
+        return thal_fail(THAL_CANCELLED,
+                         "stateful model '%s' was not run, because the request that led to this "
+                         "call has already been told to retry",
+                         version->config->name);
     if (!thal_lookup_applies(version, request, flags))
         return version->scheduler->submit(version->scheduler, request);
     held->lookup = THAL_ARENA_NEW(&request->arena, thal_lookup, 1);
@@ -238,7 +280,12 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
         return thal_fail_memory();
     *held =
         (admission){.service = service, .version = version, .charged = uncounted_bytes(request)};
-    THAL_TRY(thal_budget_charge(&service->budget, held->charged));
+    /* One that has waited for a load has its place in the budget, and its time in the queue. */
+    bool has_waited = request->timing.queued_ns != 0;
+    if (has_waited)
+        thal_budget_force(&service->budget, held->charged);
+    else
+        THAL_TRY(thal_budget_charge(&service->budget, held->charged));
 
     request->admission = held;
     request->budget = &service->budget;
@@ -246,11 +293,15 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
     request->deliver = request->decoupled ? deliver : deliver_once;
     int64_t asked_for = request->body.model_version;
     request->body.model_version = version->number;
-    request->timing.queued_ns = thal_now_ns();
+    uint64_t now_ns = thal_now_ns();
+    if (!has_waited)
+        request->timing.queued_ns = now_ns;
+    else if (request->decoupled && (flags & THAL_INFER_TELL_DECOUPLED))
+        request->on_response(request->context, NULL, false);
     thal_trace_begin(&service->tracer, request, version->dependencies.count > 0);
     if (service->options.models.mode != THAL_CONTROL_NONE || service->options.models.on_demand) {
         held->tracked.request = request;
-        thal_version_track(version, &held->tracked);
+        thal_version_track(version, &held->tracked, now_ns);
     }
 
     /* The request can end on another thread while the scheduler is still in use on this one. */
@@ -267,6 +318,10 @@ static thal_status admit(thal_service *service, thal_version *version, thal_requ
             thal_trace_refusal(request, status);
         if (request->backlog)
             thal_backlog_remove(request);
+        if (held->is_stateful)
+            thal_retry_uncount_run(request);
+        request->deliver = NULL;
+        request->decoupled = false;
         withdraw(held);
         thal_request_release(request);
     }
@@ -318,70 +373,44 @@ static thal_status enter(thal_service *service, thal_version *version, thal_requ
     return status;
 }
 
-static thal_status route(thal_service *service, thal_request *request, unsigned flags)
+static thal_status resume(thal_service *service, thal_request *request, unsigned flags)
 {
     thal_version *version;
     THAL_TRY(acquire(service, request, &version));
     return enter(service, version, request, flags);
 }
 
-/* A request that waits for its model to be loaded. It has been accepted, so it must be answered. */
-typedef struct parked {
-    thal_task task;
-    thal_service *service;
-    thal_request *request;
-    unsigned flags;
-    size_t charged;
-} parked;
-
-static void unpark(thal_task *task)
+/* Pins the request's version, unless it fails or has to wait. */
+static thal_status acquire_or_wait(thal_service *service, thal_request *request, unsigned flags,
+                                   thal_version **out_version)
 {
-    parked self = *THAL_CONTAINER(task, parked, task);
-    thal_request *request = self.request;
-    thal_budget_refund(&self.service->budget, self.charged);
-    thal_status status = route(self.service, request, self.flags);
-    if (status) {
-        thal_response *response = thal_response_create_error(status);
-        if (response) {
-            response->final = true;
-            thal_response_bind(response, request, &self.service->budget);
-        }
-        request->on_response(request->context, response, true);
-        thal_pins_remove(&self.service->requests);
-    }
-    thal_request_release(request);
+    thal_status status = acquire(service, request, out_version);
+    if (!service->options.models.on_demand ||
+        (!status && !thal_repository_has_waiters(service->repository)))
+        return status;
+    bool waits;
+    thal_wait_terms terms = {
+        .flags = flags, .has_version = !status, .size = uncounted_bytes(request), .admit = resume};
+    thal_status refusal = thal_service_wait_for_load(service, request, terms, &waits);
+    if (!refusal && !waits)
+        return status;
+    if (!status)
+        thal_pins_remove(&(*out_version)->pins);
+    *out_version = NULL;
+    thal_status_free(status);
+    return refusal;
 }
 
-/* Returns false if the model is not one to wait for. */
-static bool park(thal_service *service, thal_request *request, unsigned flags)
-{
-    parked *self = THAL_ARENA_NEW(&request->arena, parked, 1);
-    if (!self)
-        return false;
-    *self = (parked){{.run = unpark}, service, request, flags, uncounted_bytes(request)};
-    thal_status refusal = thal_budget_charge(&service->budget, self->charged);
-    thal_status_free(refusal);
-    if (refusal)
-        return false;
-    thal_request_retain(request);
-    if (thal_service_await_model(service, request->body.model_name, &self->task))
-        return true;
-    thal_budget_refund(&service->budget, self->charged);
-    thal_request_release(request);
-    return false;
-}
-
-static thal_status route_or_park(thal_service *service, thal_request *request, unsigned flags)
+static thal_status route(thal_service *service, thal_request *request, unsigned flags)
 {
     thal_version *version;
-    thal_status status = acquire(service, request, &version);
-    if (!status)
-        return enter(service, version, request, flags);
-    if (!service->options.models.on_demand)
-        return status;
-    thal_status_free(status);
-    /* If it is not parked, its model may have been loaded in the moment between. */
-    return park(service, request, flags) ? THAL_OK : route(service, request, flags);
+    thal_status status = acquire_or_wait(service, request, flags, &version);
+    if (status && service->options.models.on_demand) {
+        /* Its model may have finished loading just after it was not found. */
+        thal_status_free(status);
+        status = acquire_or_wait(service, request, flags, &version);
+    }
+    return version ? enter(service, version, request, flags) : status;
 }
 
 bool thal_service_should_offload(thal_service *service, const thal_request *request, unsigned flags)
@@ -401,7 +430,7 @@ thal_status thal_service_infer(thal_service *service, thal_request *request, uns
         return thal_fail(THAL_UNAVAILABLE, "the server is shutting down; retry on another one");
     thal_status status = thal_shared_tensors_read(service, request);
     if (!status)
-        status = route_or_park(service, request, flags);
+        status = route(service, request, flags);
     if (status)
         thal_pins_remove(&service->requests);
     return status;

@@ -3,11 +3,6 @@
 
 #include "base/checked.h"
 
-bool thal_service_await_model(thal_service *service, const char *name, thal_task *waiter)
-{
-    return thal_repository_demand(service->repository, name, waiter);
-}
-
 thal_status thal_service_read_config(thal_service *service, const char *model_name,
                                      int64_t model_version,
                                      thal_status (*read)(void *context, const thal_config *config),

@@ -107,6 +107,9 @@ enum {
     /* The request has one input, with only its data set: the model's sole input, as a batch of
      * one. The service works out its name, datatype and shape. */
     THAL_INFER_RAW = 2,
+    /* A request that waits for a load learns only afterwards that its model is decoupled. With this
+     * flag, `on_response` then gets a first call that has no response and is not final. */
+    THAL_INFER_TELL_DECOUPLED = 4,
 };
 
 /* Validates and queues a request whose `on_response` is set. Never blocks, but takes time in
@@ -127,6 +130,9 @@ bool thal_service_should_offload(thal_service *service, const thal_request *requ
  * thread when it has succeeded or failed, and returns true. Inference and calls do this themselves.
  */
 bool thal_service_await_model(thal_service *service, const char *name, thal_task *waiter);
+/* The same for the model that a request names, before the rest of it can be decoded. `waiter` also
+ * runs when the request is cancelled. */
+bool thal_service_await_model_of(thal_service *service, thal_request *request, thal_task *waiter);
 
 /* Calls `read` on this thread with the config of a loaded version, which is valid only meanwhile,
  * and returns its result. Fails as inference does if there is no such version. Never blocks. */

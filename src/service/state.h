@@ -27,7 +27,8 @@ struct thal_service {
     thal_regions regions;
     thal_cache *cache; /* NULL if there is none. */
     _Atomic(thal_phase) phase;
-    thal_pins requests; /* One for each that has been accepted and not answered. */
+    thal_pins requests;            /* One for each that has been accepted and not answered. */
+    thal_name_set stateful_models; /* Those whose requests have reached a stateful model. */
     thal_task unloading;
     thal_latch unloaded;
 };

@@ -6,6 +6,7 @@
 
 #include "api/grpc/codec.h"
 #include "base/checked.h"
+#include "request/retry.h"
 
 #include <stdlib.h>
 
@@ -15,6 +16,7 @@ typedef struct inference {
     thal_link link;
     thal_request *request;
     thal_task final_task; /* Carries a completion that has no response. */
+    thal_task decoupled_task;
 
     /* These belong to the compute pool until the inference is `settled`. */
     thal_grpc_message message;
@@ -76,10 +78,11 @@ static thal_status try_to_send(thal_grpc_call *call, const thal_grpc_answer *ans
     return status;
 }
 
-static void send_answer(thal_grpc_call *call, thal_grpc_answer answer)
+static void send_answer(const inference *self, thal_grpc_answer answer)
 {
+    thal_grpc_call *call = self->call;
     answer.streamed = is_streamed(call);
-    thal_status status = try_to_send(call, &answer);
+    thal_status status = thal_retry_vet(self->request, try_to_send(call, &answer));
     if (status && answer.streamed && !call->metadata.errors_end_stream) {
         thal_status cause = status;
         answer.response = NULL;
@@ -102,7 +105,7 @@ static void send_response(inference *self, thal_response *response, bool final)
         thal_response_destroy(response);
         return;
     }
-    send_answer(call, (thal_grpc_answer){.from_model = true,
+    send_answer(self, (thal_grpc_answer){.from_model = true,
                                          .final = final,
                                          .error = error ? thal_status_message(error) : NULL,
                                          .id = body->id,
@@ -121,7 +124,7 @@ static void send_refusal(inference *self, thal_status refusal)
     /* tritonclient shows only the message, which must therefore say whose it is. */
     if (*id)
         refusal = thal_status_prefix(refusal, "request '%.200s'", id);
-    send_answer(self->call, (thal_grpc_answer){.error = thal_status_message(refusal), .id = id});
+    send_answer(self, (thal_grpc_answer){.error = thal_status_message(refusal), .id = id});
     thal_status_free(refusal);
 }
 
@@ -130,12 +133,16 @@ static void retire(inference *self)
     thal_grpc_call *call = self->call;
     size_t size = self->size;
     thal_list_remove(&self->link);
+    if (self->response && self->response->is_refusal) {
+        self->refusal = thal_status_clone(self->response->body.error);
+        thal_response_destroy(self->response);
+    }
     if (self->refusal)
         send_refusal(self, self->refusal);
     else if (self->response)
         send_response(self, self->response, true);
     else if (!self->decoupled)
-        send_refusal(self, thal_fail_memory());
+        send_refusal(self, thal_retry_vet(self->request, thal_fail_memory()));
     thal_request_release(self->request);
     free(self);
     if (call->half_closed && is_idle(call))
@@ -203,10 +210,22 @@ static void receive_completion(thal_task *task)
     receive(THAL_CONTAINER(task, inference, final_task), NULL, true);
 }
 
+/* Its model has been loaded and is decoupled, so later answers need not wait for it. */
+static void receive_decoupled(thal_task *task)
+{
+    inference *self = THAL_CONTAINER(task, inference, decoupled_task);
+    self->decoupled = true;
+    advance(self->call);
+}
+
 static void on_response(void *context, thal_response *response, bool final)
 {
-    (void) final;
     inference *self = context;
+    if (!response && !final) {
+        self->decoupled_task.run = receive_decoupled;
+        thal_loop_post(self->call->loop, &self->decoupled_task);
+        return;
+    }
     thal_task *task = response ? &response->task : &self->final_task;
     task->run = response ? receive_response : receive_completion;
     thal_loop_post(self->call->loop, task);
@@ -242,8 +261,9 @@ static void submit(thal_grpc_call *call, void *context)
     if (self->message.buffer)
         decode(self);
     if (!self->refusal)
-        self->refusal = thal_service_infer(call->server->service, self->request,
-                                           is_streamed(call) ? THAL_INFER_STREAMING : 0);
+        self->refusal = thal_service_infer(
+            call->server->service, self->request,
+            is_streamed(call) ? THAL_INFER_STREAMING | THAL_INFER_TELL_DECOUPLED : 0);
 }
 
 static void settle(thal_grpc_call *call, void *context)
@@ -304,7 +324,21 @@ static void on_over(thal_grpc_call *call)
         thal_request_cancel(THAL_CONTAINER(link, inference, link)->request);
 }
 
-const thal_grpc_method thal_grpc_infer = {.on_message = on_message, .on_over = on_over};
+/* A client that is told to retry a stream sends again each request that has no answer. */
+static bool allow_retry(thal_grpc_call *call)
+{
+    pipeline *all = call->state;
+    if (!all)
+        return true;
+    THAL_LIST_EACH (link, &all->inferences) {
+        if (!thal_retry_allow(THAL_CONTAINER(link, inference, link)->request))
+            return false;
+    }
+    return true;
+}
+
+const thal_grpc_method thal_grpc_infer = {
+    .on_message = on_message, .on_over = on_over, .allow_retry = allow_retry};
 
 const thal_grpc_method thal_grpc_stream_infer = {
     .client_streams = true,
@@ -312,4 +346,5 @@ const thal_grpc_method thal_grpc_stream_infer = {
     .on_message = on_message,
     .on_end = on_end,
     .on_over = on_over,
+    .allow_retry = allow_retry,
 };

@@ -7,6 +7,7 @@
 #include "api/kserve/codec.h"
 #include "base/checked.h"
 #include "base/offload.h"
+#include "request/retry.h"
 
 #include <inttypes.h>
 
@@ -162,7 +163,7 @@ static void answer(thal_task *task)
     infer_state *self = state_of(job);
     thal_exchange *exchange = job->exchange;
     if (job->status) {
-        thal_http_job_fail(job, job->status);
+        thal_http_job_fail(job, thal_retry_vet(job->request, job->status));
         return;
     }
     thal_exchange_add_header(exchange, "Content-Type",
@@ -213,7 +214,7 @@ static void on_response(void *context, thal_response *response, bool final)
     thal_http_job *job = context;
     state_of(job)->response = response;
     if (!response)
-        thal_http_job_fail_later(job, thal_fail_memory());
+        thal_http_job_fail_later(job, thal_retry_vet(job->request, thal_fail_memory()));
     else if (response->body.error)
         thal_http_job_fail_later(job, thal_status_clone(response->body.error));
     else if (thal_should_offload(THAL_WORK_TEXT, encoding_work(job)))
