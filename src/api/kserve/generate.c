@@ -12,6 +12,7 @@
 #include "api/http/submit.h"
 #include "api/kserve/codec.h"
 #include "base/offload.h"
+#include "request/retry.h"
 
 /* One response as text. It lives in the response's arena. */
 typedef struct event {
@@ -186,7 +187,7 @@ static void finish_plain(generation *self)
     if (self->error && self->answered)
         thal_exchange_fail(job->exchange, 200, self->error);
     else if (self->error)
-        thal_http_job_fail(job, self->error);
+        thal_http_job_fail(job, thal_retry_vet(job->request, self->error));
     else if (!self->answered)
         thal_exchange_fail(job->exchange, 200, refuse_count(job, "none"));
     else
@@ -204,7 +205,7 @@ static void finish_stream(generation *self)
     static const char text[] =
         "data: {\"error\":\"the server ran out of memory and ended the stream; retry later\"}\n\n";
     thal_exchange *exchange = self->job->exchange;
-    begin_stream(self, self->error ? 503 : 200);
+    begin_stream(self, !self->error ? 200 : thal_retry_allow(self->job->request) ? 503 : 500);
     if (self->error) {
         thal_status_free(self->error);
         self->error_event = (thal_chunk){.bytes = {text, sizeof text - 1}, .done = keep_chunk};
@@ -270,15 +271,26 @@ static thal_status decode(thal_http_job *job)
                                     decode_for_model, job);
 }
 
-static void submit(thal_task *task)
+/* The job's request has so far stood only for the model's name and the client's connection. */
+static void submit(thal_http_job *job)
 {
-    thal_http_job *job = thal_http_job_of(task);
-    thal_http_submit(job, job->body.size);
+    bool has_left = job->request && thal_request_is_cancelled(job->request);
+    thal_request_release(job->request);
+    job->request = NULL;
+    if (has_left)
+        thal_http_job_fail(job, thal_fail(THAL_CANCELLED, "the client closed its connection"));
+    else
+        thal_http_submit(job, job->body.size);
+}
+
+static void submit_after_load(thal_task *task)
+{
+    submit(thal_http_job_of(task));
 }
 
 static void return_to_loop(thal_task *task)
 {
-    thal_http_job_post(thal_http_job_of(task), submit);
+    thal_http_job_post(thal_http_job_of(task), submit_after_load);
 }
 
 /* Waits for a model that is loaded on demand, since the body is decoded against its config. */
@@ -287,13 +299,13 @@ static void start(thal_http_job *job, bool streaming)
     *state_of(job) = (generation){.job = job, .streaming = streaming, .end.run = on_end};
     job->submission = (thal_http_submission){decode, on_response, THAL_INFER_STREAMING};
     job->task.run = return_to_loop;
-    thal_arena arena = {0};
-    const char *name = NULL;
-    thal_status_free(thal_http_decode_segment(job->name, &arena, &name));
-    bool waits = name && thal_service_await_model(job->server->service, name, &job->task);
-    thal_arena_deinit(&arena);
-    if (!waits)
-        thal_http_submit(job, job->body.size);
+    thal_request *request = job->request = thal_request_create();
+    thal_status status =
+        request ? thal_http_decode_segment(job->name, &request->arena, &request->body.model_name)
+                : thal_fail_memory();
+    if (status || !thal_service_await_model_of(job->server->service, request, &job->task))
+        submit(job);
+    thal_status_free(status);
 }
 
 static void start_plain(thal_http_job *job)

@@ -144,7 +144,7 @@ def test_timeouts_fire_during_the_load_and_count_it(start, repository):
 
 
 @pytest.mark.parametrize(
-    ("route", "body"), [("infer", {"inputs": INPUTS})]
+    ("route", "body"), [("infer", {"inputs": INPUTS}), ("generate", {"INPUT0": 1})]
 )
 def test_a_request_whose_client_leaves_is_dropped_at_once(start, repository, route, body):
     repository.add_identity("plain")
