@@ -26,11 +26,7 @@ thal_status thal_ensemble_fail(const thal_config *config, size_t number, const c
 
 thal_ensemble_tensor *thal_ensemble_find(const thal_ensemble_draft *draft, thal_view name)
 {
-    for (size_t i = 0; i < draft->tensor_count; i++) {
-        if (thal_view_is(name, draft->tensors[i].name))
-            return &draft->tensors[i];
-    }
-    return NULL;
+    return thal_name_map_get(&draft->tensors_by_name, name);
 }
 
 /* The tensor of that name, new if this is its first mention. NULL when memory is short. */
@@ -40,11 +36,13 @@ static thal_ensemble_tensor *intern(thal_ensemble_draft *draft, const char *name
     thal_ensemble_tensor *tensor = thal_ensemble_find(draft, thal_view_of(name));
     if (tensor)
         return tensor;
-    tensor = thal_arena_grow(&draft->scratch, draft->tensors, draft->tensor_count, sizeof *tensor);
-    if (!tensor)
+    tensor = THAL_ARENA_NEW(&draft->scratch, thal_ensemble_tensor, 1);
+    draft->tensors =
+        thal_arena_grow(&draft->scratch, draft->tensors, draft->tensor_count, sizeof(void *));
+    if (!tensor || !draft->tensors ||
+        !thal_name_map_put(&draft->tensors_by_name, &draft->scratch, name, tensor))
         return NULL;
-    draft->tensors = tensor;
-    tensor += draft->tensor_count++;
+    draft->tensors[draft->tensor_count++] = tensor;
     *tensor = (thal_ensemble_tensor){.name = name, .first = mention};
     return tensor;
 }
@@ -177,13 +175,30 @@ static thal_status check_map(thal_ensemble_draft *draft, thal_ensemble_mention m
     return THAL_OK;
 }
 
-static bool has_key(thal_pb step, const char *map, const char *key)
+static thal_status check_inputs_are_mapped(thal_ensemble_draft *draft, size_t number)
 {
-    for (thal_pb_entry entry = {0}; thal_pb_next(step, map, &entry);) {
-        if (thal_view_is(entry.key, key))
-            return true;
+    const thal_config *model = draft->models[number - 1];
+    thal_pb step = thal_ensemble_step(draft->config, number);
+    bool *is_mapped = THAL_ARENA_NEW(&draft->scratch, bool, model->input_count);
+    if (!is_mapped)
+        return thal_fail_memory();
+    for (thal_pb_entry entry = {0}; thal_pb_next(step, "input_map", &entry);) {
+        const thal_config_tensor *input = thal_config_input(model, thal_pb_keep(step, entry.key));
+        if (!input)
+            return thal_fail_memory();
+        if (input == model->matrix)
+            return THAL_OK; /* It stands for all the others. */
+        is_mapped[input - model->inputs] = true;
     }
-    return false;
+    for (size_t i = 0; i < model->input_count; i++) {
+        const thal_config_tensor *input = &model->inputs[i];
+        if (!input->optional && !is_mapped[i])
+            return thal_ensemble_fail(draft->config, number, "input_map",
+                                      "the model's input '%s' is not mapped; add input_map { key: "
+                                      "\"%s\" value: \"ENSEMBLE_TENSOR\" }",
+                                      input->name, input->name);
+    }
+    return THAL_OK;
 }
 
 static thal_status check_step(thal_ensemble_draft *draft, size_t number)
@@ -198,16 +213,7 @@ static thal_status check_step(thal_ensemble_draft *draft, size_t number)
                                 config->max_batch_size, number, model->name, model->max_batch_size,
                                 model->max_batch_size);
     THAL_TRY(check_map(draft, (thal_ensemble_mention){.step = number, .is_input = true}));
-    thal_pb step = thal_ensemble_step(config, number);
-    bool sends_matrix = model->matrix && has_key(step, "input_map", model->matrix->name);
-    for (size_t i = 0; i < model->input_count && !sends_matrix; i++) {
-        const thal_config_tensor *input = &model->inputs[i];
-        if (!input->optional && !has_key(step, "input_map", input->name))
-            return thal_ensemble_fail(config, number, "input_map",
-                                      "the model's input '%s' is not mapped; add input_map { key: "
-                                      "\"%s\" value: \"ENSEMBLE_TENSOR\" }",
-                                      input->name, input->name);
-    }
+    THAL_TRY(check_inputs_are_mapped(draft, number));
     return check_map(draft, (thal_ensemble_mention){.step = number});
 }
 
@@ -248,8 +254,8 @@ static thal_status fail_sourceless(thal_ensemble_draft *draft, const thal_ensemb
     const char *problem = "is written by no step and is not an input of the ensemble";
     thal_spelling spelling = {.typed = tensor->name};
     for (size_t i = 0; i < draft->tensor_count; i++) {
-        if (draft->tensors[i].source.declared)
-            thal_spelling_offer(&spelling, draft->tensors[i].name);
+        if (draft->tensors[i]->source.declared)
+            thal_spelling_offer(&spelling, draft->tensors[i]->name);
     }
     return fail_tensor(
         draft, tensor,
@@ -273,12 +279,12 @@ thal_status thal_ensemble_check(thal_ensemble_draft *draft)
     /* A misspelt name leaves one tensor unwritten and one unread. Report the unwritten one first,
      * because its message suggests the spelling. */
     for (size_t i = 0; i < draft->tensor_count; i++) {
-        if (!draft->tensors[i].source.declared)
-            return fail_sourceless(draft, &draft->tensors[i]);
+        if (!draft->tensors[i]->source.declared)
+            return fail_sourceless(draft, draft->tensors[i]);
     }
     for (size_t i = 0; i < draft->tensor_count; i++) {
-        if (!draft->tensors[i].is_read)
-            return fail_tensor(draft, &draft->tensors[i],
+        if (!draft->tensors[i]->is_read)
+            return fail_tensor(draft, draft->tensors[i],
                                "is not used: no step reads it and it is not an output of the "
                                "ensemble; make it the value of an input_map, or remove it");
     }

@@ -3,6 +3,7 @@
 #define THAL_SCHEDULE_ENSEMBLE_CHECK_H
 
 #include "config/config.h"
+#include "config/name_map.h"
 
 /* A place where a config declares an ensemble tensor. */
 typedef struct thal_ensemble_mention {
@@ -25,8 +26,9 @@ typedef struct thal_ensemble_draft {
     const thal_config *const *models;
     size_t step_count;
     thal_arena scratch;
-    thal_ensemble_tensor *tensors;
+    thal_ensemble_tensor **tensors; /* In order of first mention. */
     size_t tensor_count;
+    thal_name_map tensors_by_name;
 } thal_ensemble_draft;
 
 /* Fills in the tensors. On success each has one source and a reader, and they agree about it. */

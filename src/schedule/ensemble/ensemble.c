@@ -54,12 +54,16 @@ static thal_ensemble_run *create_run(thal_ensemble *self, thal_request *request)
     };
     if (!run->stages || !run->used || !run->heads)
         return NULL;
+    thal_list_init(&run->fed);
     thal_list_init(&run->calls);
     for (size_t i = 0; i < plan->node_count; i++) {
         run->stages[i].run = run;
         thal_list_init(&run->stages[i].gate_link);
+        thal_list_init(&run->stages[i].fed_link);
     }
     thal_ensemble_plan_select(plan, request, run->used);
+    for (size_t i = 0; i < plan->edge_count; i++)
+        run->stages[plan->edges[i].to].missing += run->used[i];
     return run;
 }
 
@@ -70,7 +74,7 @@ static thal_status submit(thal_scheduler *scheduler, thal_request *request)
     thal_ensemble_item *inputs = run ? thal_ensemble_give(run, 0) : NULL;
     if (!inputs)
         return thal_fail_memory();
-    inputs->ready = true;
+    thal_ensemble_make_ready(run, 0, inputs);
     request->timing.compute_start_ns = thal_now_ns();
     thal_pins_add(&self->runs);
     thal_request_retain(request);

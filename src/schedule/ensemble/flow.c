@@ -8,6 +8,10 @@
 
 #include <stdlib.h>
 
+enum {
+    MOST_UNSORTED = 16 /* An item with more tensors is sorted before they are looked up. */
+};
+
 thal_ensemble_item *thal_ensemble_give(thal_ensemble_run *run, size_t node)
 {
     thal_ensemble_item *item = calloc(1, sizeof *item);
@@ -29,17 +33,15 @@ thal_ensemble_item *thal_ensemble_give(thal_ensemble_run *run, size_t node)
     return item;
 }
 
-bool thal_ensemble_has_inputs(const thal_ensemble_run *run, size_t node)
+void thal_ensemble_make_ready(thal_ensemble_run *run, size_t node, thal_ensemble_item *item)
 {
-    const thal_ensemble_node *planned = &run->plan->nodes[node];
-    size_t first = (size_t)(planned->inputs - run->plan->edges);
-    bool needed = false;
-    for (size_t i = first; i < first + planned->input_count; i++) {
-        if (run->used[i] && !(run->heads[i] && run->heads[i]->ready))
-            return false;
-        needed |= run->used[i];
+    item->ready = true;
+    for (const thal_ensemble_edge *edge = run->plan->nodes[node].readers; edge;
+         edge = edge->sibling) {
+        thal_ensemble_stage *reader = &run->stages[edge->to];
+        if (run->heads[edge - run->plan->edges] == item && --reader->missing == 0)
+            thal_list_insert(&run->fed, &reader->fed_link);
     }
-    return needed;
 }
 
 /* Takes the next item off an edge, with a reference. */
@@ -48,6 +50,10 @@ static thal_ensemble_item *take_item(thal_ensemble_run *run, const thal_ensemble
     thal_ensemble_item **head = &run->heads[edge - run->plan->edges];
     thal_ensemble_item *item = *head;
     *head = item->next;
+    if (item->ready && !(*head && (*head)->ready)) {
+        run->stages[edge->to].missing++;
+        thal_list_remove(&run->stages[edge->to].fed_link);
+    }
     if (--item->unread)
         return item;
     if (!item->next)
@@ -61,6 +67,7 @@ void thal_ensemble_item_release(thal_ensemble_item *item)
 {
     if (item && --item->references == 0) {
         thal_response_destroy(item->response);
+        free(item->sorted);
         free(item);
     }
 }
@@ -94,16 +101,36 @@ static thal_status fit_batching(const thal_ensemble_edge *edge, bool from_batche
     return THAL_OK;
 }
 
-/* The edge's tensor as its receiver should see it, borrowed. It has no name if it was left out. */
-static thal_status read_tensor(const thal_ensemble_run *run, const thal_ensemble_node *to,
-                               const thal_ensemble_edge *edge, const thal_ensemble_item *item,
-                               thal_arena *arena, thal_tensor *out_tensor)
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp((*(const thal_tensor *const *)left)->name,
+                  (*(const thal_tensor *const *)right)->name);
+}
+
+static const thal_tensor *find_tensor(const thal_ensemble_run *run, thal_ensemble_item *item,
+                                      const char *name)
 {
     const thal_request_body *asked = &run->request->body;
-    const thal_response *given = item->response;
-    const thal_tensor *found =
-        given ? thal_tensors_find(given->body.outputs, given->body.output_count, edge->from_name)
-              : thal_tensors_find(asked->inputs, asked->input_count, edge->from_name);
+    const thal_tensor *tensors = item->response ? item->response->body.outputs : asked->inputs;
+    size_t count = item->response ? item->response->body.output_count : asked->input_count;
+    if (count > MOST_UNSORTED && !item->sorted && (item->sorted = calloc(count, sizeof(void *)))) {
+        for (size_t i = 0; i < count; i++)
+            item->sorted[i] = &tensors[i];
+        qsort(item->sorted, count, sizeof(void *), compare_names);
+    }
+    if (!item->sorted)
+        return thal_tensors_find(tensors, count, name);
+    const thal_tensor *key = &(thal_tensor){.name = name};
+    const thal_tensor **found = bsearch(&key, item->sorted, count, sizeof(void *), compare_names);
+    return found ? *found : NULL;
+}
+
+/* The edge's tensor as its receiver should see it, borrowed. It has no name if it was left out. */
+static thal_status read_tensor(const thal_ensemble_run *run, const thal_ensemble_node *to,
+                               const thal_ensemble_edge *edge, thal_ensemble_item *item,
+                               thal_arena *arena, thal_tensor *out_tensor)
+{
+    const thal_tensor *found = find_tensor(run, item, edge->from_name);
     *out_tensor = found ? *found : (thal_tensor){0};
     if (!found)
         return THAL_OK;
@@ -212,7 +239,7 @@ static thal_status add_output(const thal_ensemble_run *run, const thal_ensemble_
                               const thal_ensemble_edge *edge, thal_response *response,
                               thal_request_body *sequence)
 {
-    const thal_ensemble_item *item = run->heads[edge - run->plan->edges];
+    thal_ensemble_item *item = run->heads[edge - run->plan->edges];
     thal_response_body *body = &response->body;
     thal_tensor output;
     THAL_TRY(read_tensor(run, end, edge, item, &response->arena, &output));

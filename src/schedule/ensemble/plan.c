@@ -2,20 +2,32 @@
 
 #include "schedule/ensemble/check.h"
 
+/* A step on its way into the plan. */
+typedef struct placement {
+    size_t node;                         /* 0 until it has one. */
+    size_t waiter;                       /* The step that waits for it to be placed, or 0. */
+    thal_pb_entry inputs;                /* How far its input_map has been read. */
+    const thal_ensemble_tensor *awaited; /* The input whose source is being placed first. */
+} placement;
+
 typedef struct builder {
     thal_ensemble_draft draft;
     thal_ensemble_plan *plan;
     thal_arena *arena;
-    size_t *places; /* For each step number, its node; 0 until it has one. */
+    placement *places; /* By step number. */
+    /* For each node, the decoupled step whose responses its outputs follow, or else 0. */
+    size_t *streams;
+    thal_name_map latest_uses; /* The newest node of each model. */
 } builder;
 
-/* The first input of a step whose source has no node yet, or NULL. */
-static const thal_ensemble_tensor *awaited_by(const builder *self, size_t number)
+/* The step's next input whose source has no node yet, or NULL. */
+static const thal_ensemble_tensor *next_awaited(builder *self, size_t number)
 {
     thal_pb step = thal_ensemble_step(self->draft.config, number);
-    for (thal_pb_entry entry = {0}; thal_pb_next(step, "input_map", &entry);) {
-        const thal_ensemble_tensor *tensor = thal_ensemble_find(&self->draft, entry.value);
-        if (tensor->source.step && !self->places[tensor->source.step])
+    thal_pb_entry *entry = &self->places[number].inputs;
+    while (thal_pb_next(step, "input_map", entry)) {
+        const thal_ensemble_tensor *tensor = thal_ensemble_find(&self->draft, entry->value);
+        if (tensor->source.step && !self->places[tensor->source.step].node)
             return tensor;
     }
     return NULL;
@@ -23,13 +35,10 @@ static const thal_ensemble_tensor *awaited_by(const builder *self, size_t number
 
 static thal_status fail_cycle(const builder *self, size_t number)
 {
-    /* Each step that is left waits for another, so a long enough walk ends inside a cycle. */
-    for (size_t i = 0; i < self->draft.step_count; i++)
-        number = awaited_by(self, number)->source.step;
     thal_text path = {0};
     size_t at = number;
     do {
-        const thal_ensemble_tensor *tensor = awaited_by(self, at);
+        const thal_ensemble_tensor *tensor = self->places[at].awaited;
         thal_text_printf(&path, "%s tensor '%s' from step %zu",
                          at == number ? "it needs" : ", which needs", tensor->name,
                          tensor->source.step);
@@ -49,19 +58,17 @@ static thal_status add_edge(builder *self, const thal_ensemble_tensor *tensor,
                             uint32_t rank)
 {
     thal_ensemble_plan *plan = self->plan;
-    size_t from = self->places[source.step];
     thal_ensemble_edge *edge = &plan->edges[plan->edge_count++];
     *edge = (thal_ensemble_edge){
         .tensor = tensor->name,
-        .from = from,
+        .from = self->places[source.step].node,
+        .to = plan->node_count - 1,
         .from_name = thal_arena_string(self->arena, source.declared->name),
         .name = thal_arena_string(self->arena, name),
         .dims = thal_arena_copy(self->arena, dims, rank * sizeof *dims),
         .rank = rank,
-        .sibling = plan->nodes[from].readers,
     };
-    plan->nodes[from].readers = edge;
-    plan->nodes[plan->node_count - 1].input_count++;
+    plan->nodes[edge->to].input_count++;
     return edge->from_name && edge->name && edge->dims ? THAL_OK : thal_fail_memory();
 }
 
@@ -74,17 +81,14 @@ static thal_ensemble_node *add_node(builder *self, const thal_config *model)
     return node;
 }
 
-/* The decoupled step whose responses a node's outputs follow, or else the first node. */
-static const thal_ensemble_node *stream_of(const thal_ensemble_plan *plan, size_t index)
+static const thal_ensemble_node *stream_of(const builder *self, size_t index)
 {
-    while (index && !plan->nodes[index].decoupled)
-        index = plan->nodes[index].inputs[0].from;
-    return &plan->nodes[index];
+    return &self->plan->nodes[self->streams[index]];
 }
 
 static const char *describe_pace(builder *self, const thal_ensemble_edge *edge)
 {
-    const thal_ensemble_node *stream = stream_of(self->plan, edge->from);
+    const thal_ensemble_node *stream = stream_of(self, edge->from);
     thal_arena *scratch = &self->draft.scratch;
     const char *text =
         stream->decoupled
@@ -97,10 +101,10 @@ static const char *describe_pace(builder *self, const thal_ensemble_edge *edge)
 static thal_status settle_level(builder *self, thal_ensemble_node *node)
 {
     const thal_config *config = self->draft.config;
-    const thal_ensemble_node *stream = stream_of(self->plan, node->inputs[0].from);
+    const thal_ensemble_node *stream = stream_of(self, node->inputs[0].from);
     node->level = stream->level + stream->decoupled;
     for (size_t i = 1; i < node->input_count; i++) {
-        if (stream_of(self->plan, node->inputs[i].from) == stream)
+        if (stream_of(self, node->inputs[i].from) == stream)
             continue;
         const char *first = describe_pace(self, &node->inputs[0]);
         const char *other = describe_pace(self, &node->inputs[i]);
@@ -120,14 +124,18 @@ static thal_status add_step(builder *self, size_t number)
     thal_ensemble_plan *plan = self->plan;
     const thal_config *model = self->draft.models[number - 1];
     thal_pb step = thal_ensemble_step(self->draft.config, number);
-    self->places[number] = plan->node_count;
+    size_t index = self->places[number].node = plan->node_count;
     thal_ensemble_node *node = add_node(self, model);
     node->number = number;
     node->model_name = thal_pb_string(step, "model_name");
     node->model_version = thal_pb_int(step, "model_version");
     node->decoupled = model->decoupled;
-    for (thal_ensemble_node *earlier = plan->nodes + 1; earlier < node; earlier++)
-        earlier->model_recurs |= strcmp(earlier->model_name, node->model_name) == 0;
+    thal_ensemble_node *earlier =
+        thal_name_map_get(&self->latest_uses, thal_view_of(node->model_name));
+    if (earlier)
+        earlier->model_recurs = true;
+    if (!thal_name_map_put(&self->latest_uses, &self->draft.scratch, node->model_name, node))
+        return thal_fail_memory();
 
     node->outputs =
         THAL_ARENA_NEW(self->arena, thal_wanted_output, thal_pb_count(step, "output_map"));
@@ -143,26 +151,37 @@ static thal_status add_step(builder *self, size_t number)
         THAL_TRY(add_edge(self, tensor, tensor->source, input->name, input->dims, input->rank));
         plan->edges[plan->edge_count - 1].required = !input->optional;
     }
+    self->streams[index] = node->decoupled ? index : self->streams[node->inputs[0].from];
     return settle_level(self, node);
 }
 
-static thal_status add_steps(builder *self)
+/* Adds a step after all that it reads from: a depth-first search, whose stack is the `waiter`s. */
+static thal_status place_step(builder *self, size_t number)
 {
-    for (;;) {
-        size_t before = self->plan->node_count;
-        size_t waiting = 0;
-        for (size_t number = 1; number <= self->draft.step_count; number++) {
-            if (self->places[number])
-                continue;
-            if (awaited_by(self, number))
-                waiting = number;
-            else
-                THAL_TRY(add_step(self, number));
+    while (number) {
+        placement *place = &self->places[number];
+        place->awaited = next_awaited(self, number);
+        if (!place->awaited) {
+            THAL_TRY(add_step(self, number));
+            number = place->waiter;
+            continue;
         }
-        if (!waiting)
-            return THAL_OK;
-        if (self->plan->node_count == before)
-            return fail_cycle(self, waiting);
+        size_t source = place->awaited->source.step;
+        if (self->places[source].awaited)
+            return fail_cycle(self, number);
+        self->places[source].waiter = number;
+        number = source;
+    }
+    return THAL_OK;
+}
+
+/* Backwards, so that each node's readers end up in the order of the nodes. */
+static void link_readers(thal_ensemble_plan *plan)
+{
+    for (size_t i = plan->edge_count; i-- > 0;) {
+        thal_ensemble_edge *edge = &plan->edges[i];
+        edge->sibling = plan->nodes[edge->from].readers;
+        plan->nodes[edge->from].readers = edge;
     }
 }
 
@@ -210,6 +229,8 @@ static thal_status add_outputs(builder *self)
         THAL_TRY(
             add_edge(self, tensor, source, output->name, output->model_dims, output->model_rank));
         THAL_TRY(inherit_labels(self, output, source.declared));
+        if (!thal_name_map_put(&self->plan->outputs, self->arena, output->name, &node->inputs[i]))
+            return thal_fail_memory();
     }
     THAL_TRY(settle_level(self, node));
     THAL_TRY(order_outputs(self));
@@ -228,12 +249,18 @@ static thal_status build(builder *self)
         edge_count += thal_pb_count(thal_ensemble_step(draft->config, number), "input_map");
     self->plan->nodes = THAL_ARENA_NEW(self->arena, thal_ensemble_node, draft->step_count + 2);
     self->plan->edges = THAL_ARENA_NEW(self->arena, thal_ensemble_edge, edge_count);
-    self->places = THAL_ARENA_NEW(&draft->scratch, size_t, draft->step_count + 1);
-    if (!self->plan->nodes || !self->plan->edges || !self->places)
+    self->places = THAL_ARENA_NEW(&draft->scratch, placement, draft->step_count + 1);
+    self->streams = THAL_ARENA_NEW(&draft->scratch, size_t, draft->step_count + 1);
+    if (!self->plan->nodes || !self->plan->edges || !self->places || !self->streams)
         return thal_fail_memory();
     add_node(self, draft->config);
-    THAL_TRY(add_steps(self));
-    return add_outputs(self);
+    for (size_t number = 1; number <= draft->step_count; number++) {
+        if (!self->places[number].node)
+            THAL_TRY(place_step(self, number));
+    }
+    THAL_TRY(add_outputs(self));
+    link_readers(self->plan);
+    return THAL_OK;
 }
 
 thal_status thal_ensemble_plan_build(thal_config *config, const thal_config *const *models,
@@ -257,13 +284,18 @@ thal_status thal_ensemble_plan_build(thal_config *config, const thal_config *con
 void thal_ensemble_plan_select(const thal_ensemble_plan *plan, const thal_request *request,
                                bool *out_used)
 {
+    for (size_t i = 0; i < request->body.output_count; i++) {
+        const thal_ensemble_edge *edge =
+            thal_name_map_get(&plan->outputs, thal_view_of(request->body.outputs[i].name));
+        if (edge)
+            out_used[edge - plan->edges] = true;
+    }
     for (size_t index = plan->node_count; index-- > 1;) {
         const thal_ensemble_node *node = &plan->nodes[index];
-        bool needed = false;
+        bool needed = !node->number && !request->body.output_count;
         for (const thal_ensemble_edge *edge = node->readers; edge; edge = edge->sibling)
             needed |= out_used[edge - plan->edges];
         for (size_t i = 0; i < node->input_count; i++)
-            out_used[&node->inputs[i] - plan->edges] =
-                node->number ? needed : thal_request_wants(request, node->inputs[i].name);
+            out_used[&node->inputs[i] - plan->edges] |= needed;
     }
 }

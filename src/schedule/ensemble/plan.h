@@ -3,6 +3,7 @@
 #define THAL_SCHEDULE_ENSEMBLE_PLAN_H
 
 #include "config/config.h"
+#include "config/name_map.h"
 #include "config/name_order.h"
 #include "request/request.h"
 
@@ -11,7 +12,8 @@ typedef struct thal_ensemble_edge {
     const char *tensor; /* The ensemble's name for it. */
     size_t from;        /* The node that gives it, and what that node calls it. */
     const char *from_name;
-    const char *name; /* What the receiver calls it, and the dims that it expects. */
+    size_t to; /* The node that receives it, what that calls it, and the dims that it expects. */
+    const char *name;
     const int64_t *dims;
     uint32_t rank;
     bool required;                            /* By a step, whose input is not optional. */
@@ -43,6 +45,7 @@ typedef struct thal_ensemble_plan {
     thal_ensemble_edge *edges;
     size_t edge_count;
     const thal_named *output_order; /* Of the last node's inputs, in a response. */
+    thal_name_map outputs;          /* Those edges, by name. */
     bool decoupled;
     uint32_t max_inflight; /* For each step, over all requests. 0 for no limit. */
 } thal_ensemble_plan;
@@ -54,7 +57,8 @@ THAL_MUST_USE thal_status thal_ensemble_plan_build(thal_config *config,
                                                    const thal_config *const *models,
                                                    thal_ensemble_plan *out_plan);
 
-/* Sets, for each edge, whether the outputs that the request wants depend on it. */
+/* Sets, for each edge of the zeroed `out_used`, whether the outputs that the request wants depend
+ * on it. */
 void thal_ensemble_plan_select(const thal_ensemble_plan *plan, const thal_request *request,
                                bool *out_used);
 

@@ -81,7 +81,7 @@ static thal_status keep(call *self, thal_response *response)
     if (!item)
         return thal_fail_memory();
     item->response = response;
-    item->ready = true;
+    thal_ensemble_make_ready(self->run, self->node, item);
     /* A later step uses the same model, so back-pressure here could block the very calls that
      * consume its responses. */
     if (self->run->plan->nodes[self->node].model_recurs)
@@ -194,9 +194,15 @@ static thal_status start_call(thal_ensemble_run *run, size_t node, uint64_t inde
     return THAL_OK;
 }
 
+static size_t node_at(const thal_ensemble_run *run, thal_link *fed_link)
+{
+    return (size_t)(THAL_CONTAINER(fed_link, thal_ensemble_stage, fed_link) - run->stages);
+}
+
 static bool is_due(const thal_ensemble_run *run, size_t node)
 {
-    return thal_ensemble_has_inputs(run, node) && !is_cut(run, node, run->stages[node].taken);
+    const thal_ensemble_stage *stage = &run->stages[node];
+    return !thal_list_is_empty(&stage->fed_link) && !is_cut(run, node, stage->taken);
 }
 
 static bool has_room(const thal_ensemble_run *run, size_t node)
@@ -229,8 +235,8 @@ static bool is_over(const thal_ensemble_run *run)
 {
     if (run->awaited)
         return false;
-    for (size_t node = 1; node < run->plan->node_count; node++) {
-        if (is_due(run, node))
+    THAL_LIST_EACH (link, &run->fed) {
+        if (is_due(run, node_at(run, link)))
             return false;
     }
     return true;
@@ -293,7 +299,10 @@ void thal_ensemble_advance(thal_ensemble_run *run)
         cut(run, SIZE_MAX, 0,
             thal_fail(THAL_CANCELLED, "in ensemble '%s', the request was cancelled",
                       run->plan->name));
-    for (size_t node = 1; node + 1 < run->plan->node_count; node++)
-        start_calls(run, node);
+    THAL_LIST_EACH (link, &run->fed) {
+        size_t node = node_at(run, link);
+        if (run->plan->nodes[node].number)
+            start_calls(run, node);
+    }
     answer(run);
 }

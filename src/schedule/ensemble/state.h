@@ -36,6 +36,7 @@ typedef struct thal_ensemble_item {
     bool ready;              /* False while it keeps the place of a response that is to come. */
     size_t unread;           /* The edges that have not taken it. */
     size_t references;
+    const thal_tensor **sorted; /* Its tensors by name, once they are read, if there are many. */
 } thal_ensemble_item;
 
 typedef struct thal_ensemble_run thal_ensemble_run;
@@ -44,9 +45,11 @@ typedef struct thal_ensemble_run thal_ensemble_run;
 typedef struct thal_ensemble_stage {
     thal_ensemble_run *run;
     thal_ensemble_item *newest; /* Its last item, while that is unread. */
-    uint64_t taken;             /* How many sets of inputs it has had, */
-    uint64_t given;             /* and how many items it has made. */
-    size_t call_count;          /* Its calls in flight, and the size of their inputs. */
+    size_t missing;             /* Its used edges that have no item ready. */
+    thal_link fed_link;
+    uint64_t taken;    /* How many sets of inputs it has had, */
+    uint64_t given;    /* and how many items it has made. */
+    size_t call_count; /* Its calls in flight, and the size of their inputs. */
     size_t call_bytes;
     bool at_gate; /* It has asked for a place, and has not used or returned it. */
 
@@ -71,6 +74,7 @@ struct thal_ensemble_run {
     thal_ensemble_stage *stages; /* One a node. */
     bool *used;                  /* One an edge, like `heads`. */
     thal_ensemble_item **heads;  /* The oldest item that the edge has not taken. */
+    thal_link fed; /* The stages that are needed, and have an item ready on each used edge. */
     thal_link calls;
     size_t awaited; /* The calls whose results still matter. */
     bool answered;
@@ -110,8 +114,8 @@ void thal_ensemble_advance(thal_ensemble_run *run);
 /* Puts an item that is not ready on the edges that leave a node. The caller gets no reference.
  * NULL when memory is short. */
 thal_ensemble_item *thal_ensemble_give(thal_ensemble_run *run, size_t node);
-/* Whether the node is needed and has an item ready on each edge that is. */
-bool thal_ensemble_has_inputs(const thal_ensemble_run *run, size_t node);
+/* Hands an item that the node gave to the nodes that read it. */
+void thal_ensemble_make_ready(thal_ensemble_run *run, size_t node, thal_ensemble_item *item);
 void thal_ensemble_item_release(thal_ensemble_item *item); /* Accepts NULL. */
 /* Empties every edge. Nothing may be given afterwards. */
 void thal_ensemble_drop_items(thal_ensemble_run *run);

@@ -138,7 +138,7 @@ static unsigned steps_for(const thal_ensemble_plan *plan, const char *name)
 {
     thal_wanted_output wanted = {.name = name};
     thal_request request = {.body = {.outputs = &wanted, .output_count = name ? 1 : 0}};
-    bool used[8];
+    bool used[8] = {0};
     thal_ensemble_plan_select(plan, &request, used);
     unsigned steps = 0;
     for (size_t i = 1; i + 1 < plan->node_count; i++)
