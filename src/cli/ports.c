@@ -102,11 +102,31 @@ static void announce(thal_port *port, thal_listener *listener)
     thal_text_deinit(&endpoint);
 }
 
+static void post_to_loop(void *loop, thal_task *task)
+{
+    thal_loop_post(loop, task);
+}
+
+static void post_to_pool(void *pool, thal_task *task)
+{
+    thal_pool_submit(pool, task);
+}
+
+/* A loop reads each request, and the compute pool decodes the large ones. */
+static thal_status fill_intake(thal_ports *ports, thal_service *service)
+{
+    ports->intake = thal_service_intake(service);
+    for (size_t i = 0; i < thal_loops_count(ports->loops); i++)
+        THAL_TRY(thal_intake_add(ports->intake, post_to_loop, thal_loops_at(ports->loops, i)));
+    return thal_intake_add(ports->intake, post_to_pool, thal_service_compute_pool(service));
+}
+
 /* HTTP opens last: whoever polls it for readiness may then use any port. */
 thal_status thal_ports_open(thal_ports *ports, thal_service *service)
 {
     const thal_serve_options *options = ports->options;
     THAL_TRY(thal_loops_create(options->loop_count, &ports->loops));
+    THAL_TRY(fill_intake(ports, service));
     ports->connections.most =
         options->max_connections ? options->max_connections : usual_max_connections();
     if (options->allow_metrics) {
@@ -175,6 +195,7 @@ void thal_ports_deinit(thal_ports *ports)
     thal_http_server_destroy(ports->http);
     thal_grpc_server_destroy(ports->grpc);
     thal_http_server_destroy(ports->metrics);
+    thal_intake_close(ports->intake);
     thal_loops_destroy(ports->loops);
     thal_protection_deinit(&ports->protection);
 }

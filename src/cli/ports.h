@@ -26,6 +26,7 @@ typedef struct thal_ports {
     thal_protection protection;
     thal_connection_limit connections;
     thal_loops *loops;
+    thal_intake *intake; /* The service's, which has the loops. */
     thal_http_server *http;
     thal_grpc_server *grpc;
     thal_http_server *metrics;

@@ -20,6 +20,7 @@ thal_status thal_runtime_init(thal_runtime *runtime)
     thal_pool_set_preparation(runtime->executors, thal_os_give_way_on_one_core);
     THAL_TRY(thal_pool_create("row-check", runtime->cpu_count, &runtime->row_checks));
     THAL_TRY(thal_timers_create(&runtime->timers));
+    THAL_TRY(thal_intake_create(&runtime->intake));
     return thal_watches_create(&runtime->watches);
 }
 
@@ -29,6 +30,7 @@ void thal_runtime_deinit(thal_runtime *runtime)
     thal_pool_destroy(runtime->executors);
     thal_watches_destroy(runtime->watches);
     thal_timers_destroy(runtime->timers);
+    thal_intake_destroy(runtime->intake);
 }
 
 const char *thal_runtime_setting(const thal_runtime *runtime, const char *backend, const char *key)

@@ -4,6 +4,7 @@
 
 #include "device/gpu.h"
 #include "observe/metrics/metrics.h"
+#include "os/intake.h"
 #include "os/pool.h"
 #include "os/timer.h"
 #include "os/watch.h"
@@ -33,6 +34,7 @@ typedef struct thal_runtime {
     thal_pool *row_checks; /* Small, so that loading many models does not crowd out clients. */
     thal_timers *timers;
     thal_watches *watches;
+    thal_intake *intake; /* Whoever brings requests adds its queues. */
     uint32_t cpu_count;
 } thal_runtime;
 

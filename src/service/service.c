@@ -173,6 +173,11 @@ thal_metrics *thal_service_metrics(thal_service *service)
     return service->runtime.metrics;
 }
 
+thal_intake *thal_service_intake(thal_service *service)
+{
+    return service->runtime.intake;
+}
+
 thal_tracer *thal_service_tracer(thal_service *service)
 {
     return &service->tracer;

@@ -66,6 +66,7 @@ void thal_service_destroy(thal_service *service);
 const thal_schema *thal_service_schema(const thal_service *service);
 thal_budget *thal_service_budget(thal_service *service);
 thal_metrics *thal_service_metrics(thal_service *service);
+thal_intake *thal_service_intake(thal_service *service);
 thal_tracer *thal_service_tracer(thal_service *service);
 thal_access_log *thal_service_access_log(thal_service *service); /* NULL if there is none. */
 /* One thread per core, for work that is too big for an event loop (base/offload.h). */
