@@ -1,5 +1,6 @@
 /* Plans ensembles again when the models that they use change. */
 #include "repository/catalog.h"
+#include "repository/sequence_steps.h"
 
 #include "base/checked.h"
 
@@ -8,6 +9,8 @@
 typedef struct step_search {
     thal_repository *repository;
     const thal_load_chain *chain;
+    thal_arena arena;
+    thal_name_map acyclic; /* The entries that are known to lead to no cycle. */
 } step_search;
 
 bool thal_load_chain_has(const thal_load_chain *chain, const char *name)
@@ -68,27 +71,30 @@ static thal_status explain_step(const thal_repository *repository, thal_dependen
 
 /* With the lock held. A cycle may pass through an ensemble that is already loaded, and so not show
  * in the configs that are being read. */
-static thal_status check_no_cycle(const thal_repository *repository, /* NOLINT(misc-no-recursion) */
+static thal_status check_no_cycle(step_search *search, /* NOLINT(misc-no-recursion) */
                                   const char *step, const thal_load_chain *chain)
 {
     if (thal_load_chain_has(chain, step))
         return fail_cycle(chain, step);
-    const thal_entry *entry = thal_catalog_find(repository, step);
-    if (!entry || thal_load_chain_length(chain) > THAL_MAX_CALL_DEPTH)
+    thal_entry *entry = thal_catalog_find(search->repository, step);
+    if (!entry || thal_load_chain_length(chain) > THAL_MAX_CALL_DEPTH ||
+        thal_name_map_get(&search->acyclic, thal_view_of(step)))
         return THAL_OK;
     const thal_dependencies *inner = &entry->serving.dependencies;
     for (size_t i = 0; i < inner->count; i++)
-        THAL_TRY(check_no_cycle(repository, inner->items[i].name, &(thal_load_chain){step, chain}));
+        THAL_TRY(check_no_cycle(search, inner->items[i].name, &(thal_load_chain){step, chain}));
+    if (!thal_name_map_put(&search->acyclic, &search->arena, entry->name, entry))
+        return thal_fail_memory();
     return THAL_OK;
 }
 
 static thal_status acquire_step(void *context, thal_dependency step, thal_version **out_version)
 {
-    const step_search *search = context;
+    step_search *search = context;
     thal_repository *repository = search->repository;
     *out_version = NULL;
     pthread_rwlock_rdlock(&repository->lock);
-    thal_status cycle = check_no_cycle(repository, step.name, search->chain);
+    thal_status cycle = check_no_cycle(search, step.name, search->chain);
     pthread_rwlock_unlock(&repository->lock);
     THAL_TRY(cycle);
     thal_status_free(thal_repository_acquire(repository, step.name, step.number, out_version));
@@ -103,10 +109,12 @@ static thal_status acquire_step(void *context, thal_dependency step, thal_versio
 void thal_entry_plan(thal_entry *entry, const thal_origin *origin, const thal_load_chain *chain,
                      thal_load *out_load)
 {
-    step_search search = {entry->repository, &(thal_load_chain){entry->name, chain}};
+    step_search search = {.repository = entry->repository,
+                          .chain = &(thal_load_chain){entry->name, chain}};
     thal_loader loader = entry->repository->loader;
     loader.steps = (thal_step_finder){acquire_step, &search};
     thal_loader_load(&loader, origin, &entry->serving, out_load);
+    thal_arena_deinit(&search.arena);
 }
 
 /* A null `name` stands for any step. */
@@ -191,7 +199,23 @@ static bool lacks_a_step(const thal_entry *entry)
     return lacks;
 }
 
+static bool repeats_a_sequence_model(const thal_entry *entry)
+{
+    step_search search = {.repository = entry->repository,
+                          .chain = &(thal_load_chain){entry->name, NULL}};
+    thal_step_finder finder = {acquire_step, &search};
+    bool repeats = false;
+    for (size_t i = 0; i < entry->serving.count && !repeats; i++) {
+        thal_status status = thal_sequence_steps_check(&finder, entry->serving.versions[i]->config);
+        repeats = status;
+        thal_status_free(status);
+    }
+    thal_arena_deinit(&search.arena);
+    return repeats;
+}
+
 /* An ensemble that has lost a step, or the version that it names, stops serving until that returns.
+ * So does one whose answers would be wrong, because it now uses a sequence model twice.
  * After any other failure it keeps its plan, which may still suit some requests. */
 static bool plan_again(thal_entry *entry, const char *step)
 {
@@ -202,8 +226,9 @@ static bool plan_again(thal_entry *entry, const char *step)
     if (last) {
         thal_load load;
         thal_entry_plan(entry, &last->origin, NULL, &load);
-        bool is_stranded = load.error && lacks_a_step(entry);
-        load.lost_a_step = is_stranded || (load.error && last->lost_a_step);
+        bool lost_a_step = load.error && lacks_a_step(entry);
+        load.lost_a_step = lost_a_step || (load.error && last->lost_a_step);
+        bool is_stranded = lost_a_step || (load.error && repeats_a_sequence_model(entry));
         changed = thal_entry_commit(entry, &load) || is_stranded;
         if (is_stranded) {
             pthread_rwlock_wrlock(&entry->repository->lock);

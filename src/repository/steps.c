@@ -4,12 +4,14 @@
 #include "repository/version.h"
 #include "schedule/ensemble/check.h"
 
-static size_t count_steps(const thal_config *config)
+#include <inttypes.h>
+
+size_t thal_steps_count(const thal_config *config)
 {
     return thal_pb_count(thal_pb_child(config->message, "ensemble_scheduling"), "step");
 }
 
-static thal_dependency read_step(const thal_config *config, size_t number, thal_arena *arena)
+thal_dependency thal_steps_read(const thal_config *config, size_t number, thal_arena *arena)
 {
     thal_pb step = thal_ensemble_step(config, number);
     thal_view name = thal_pb_view(step, "model_name");
@@ -17,37 +19,39 @@ static thal_dependency read_step(const thal_config *config, size_t number, thal_
                              thal_pb_int(step, "model_version")};
 }
 
-static bool is_listed(const thal_dependencies *list, thal_dependency step)
+static thal_status list_steps(const thal_config *config, thal_arena *arena, thal_arena *scratch,
+                              thal_dependencies *list)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        if (list->items[i].number == step.number && strcmp(list->items[i].name, step.name) == 0)
-            return true;
+    thal_name_map listed = {0};
+    for (size_t number = 1, count = thal_steps_count(config); number <= count; number++) {
+        thal_dependency step = thal_steps_read(config, number, arena);
+        const char *key =
+            step.name ? thal_arena_printf(scratch, "%s/%" PRId64, step.name, step.number) : NULL;
+        if (!key || !thal_name_map_put(&listed, scratch, key, list))
+            return thal_fail_memory();
+        if (listed.count > list->count)
+            list->items[list->count++] = step;
     }
-    return false;
+    return THAL_OK;
 }
 
 thal_status thal_steps_list(const thal_config *config, thal_arena *arena,
                             thal_dependencies *out_dependencies)
 {
-    size_t count = count_steps(config);
-    thal_dependencies list = {THAL_ARENA_NEW(arena, thal_dependency, count), 0};
-    if (!list.items)
-        return thal_fail_memory();
-    for (size_t number = 1; number <= count; number++) {
-        thal_dependency step = read_step(config, number, arena);
-        if (!step.name)
-            return thal_fail_memory();
-        if (!is_listed(&list, step))
-            list.items[list.count++] = step;
-    }
-    *out_dependencies = list;
-    return THAL_OK;
+    thal_dependencies list = {THAL_ARENA_NEW(arena, thal_dependency, thal_steps_count(config)), 0};
+    thal_arena scratch = {0};
+    thal_status status =
+        list.items ? list_steps(config, arena, &scratch, &list) : thal_fail_memory();
+    thal_arena_deinit(&scratch);
+    if (!status)
+        *out_dependencies = list;
+    return status;
 }
 
 static thal_status acquire_step(const thal_step_finder *finder, thal_version *version,
                                 size_t number, thal_arena *scratch, thal_version **out_step)
 {
-    thal_dependency step = read_step(version->config, number, scratch);
+    thal_dependency step = thal_steps_read(version->config, number, scratch);
     if (!step.name)
         return thal_fail_memory();
     thal_status cause = finder->acquire(finder->context, step, out_step);
@@ -73,7 +77,7 @@ thal_status thal_steps_plan(const thal_step_finder *finder, thal_version *versio
     THAL_TRY(thal_config_complete(config, NULL));
     THAL_TRY(thal_steps_list(config, &config->arena, &version->dependencies));
 
-    size_t count = count_steps(config);
+    size_t count = thal_steps_count(config);
     thal_arena scratch = {0};
     thal_version **steps = THAL_ARENA_NEW(&scratch, thal_version *, count);
     const thal_config **models = THAL_ARENA_NEW(&scratch, const thal_config *, count);

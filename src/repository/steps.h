@@ -27,7 +27,10 @@ typedef struct thal_step_finder {
 /* How deep calls between models may go, and so how deep ensembles may be nested. */
 #define THAL_MAX_CALL_DEPTH 32
 
-/* The config need not be complete. */
+/* For these three, the config need not be complete. */
+size_t thal_steps_count(const thal_config *config);
+/* Steps count from 1. The name is NULL when memory is short. */
+thal_dependency thal_steps_read(const thal_config *config, size_t number, thal_arena *arena);
 THAL_MUST_USE thal_status thal_steps_list(const thal_config *config, thal_arena *arena,
                                           thal_dependencies *out_dependencies);
 

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "repository/sequence_steps.h"
 #include "schedule/batch/batcher.h"
 #include "schedule/ensemble/ensemble.h"
 #include "schedule/sequence/sequence.h"
@@ -41,6 +42,7 @@ static thal_status load_ensemble(thal_version *version, const thal_step_finder *
 {
     thal_ensemble_plan plan;
     THAL_TRY(thal_steps_plan(finder, version, &plan));
+    THAL_TRY(thal_sequence_steps_check(finder, version->config));
     THAL_TRY(create_stats(version));
     return thal_ensemble_create(version->runtime, &plan, version->stats, &version->scheduler);
 }
