@@ -16,6 +16,11 @@ def children(pid: int) -> list[int]:
     return [int(child) for text in of_each_thread(pid, "children") for child in text.split()]
 
 
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def open_paths(pid: int) -> Iterator[Path]:
     """What each descriptor leads to."""
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():

@@ -9,12 +9,12 @@ import resource
 import signal
 import time
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 
 from harness import Server, onnx_models, wait_until
 from harness.models import python_models
+from harness.procfs import cpu_seconds
 from harness.protocols import wire
 from harness.services.traces import read_traces, trace_flags
 
@@ -101,11 +101,6 @@ def test_polling_without_descriptors_unloads_nothing(serve, repository):
         infer(connection, "onnx").ok()
 
 
-def cpu_seconds(server):
-    fields = Path(f"/proc/{server.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def test_a_worker_that_cannot_be_restarted_is_once_there_are_descriptors(serve, repository):
     add_model(repository, "python")
     server = serve(repository, "--model-control-mode=explicit")
@@ -123,9 +118,9 @@ def test_a_worker_that_cannot_be_restarted_is_once_there_are_descriptors(serve, 
             server.wait_for_log(r"Too many open files.*\n.*Restarting .* in 400 ms")
             reply = infer(connection, "python")
             assert (reply.status, "Too many open files" in reply.error) == (503, True)
-            before = cpu_seconds(server)
+            before = cpu_seconds(server.pid)
             time.sleep(0.5)  # The subject is that nothing happens.
-            assert cpu_seconds(server) - before < 0.1
+            assert cpu_seconds(server.pid) - before < 0.1
         wait_until(lambda: infer(connection, "python").status == 200)
         assert len(descriptors(server)) == count
 
