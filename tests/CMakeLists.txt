@@ -30,7 +30,7 @@ foreach(source ${test_tools})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endforeach()
 
-# Mocks of the libraries of a machine with GPUs: mocks/NAME.c becomes mocks/libNAME.so.1.
+# Mocks of libraries, mostly those of a machine with GPUs: mocks/NAME.c becomes mocks/libNAME.so.1.
 file(GLOB mocks CONFIGURE_DEPENDS mocks/*.c)
 foreach(source ${mocks})
   get_filename_component(name ${source} NAME_WE)
@@ -42,5 +42,6 @@ foreach(source ${mocks})
                         C_VISIBILITY_PRESET default
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
 endforeach()
+target_link_libraries(mock_log-gate PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(mock_onnxruntime-gpu SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(mock_onnxruntime-gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

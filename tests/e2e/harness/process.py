@@ -96,7 +96,7 @@ class Process:
 
     @contextmanager
     def log_blocked(self) -> Iterator[None]:
-        """Meanwhile, whichever of its threads writes to the log waits there."""
+        """Meanwhile, its output is a full pipe that nobody reads."""
         with open(f"/proc/{self.popen.pid}/fd/2", "wb", buffering=0) as pipe:
             self._set_blocked(True)
             try:

@@ -15,6 +15,7 @@ import pytest
 from tritonclient.grpc import service_pb2
 
 from harness import wait_until
+from harness.log_gate import LogGate
 from harness.models import python_models
 from harness.procfs import of_each_thread
 from harness.protocols import grpc_wire, wire
@@ -262,13 +263,14 @@ def test_a_stalled_loop_sheds_no_more_answers_and_no_fewer(
     cues, fifo, count = tmp_path / "cues", tmp_path / "cues.fifo", 30
     cues.mkdir()
     os.mkfifo(fifo)
+    gate = LogGate(tmp_path)
     server = serve(
         repository,
         f"--byte-budget={BUDGET}",
         "--loop-count=1",
         "--log-verbose=1",
         *certificates.flags("grpc"),
-        env={"CUES": str(cues)},
+        env={"CUES": str(cues), **gate.env},
         launcher=on_one_core(),
     )
     tensor = b'{"name":"IN","datatype":"INT32","shape":[1],"data":[%d]}' % (2 * MIB)
@@ -279,7 +281,7 @@ def test_a_stalled_loop_sheds_no_more_answers_and_no_fewer(
             connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
             connection.send(wire.post(f"/v2/models/large/{route}", body))
         wait_until(lambda: pending(server, "large") == count - 1)
-        with server.process.log_blocked():
+        with gate.closed():
             with socket.create_connection(("127.0.0.1", server.grpc_port)) as stranger:
                 stranger.sendall(b"GET")
                 assert stranger.recv(1)  # Next, the loop logs that this was not TLS, and so stalls.

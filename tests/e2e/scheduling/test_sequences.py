@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from harness import infer, json_input, make_inputs, serve_and_fail, tensor_config, wait_until
+from harness.log_gate import LogGate
 from harness.models import python_models
 from harness.models import sequences as seq
 from harness.models.ensembles import step
@@ -433,14 +434,15 @@ def test_warm_up_has_controls_and_a_crash_ends_sequences(serve, repository):
     assert add(server, "m", "a", 1).status == 400
 
 
-def test_a_step_that_comes_as_its_worker_dies_does_not_run_on_the_next(serve, repository):
-    """A full log holds the server between reaping the worker and telling the scheduler."""
+def test_a_step_that_comes_as_its_worker_dies_does_not_run_on_the_next(serve, repository, tmp_path):
+    """The gate holds the server between reaping the worker and telling the scheduler."""
     seq.add_python(repository, "m", SEEING, "", output="BYTES")
-    server = serve(repository)
+    gate = LogGate(tmp_path)
+    server = serve(repository, env=gate.env)
     pid = json.loads(add(server, "m", 1, 1, start=True))["pid"]
     server.wait_for_log("saw ")
     assert has_worker_memory(server)
-    with ThreadPoolExecutor() as pool, server.process.log_blocked():
+    with ThreadPoolExecutor() as pool, gate.closed():
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda: not has_worker_memory(server))
         reply = pool.submit(add, server, "m", 1, 1).result(TIMEOUT_S)
