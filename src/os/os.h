@@ -47,6 +47,16 @@ int thal_os_waker_create(void);
 void thal_os_waker_wake(int waker);
 void thal_os_waker_clear(int waker);
 
+/* streams.c */
+
+/* Opens the pipe behind `fd` again, for writes that do not block. Setting O_NONBLOCK on `fd` itself
+ * would set it for every process that shares it. */
+int thal_os_reopen_nonblocking(int fd);
+
+/* From now on, what C's stdout or stderr (by `fd`) is given goes to `receive`, at the end of each
+ * line. The descriptor is left as it is. Call it before another thread uses the stream. */
+void thal_os_divert_stream(int fd, void (*receive)(const char *text, size_t size));
+
 /* poller.c: waits on many descriptors. One thread waits; any may make the other calls. */
 
 typedef struct thal_os_poller thal_os_poller;

@@ -25,6 +25,7 @@ static int spawn_with(const thal_program *program, const posix_spawn_file_action
     sigemptyset(&signals);
     posix_spawnattr_setsigmask(&attributes, &signals);
     sigfillset(&signals);
+    sigdelset(&signals, SIGHUP); /* Sent to a server's process group, it is meant for the server. */
     posix_spawnattr_setsigdefault(&attributes, &signals);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
     error = posix_spawnp(out_pid, program->arguments[0], actions, &attributes,

@@ -138,7 +138,7 @@ def _leave(status: int) -> NoReturn:
 def main() -> NoReturn:
     # Survive a signal sent to the whole container: the server needs the worker while it drains.
     # A handler, unlike ignoring, is not passed on to the programs that the model runs.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     faulthandler.enable()
     del sys.argv[1:]
