@@ -1,0 +1,109 @@
+"""An ensemble may use a sequence model only once."""
+
+import pytest
+
+from harness import tensor_config
+from harness.models import sequences as seq
+from harness.models.ensembles import step
+from harness.models.sequences import add
+
+TENSORS = "max_batch_size: 4\n" + "".join(
+    tensor_config(kind, name, "INT32", [-1]) for kind, name in [("input", "IN"), ("output", "OUT")]
+)
+ECHO = "def execute(self, requests):\n    return [answer(value(each)) for each in requests]"
+
+
+def chain(*models):
+    """Each model is a name, or a name and a version."""
+    tensors = ["IN", *(f"t{n}" for n in range(1, len(models))), "OUT"]
+    steps = ""
+    for n, model in enumerate(models):
+        name, version = (model, -1) if isinstance(model, str) else model
+        steps += step(name, {"IN": tensors[n]}, {"OUT": tensors[n + 1]}, version)
+    return f'platform: "ensemble" {TENSORS} ensemble_scheduling {{\n{steps}}}'
+
+
+def reasons(server):
+    index = server.post("/v2/repository/index", {}).ok()
+    return {row["name"]: row["reason"] for row in index if row["state"] != "READY"}
+
+
+@pytest.fixture(scope="module")
+def server(module_serve, module_repository):
+    models = module_repository
+    seq.add_onnx(models, "sum", extra="version_policy { all {} }")
+    models.write("sum/2/model.onnx", seq.summing_graph(scale=100))
+    seq.add_onnx(models, "copy")
+    seq.add_python(models, "rounds", ECHO, "iterative_sequence: true")
+    ensembles = {
+        "inner": chain("sum"),
+        "deep": chain("copy", "inner"),
+        "direct": chain("sum", "copy", "sum"),
+        "by_number": chain("sum", ("sum", 2)),
+        "nested": chain("deep", "sum"),
+        "nested_twice": chain("inner", "inner"),
+        "two_ways": chain("inner", "deep"),
+        "two_versions": chain(("sum", 1), "sum"),
+        "iterative": chain("rounds", "rounds"),
+    }
+    for name, config in ensembles.items():
+        models.add(name, config)
+    return module_serve(models, "--exit-on-error=false")
+
+
+def test_a_second_use_fails_the_load(server):
+    second_uses = {
+        "direct": "step 3 ('sum')",
+        "by_number": "step 2 ('sum')",
+        "nested": "step 2 ('sum')",
+        "nested_twice": "step 2 ('inner')",
+        "two_ways": "step 2 ('deep')",
+    }
+    found = reasons(server)
+    assert found.keys() == second_uses.keys()
+    for name, place in second_uses.items():
+        assert f"{place}: it uses the sequence model 'sum', which step 1 has" in found[name]
+
+
+@pytest.mark.parametrize("model", ["deep", "two_versions"])
+def test_copies_and_versions_have_states_of_their_own(server, model):
+    steps = [{"start": True}, {}, {"end": True}]
+    assert [add(server, model, 1, 1, **which) for which in steps] == [100, 300, 600]
+
+
+def test_an_iterative_model_may_be_used_twice(server):
+    assert add(server, "iterative", 0, 7) == 7
+
+
+def test_ensembles_stop_while_a_repeated_step_is_a_sequence_model(serve, repository):
+    seq.add_python(repository, "m", ECHO, "")
+    stateful = (repository.path / "m/config.pbtxt").read_text()
+    stateless = f'backend: "python" {TENSORS}'
+    repository.write("m/config.pbtxt", stateless)
+    ensembles = {
+        "once": chain("m"),
+        "twice": chain("m", "m"),
+        "nested": chain("once", "once"),
+        "above": chain("twice"),
+    }
+    for name, config in ensembles.items():
+        repository.add(name, config)
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=*")
+
+    def serving():
+        return {name for name in ensembles if add(server, name, 1, 7, start=True) == 7}
+
+    def load(model, config):
+        repository.write(f"{model}/config.pbtxt", config)
+        return server.post(f"/v2/repository/models/{model}/load", {})
+
+    assert serving() == set(ensembles)
+    assert load("m", stateful).status == 200
+    assert serving() == {"once"}
+    for name in ["twice", "nested"]:
+        assert "the sequence model 'm'" in reasons(server)[name]
+    assert "the sequence model 'm'" in load("once", chain("m", "m")).error
+    assert serving() == {"once"}
+    repository.write("once/config.pbtxt", chain("m"))
+    assert load("m", stateless).status == 200
+    assert serving() == set(ensembles)
