@@ -18,6 +18,7 @@ typedef struct sequencer {
     thal_feeder feeder;
     thal_arena arena;
     thal_timer *timer;
+    thal_timer *idle_timer;
     thal_timer *review_timer;
     atomic_bool review_due;
     thal_task kick;
@@ -51,6 +52,14 @@ static void enter(sequencer *self)
     self->slots.now_ns = thal_now_ns();
 }
 
+static void keep_idle_time(sequencer *self)
+{
+    thal_slots *slots = &self->slots;
+    if (!thal_list_is_empty(&slots->idle) &&
+        thal_idle_clock_run(&slots->idle_clock, slots->now_ns, thal_slots_idle_us(slots)))
+        thal_timer_set(self->idle_timer, slots->idle_clock.next_ns);
+}
+
 /* Unlocks, and fails the requests that were dropped. */
 static void leave(sequencer *self)
 {
@@ -61,6 +70,7 @@ static void leave(sequencer *self)
         thal_list_remove(&self->slots.dropped);
     }
     wake_by(self, thal_slots_next_deadline(&self->slots));
+    keep_idle_time(self);
     pthread_mutex_unlock(&self->lock);
     THAL_LIST_EACH (link, &dropped) {
         thal_sequence_entry *entry = THAL_CONTAINER(link, thal_sequence_entry, link);
@@ -138,6 +148,22 @@ static void on_timer(void *context)
     sequencer *self = context;
     enter(self);
     self->timer_ns = THAL_NEVER;
+    leave_and_dispatch(self);
+}
+
+/* The clock runs on while any sequence lives, so that a step need not start it again. */
+static void on_idle_timer(void *context)
+{
+    sequencer *self = context;
+    thal_slots *slots = &self->slots;
+    enter(self);
+    if (slots->table.count && slots->idle_clock.period_ns) {
+        uint64_t probed_ns = thal_intake_probe(slots->model->runtime->intake);
+        thal_idle_clock_tick(&slots->idle_clock, slots->now_ns, probed_ns);
+        thal_timer_set(self->idle_timer, slots->idle_clock.next_ns);
+    } else {
+        thal_idle_clock_stop(&slots->idle_clock);
+    }
     leave_and_dispatch(self);
 }
 
@@ -309,6 +335,7 @@ static void destroy(thal_scheduler *scheduler)
     sequencer *self = THAL_CONTAINER(scheduler, sequencer, scheduler);
     thal_pins_drain(&self->users, THAL_NEVER);
     thal_timer_destroy(self->review_timer);
+    thal_timer_destroy(self->idle_timer);
     thal_permits_destroy(self->permits);
     thal_timer_destroy(self->timer);
     thal_ordering_deinit(&self->ordering);
@@ -325,7 +352,7 @@ static thal_status init(sequencer *self, thal_model *model)
     thal_pins_init(&self->users);
     thal_ordering_init(&self->ordering);
     THAL_TRY(thal_slots_init(slots, &self->arena, thal_now_ns() ^ (uintptr_t)self));
-    if (!self->timer || !self->review_timer)
+    if (!self->timer || !self->idle_timer || !self->review_timer)
         return thal_fail_memory();
     THAL_TRY(thal_sequence_rules_read(model, &self->arena, &slots->rules));
     return thal_permits_create(model, on_permit, self, &self->permits);
@@ -348,6 +375,7 @@ thal_status thal_sequence_batcher_create(thal_model *model, thal_pins *pins,
                       .hurry_sequences = hurry_sequences},
         .feeder = {on_finish, on_health},
         .timer = thal_timer_create(model->runtime->timers, on_timer, self),
+        .idle_timer = thal_timer_create(model->runtime->timers, on_idle_timer, self),
         .review_timer = thal_timer_create(model->runtime->timers, on_review_timer, self),
         .kick.run = on_kick,
         .lock = PTHREAD_MUTEX_INITIALIZER,

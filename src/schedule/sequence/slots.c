@@ -17,7 +17,7 @@ thal_status thal_slots_init(thal_slots *slots, thal_arena *arena, uint64_t seed)
 {
     static const thal_queue_rules first_come = {0};
     const thal_model *model = slots->model;
-    thal_queue_init(&slots->waiting, &first_come);
+    thal_queue_init(&slots->timed, &first_come);
     thal_list_init(&slots->backlog);
     thal_list_init(&slots->idle);
     thal_list_init(&slots->dropped);
@@ -40,7 +40,7 @@ void thal_slots_deinit(thal_slots *slots)
 {
     for (size_t i = 0; i < slots->instance_count; i++)
         thal_queue_deinit(&slots->instances[i].ready);
-    thal_queue_deinit(&slots->waiting);
+    thal_queue_deinit(&slots->timed);
     thal_sequence_table_deinit(&slots->table);
 }
 
@@ -75,15 +75,31 @@ static void add_entry(thal_slots *slots, thal_link *position, thal_sequence_entr
     slots->backlog_entry_count += !entry->sequence->instance;
 }
 
+/* A timeout applies only in the backlog: once a sequence has a slot, it has state to lose. */
+static thal_status start_timeout(thal_slots *slots, thal_sequence_entry *entry)
+{
+    if (!entry->request->body.timeout_us)
+        return THAL_OK;
+    THAL_TRY(thal_queue_push(&slots->timed, entry->request));
+    entry->is_timed = true;
+    return THAL_OK;
+}
+
+static void stop_timeout(thal_slots *slots, thal_sequence_entry *entry)
+{
+    if (entry->is_timed)
+        thal_queue_remove(&slots->timed, entry->request);
+    entry->is_timed = false;
+}
+
 static void remove_entry(thal_slots *slots, thal_sequence_entry *entry)
 {
     thal_list_remove(&entry->link);
     entry->sequence->entry_count--;
     slots->backlog_entry_count -= !entry->sequence->instance;
-    if (!entry->has_run) {
-        thal_queue_remove(&slots->waiting, entry->request);
+    stop_timeout(slots, entry);
+    if (!entry->has_run)
         thal_stats_add_pending(slots->model->stats, -1);
-    }
 }
 
 /* Takes `error`. */
@@ -156,6 +172,8 @@ static void assign_slot(thal_slots *slots, thal_sequence *sequence,
     sequence->instance = instance;
     instance->used_slot_count++;
     slots->backlog_entry_count -= sequence->entry_count;
+    THAL_LIST_EACH (link, &sequence->entries)
+        stop_timeout(slots, entry_at(link));
 }
 
 static void reset_state(const thal_slots *slots, thal_sequence *sequence)
@@ -176,6 +194,17 @@ static void release_slot(thal_slots *slots, thal_sequence *sequence)
     sequence->has_ended = false;
     thal_list_remove(&sequence->place_link);
     reset_state(slots, sequence);
+}
+
+/* After an END. What is queued behind it is a new sequence, which waits its turn for a slot. */
+static void return_to_backlog(thal_slots *slots, thal_sequence *sequence)
+{
+    release_slot(slots, sequence);
+    thal_list_insert(&slots->backlog, &sequence->place_link);
+    for (thal_link *link = sequence->entries.next; link != &sequence->entries;) {
+        thal_status status = start_timeout(slots, entry_at(link));
+        link = status ? drop_from(slots, entry_at(link), status) : link->next;
+    }
 }
 
 static thal_sequence *create_sequence(thal_slots *slots, const thal_request_body *body)
@@ -237,10 +266,8 @@ static void advance(thal_slots *slots, thal_sequence *sequence)
 {
     if (sequence->is_running)
         return;
-    if (sequence->has_ended) {
-        release_slot(slots, sequence);
-        thal_list_insert(&slots->backlog, &sequence->place_link);
-    }
+    if (sequence->has_ended)
+        return_to_backlog(slots, sequence);
     while (sequence->instance && sequence->entry_count && !sequence->step) {
         thal_sequence_entry *first = entry_at(sequence->entries.next);
         thal_list_remove(&sequence->activity_link);
@@ -255,7 +282,7 @@ static void advance(thal_slots *slots, thal_sequence *sequence)
     if (!sequence->is_open) {
         destroy_sequence(slots, sequence);
     } else if (thal_list_is_empty(&sequence->activity_link)) {
-        sequence->idle_since_ns = slots->now_ns;
+        sequence->idle_since_ns = thal_idle_clock_read(&slots->idle_clock, slots->now_ns);
         thal_list_insert(&slots->idle, &sequence->activity_link);
     }
 }
@@ -326,14 +353,16 @@ thal_status thal_slots_accept(thal_slots *slots, thal_sequence_entry *entry)
         return thal_fail(THAL_INVALID_ARG,
                          "inference request for sequence %s to model '%s' must specify the START "
                          "flag on the first request of the sequence; set sequence_start. A "
-                         "sequence also ends when a request is cancelled or times out, or after "
-                         "%" PRIu64 " idle microseconds (max_sequence_idle_microseconds)",
+                         "sequence also ends when a request is cancelled or times out waiting for "
+                         "a slot, or after %" PRIu64
+                         " idle microseconds (max_sequence_idle_microseconds)",
                          id_text(body).text, slots->model->info.name, slots->rules.idle_us);
     THAL_TRY(check_room(slots, sequence));
-    THAL_TRY(thal_queue_push(&slots->waiting, request));
+    if (!sequence || !sequence->instance)
+        THAL_TRY(start_timeout(slots, entry));
     entry->sequence = sequence = sequence ? sequence : create_sequence(slots, body);
     if (!sequence) {
-        thal_queue_remove(&slots->waiting, request);
+        stop_timeout(slots, entry);
         return thal_fail_memory();
     }
     thal_stats_add_pending(slots->model->stats, 1);
@@ -352,36 +381,27 @@ static void expire(thal_slots *slots, const thal_request *request)
         link = link->next;
     drop_from(slots, entry_at(link),
               thal_fail(THAL_UNAVAILABLE,
-                        "timeout of the corresponding sequence has been expired: model '%s' did "
-                        "not start this request of sequence %s within %" PRIu64
+                        "timeout of the corresponding sequence has been expired: model '%s' had "
+                        "no free slot for sequence %s within %" PRIu64
                         " microseconds; start it again, allow longer, or add instances",
                         slots->model->info.name, id_text(&request->body).text,
                         request->body.timeout_us));
     advance(slots, sequence);
 }
 
-static thal_sequence *longest_idle(const thal_slots *slots)
+uint64_t thal_slots_idle_us(const thal_slots *slots)
 {
-    return thal_list_is_empty(&slots->idle)
-               ? NULL
-               : THAL_CONTAINER(slots->idle.next, thal_sequence, activity_link);
-}
-
-static uint64_t idle_until_ns(const thal_slots *slots, const thal_sequence *sequence)
-{
-    uint64_t idle_us = slots->rules.idle_us;
-    if (slots->is_hurried && slots->backlog_entry_count)
-        idle_us = THAL_MIN(idle_us, HURRIED_IDLE_US);
-    return thal_deadline(sequence->idle_since_ns, idle_us, THAL_NS_PER_US);
+    bool is_hurried = slots->is_hurried && slots->backlog_entry_count;
+    return THAL_MIN(slots->rules.idle_us, is_hurried ? HURRIED_IDLE_US : UINT64_MAX);
 }
 
 void thal_slots_update(thal_slots *slots)
 {
-    while (thal_queue_next_expiry(&slots->waiting) <= slots->now_ns)
-        expire(slots, thal_queue_next_to_expire(&slots->waiting));
     THAL_LIST_EACH (link, &slots->idle) {
         thal_sequence *sequence = THAL_CONTAINER(link, thal_sequence, activity_link);
-        if (idle_until_ns(slots, sequence) > slots->now_ns)
+        uint64_t until_ns =
+            thal_deadline(sequence->idle_since_ns, thal_slots_idle_us(slots), THAL_NS_PER_US);
+        if (!thal_idle_clock_has_passed(&slots->idle_clock, until_ns))
             break;
         destroy_sequence(slots, sequence);
     }
@@ -393,13 +413,13 @@ void thal_slots_update(thal_slots *slots)
         assign_slot(slots, sequence, instance);
         advance(slots, sequence);
     }
+    while (thal_queue_next_expiry(&slots->timed) <= slots->now_ns)
+        expire(slots, thal_queue_next_to_expire(&slots->timed));
 }
 
 uint64_t thal_slots_next_deadline(const thal_slots *slots)
 {
-    const thal_sequence *idle = longest_idle(slots);
-    uint64_t expiry_ns = thal_queue_next_expiry(&slots->waiting);
-    return idle ? THAL_MIN(idle_until_ns(slots, idle), expiry_ns) : expiry_ns;
+    return thal_queue_next_expiry(&slots->timed);
 }
 
 thal_request *thal_slots_take_step(thal_slots *slots, thal_sequence *sequence)

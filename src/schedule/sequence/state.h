@@ -13,6 +13,7 @@
 
 #include "model/instance.h"
 #include "schedule/policy.h"
+#include "schedule/sequence/idle_clock.h"
 
 /* An instance, with the sequences that hold its slots. */
 typedef struct thal_sequence_instance {
@@ -36,8 +37,8 @@ typedef struct thal_sequence {
     uint32_t row;
     thal_link entries; /* Its requests that wait, oldest first. */
     size_t entry_count;
-    thal_request *step; /* The first entry's, while it is in the instance's `ready`. */
-    uint64_t idle_since_ns;
+    thal_request *step;     /* The first entry's, while it is in the instance's `ready`. */
+    uint64_t idle_since_ns; /* On the idle clock. */
     thal_sequence_state backend_state;
     bool is_open;    /* It takes requests that are not a START. */
     bool is_running; /* Only the step may then touch `states` and `backend_state`. */
@@ -52,8 +53,9 @@ typedef struct thal_sequence_entry {
     struct thal_slots *slots;
     thal_sequence *sequence; /* NULL once it runs, under `advances_at_finish`. */
     thal_request *step;      /* The latest. */
-    bool has_run;            /* It is no longer in the `waiting` queue. */
-    thal_status error;       /* Why it was dropped. */
+    bool has_run;
+    bool is_timed;     /* It is in the `timed` queue. */
+    thal_status error; /* Why it was dropped. */
 } thal_sequence_entry;
 
 typedef struct thal_sequence_table {
@@ -87,10 +89,11 @@ typedef struct thal_slots {
     size_t instance_count;
 
     thal_sequence_table table;
-    thal_queue waiting; /* Every request that has not run yet, for their timeouts. */
+    thal_queue timed; /* The backlog's requests that have a timeout. */
     thal_link backlog;
     size_t backlog_entry_count;
     thal_link idle; /* The longest idle first. */
+    thal_idle_clock idle_clock;
     uint64_t last_generated_id;
     bool is_closing;
     bool is_hurried; /* While there is a backlog, a sequence may idle only briefly. */
@@ -116,8 +119,10 @@ void thal_slots_deinit(thal_slots *slots);
 THAL_MUST_USE thal_status thal_slots_accept(thal_slots *slots, thal_sequence_entry *entry);
 /* Acts on timeouts, and gives free slots to the backlog. */
 void thal_slots_update(thal_slots *slots);
-/* When thal_slots_update is next due, or THAL_NEVER. */
+/* When the next request times out, or THAL_NEVER. */
 uint64_t thal_slots_next_deadline(const thal_slots *slots);
+/* How long a sequence may now idle. */
+uint64_t thal_slots_idle_us(const thal_slots *slots);
 /* Takes the sequence's step from the ready ones, to be run. */
 thal_request *thal_slots_take_step(thal_slots *slots, thal_sequence *sequence);
 /* The step is over. `again` (optional) is its entry, to be run once more. */

@@ -41,6 +41,13 @@ def execute(self, requests):
     seen = [self.left, request.flags(), given(request, "START"), given(request, "END")]
     request.get_response_sender().send(answer(np.int32([seen])), 0 if self.left else FINAL)
 """
+SLOW = """
+def execute(self, requests):
+    import time
+    time.sleep(0.2)
+    return [answer(value(request)) for request in requests]
+"""
+STRATEGIES = {"direct": "direct {}", "oldest": "oldest { max_candidate_sequences: 1 }"}
 FLAGS = (
     control("START")
     + control("END", "fp32_false_true: [0, 2.5]")
@@ -56,6 +63,8 @@ def add_models(repository):
     ]:
         batching = strategy + FLAGS + control("CORRID", f"data_type: TYPE_{id_type}")
         sequences.add_python(repository, f"sequence_{name}", SEEING, batching, output="BYTES")
+    for name, strategy in STRATEGIES.items():
+        sequences.add_python(repository, f"sequence_slow_{name}", SLOW, strategy, max_batch_size=1)
     sequences.add_python(repository, "sequence_named", SEEING, FLAGS, output="BYTES")
     sequences.add_python(
         repository,
@@ -116,3 +125,32 @@ def test_a_sequence_on_a_stream(pair):
 def test_an_iterative_sequence(pair):
     request = grpc_request("sequence_iterative", {"IN": np.int32([[3]])})
     assert len(pair.agree(stream(request))) == 3
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_timeout_does_not_apply_in_a_slot(pair, strategy):
+    """The later requests wait behind the first for far longer than their timeout."""
+    requests = [
+        grpc_request(
+            f"sequence_slow_{strategy}",
+            ONE,
+            id=str(n),
+            parameters=flags(1, n == 0, n == 2) | {"timeout": 1000},
+        )
+        for n in range(3)
+    ]
+    messages = pair.agree(stream(*requests))
+    assert [(each["id"], "error" in each) for each in messages] == [(n, False) for n in "012"]
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_timeout_in_the_backlog_ends_that_sequence(pair, strategy):
+    def ask(parameters, saying=""):
+        model = f"sequence_slow_{strategy}"
+        return pair.agree(infer("http", model, ONE, parameters=parameters, saying=saying))
+
+    assert ask(flags(2, start=True))["outputs"]
+    late = flags(3, start=True) | {"timeout": 1000}
+    assert ask(late, "timeout of the corresponding sequence has been expired") == Failure(503)
+    assert ask(flags(3), "must specify the START flag") == Failure(400)
+    assert ask(flags(2, end=True))["outputs"]

@@ -352,6 +352,17 @@ def test_a_timeout_in_the_backlog_ends_that_sequence(server):
     assert add(server, "single", 3, 1, start=True, end=True) == 1
 
 
+def test_a_timeout_does_not_end_a_sequence_that_has_a_slot(serve, repository, tmp_path):
+    seq.add_python(repository, "m", GATE.replace("FOLDER", str(tmp_path)), "", max_batch_size=1)
+    server = serve(repository)
+    sent = [send(server, "m", inputs(1), **flags(1, True), timeout=1)]
+    wait_until((tmp_path / "entered").exists)
+    sent += [enqueue(server, "m", inputs(n), **flags(1, end=n == 3), timeout=1) for n in (2, 3)]
+    assert send(server, "m", inputs(1), **flags(2, True), timeout=1).reply().status == 503
+    (tmp_path / "open").touch()
+    assert [each.reply().ok()["outputs"][0]["data"] for each in sent] == [[1], [2], [3]]
+
+
 def test_cancelling_a_request_ends_its_sequence(server):
     assert add(server, "single", 1, 1, start=True) == 1
     first = enqueue(server, "single", inputs(1), **flags(2, True))

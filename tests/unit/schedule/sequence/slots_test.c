@@ -8,7 +8,7 @@
     "max_batch_size: " #slots " instance_group { count: " #instances " } "                         \
     "input { name: 'x' data_type: TYPE_INT32 dims: 1 } "                                           \
     "output { name: 'y' data_type: TYPE_INT32 dims: 1 } "                                          \
-    "sequence_batching { max_sequence_idle_microseconds: 1000 " strategy "}"
+    "sequence_batching { max_sequence_idle_microseconds: 1000000 " strategy "}"
 
 enum {
     NEXT = 0,
@@ -76,6 +76,19 @@ static void set_time(test_state *self, uint64_t now_us)
 {
     self->slots.now_ns = now_us * THAL_NS_PER_US;
     thal_slots_update(&self->slots);
+}
+
+/* Lets time pass on a server that is never paused. */
+static void idle_until(test_state *self, uint64_t until_us)
+{
+    thal_slots *slots = &self->slots;
+    thal_idle_clock_run(&slots->idle_clock, slots->now_ns, thal_slots_idle_us(slots));
+    while (slots->idle_clock.next_ns <= until_us * THAL_NS_PER_US) {
+        slots->now_ns = slots->idle_clock.next_ns;
+        thal_idle_clock_tick(&slots->idle_clock, slots->now_ns, THAL_NEVER);
+        thal_slots_update(slots);
+    }
+    set_time(self, until_us);
 }
 
 static thal_status try_submit(test_state *self, uint64_t id, uint32_t flags)
@@ -182,19 +195,19 @@ static void an_idle_sequence_loses_its_slot(void **state)
     test_state *self = load_model(state, MODEL(1, 1, ""));
     submit(self, 1, START);
     submit(self, 2, START);
-    set_time(self, 500);
+    idle_until(self, 500000);
     expect_batch(self, 0, "1");
-    assert_int_equal(thal_slots_next_deadline(&self->slots), 1500 * THAL_NS_PER_US);
-    set_time(self, 1499);
+    idle_until(self, 1500000);
     expect_batch(self, 0, "");
-    set_time(self, 1500);
+    idle_until(self, 1600000);
     expect_batch(self, 0, "2");
-    expect_failure(try_submit(self, 1, NEXT), THAL_INVALID_ARG, "after 1000 idle microseconds");
+    expect_failure(try_submit(self, 1, NEXT), THAL_INVALID_ARG, "after 1000000 idle microseconds");
 }
 
-static void a_timeout_ends_the_rest_of_its_sequence(void **state)
+static void a_timeout_in_the_backlog_ends_the_rest_of_its_sequence(void **state)
 {
     test_state *self = load_model(state, MODEL(1, 1, ""));
+    submit(self, 2, START);
     self->timeout_us = 200;
     const thal_sequence_entry *late = submit(self, 1, START);
     self->timeout_us = 0;
@@ -204,7 +217,39 @@ static void a_timeout_ends_the_rest_of_its_sequence(void **state)
     set_time(self, 200);
     expect_dropped(late, THAL_UNAVAILABLE, "within 200 microseconds");
     expect_dropped(next, THAL_UNAVAILABLE, "an earlier request could not be run");
-    assert_int_equal(live_count(self), 0);
+    assert_int_equal(live_count(self), 1);
+}
+
+static void a_timeout_does_not_apply_in_a_slot(void **state)
+{
+    test_state *self = load_model(state, MODEL(1, 1, ""));
+    self->timeout_us = 200;
+    submit(self, 1, START);
+    submit(self, 1, END);
+    set_time(self, 1000);
+    submit(self, 2, START);
+    submit(self, 2, END);
+    expect_batch(self, 0, "1");
+    expect_batch(self, 0, "1");
+    assert_int_equal(thal_slots_next_deadline(&self->slots), THAL_NEVER);
+    set_time(self, 2000);
+    expect_batch(self, 0, "2");
+    expect_batch(self, 0, "2");
+}
+
+static void a_start_behind_an_end_times_out_only_if_it_finds_no_slot(void **state)
+{
+    test_state *self = load_model(state, MODEL(1, 1, ""));
+    self->timeout_us = 200;
+    submit(self, 1, START | END);
+    submit(self, 1, START | END);
+    const thal_sequence_entry *late = submit(self, 1, START | END);
+    set_time(self, 1000);
+    expect_batch(self, 0, "1");
+    submit(self, 2, START);
+    expect_batch(self, 0, "1");
+    expect_dropped(late, THAL_UNAVAILABLE, "no free slot for sequence 1");
+    expect_batch(self, 0, "2");
 }
 
 static void a_cancellation_drops_what_follows_up_to_the_next_start(void **state)
@@ -268,7 +313,9 @@ int main(void)
         TEST(oldest_batches_one_step_of_each_sequence_in_order_of_arrival),
         TEST(sequences_spread_over_instances_and_then_wait_in_the_backlog),
         TEST(an_idle_sequence_loses_its_slot),
-        TEST(a_timeout_ends_the_rest_of_its_sequence),
+        TEST(a_timeout_in_the_backlog_ends_the_rest_of_its_sequence),
+        TEST(a_timeout_does_not_apply_in_a_slot),
+        TEST(a_start_behind_an_end_times_out_only_if_it_finds_no_slot),
         TEST(a_cancellation_drops_what_follows_up_to_the_next_start),
         TEST(the_backlog_and_each_slot_have_a_limit_of_their_own),
         TEST(an_instance_that_dies_ends_only_its_own_sequences),
