@@ -11,3 +11,7 @@ if __name__ == "__main__":
     from thalassa.worker.main import main
 
     main()
+elif __name__ == "__mp_main__":
+    from thalassa.worker import spawned
+
+    spawned.prepare()

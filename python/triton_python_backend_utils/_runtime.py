@@ -79,6 +79,9 @@ class Runtime(Protocol):
 # Set by the worker, or by thalassa.testing, before the model is imported.
 current: Runtime | None = None
 
+# Set instead in a process that a model's `multiprocessing` started afresh: the version's folder.
+spawned_for: str | None = None
+
 # Set while the model has several requests in hand. A response or a call then copies its tensors,
 # since an array that is filled again for the next request would give this one that request's data.
 copies_tensors = False

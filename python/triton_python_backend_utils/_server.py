@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 
 
 def require_runtime(action: str) -> _runtime.Runtime:
+    if _runtime.spawned_for:
+        raise TritonModelException(
+            f"{action} needs the worker or a fork of it; "
+            'start this process with multiprocessing.get_context("fork")'
+        )
     if _runtime.current is None:
         raise TritonModelException(
             f"{action} needs a server; in a test, load the model with thalassa.testing.load_model"
@@ -21,7 +26,7 @@ def require_runtime(action: str) -> _runtime.Runtime:
 
 def get_model_dir() -> str:
     """The folder of the model's version, such as `models/name/1`."""
-    return require_runtime("get_model_dir").version_directory
+    return _runtime.spawned_for or require_runtime("get_model_dir").version_directory
 
 
 def load_model(

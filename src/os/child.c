@@ -20,8 +20,11 @@ static int spawn(const thal_child_options *options, const int *fds, int count, p
     int error = posix_spawn_file_actions_init(&actions);
     if (error)
         return error;
-    for (int fd = STDOUT_FILENO; options->output && fd <= STDERR_FILENO && !error; fd++)
-        error = posix_spawn_file_actions_adddup2(&actions, options->output, fd);
+    int errors = options->errors ? options->errors : options->output;
+    if (options->output)
+        error = posix_spawn_file_actions_adddup2(&actions, options->output, STDOUT_FILENO);
+    if (errors && !error)
+        error = posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
     if (!error)
         error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     for (int i = 0; i < count && !error; i++)
@@ -29,10 +32,14 @@ static int spawn(const thal_child_options *options, const int *fds, int count, p
 
     posix_spawnattr_t attributes;
     sigset_t none;
+    sigset_t all;
     sigemptyset(&none);
+    sigfillset(&all);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
+                                              POSIX_SPAWN_SETSIGDEF);
     if (!error)
         error =
             posix_spawnp(out_pid, options->arguments[0], &actions, &attributes,

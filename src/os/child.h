@@ -1,5 +1,6 @@
 /* A long-lived child process. Neither it nor its descendants can outlive this process. It runs in a
- * process group of its own, so the terminal's Ctrl-C does not reach it. */
+ * process group of its own, so the terminal's Ctrl-C does not reach it. It starts with no
+ * signal blocked or ignored. */
 #ifndef THAL_OS_CHILD_H
 #define THAL_OS_CHILD_H
 
@@ -13,7 +14,8 @@ enum {
 typedef struct thal_child_options {
     const char *const *arguments; /* Ends with NULL. A first one with no slash is sought on PATH. */
     const char *const *environment; /* Ends with NULL. */
-    int output;                     /* Its standard output and error, or 0 for ours. */
+    int output;                     /* Its standard output, or 0 for ours. */
+    int errors;                     /* Its standard error, or 0 to do as for `output`. */
     /* The child gets these as 3 and up. The next number is its lifeline, which it must leave open:
      * a pipe that gets it killed when this process ends. */
     const int *descriptors;

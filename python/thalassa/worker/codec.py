@@ -97,6 +97,13 @@ def read_response(link: Link, response: Message) -> pb_utils.InferenceResponse:
     return result
 
 
+def inline_response(link: Link, response: Message) -> Message:
+    """The same response for a process that does not share inbound memory. Releases its blocks."""
+    error, tensors, parameters = response
+    views = [data if type(data) is bytes else _view_block(link, *data) for *_, data in tensors]
+    return error, [(*each[:-1], bytes(view)) for each, view in zip(tensors, views)], parameters
+
+
 def write_call(request: pb_utils.InferenceRequest, bulk: Bulk) -> Message:
     return (
         request._model_name,

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import marshal
 import os
-import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import protocol
 from .inbound import Inbound
+
+if TYPE_CHECKING:
+    from .uplink import Uplink
 
 READ_SIZE = 64 << 10
 BULK_ALIGNMENT = 64
@@ -21,14 +23,21 @@ TRIM_AFTER_S = 5
 Message = tuple[Any, ...]
 
 
-def messages(fd: int) -> Iterator[Message]:
-    """Yields what the server sends on a channel. The process ends if the server has gone."""
+def frame(message: Message) -> bytes:
+    body = marshal.dumps(message, protocol.MARSHAL_VERSION)
+    return len(body).to_bytes(4, "little") + body
+
+
+def messages(fd: int, is_vital: bool = True) -> Iterator[Message]:
+    """Yields what arrives on a channel. The end of a vital channel ends the process."""
     read, loads, from_bytes = os.read, marshal.loads, int.from_bytes
     pending = bytearray()
     while True:
         data = read(fd, READ_SIZE)
         if not data:
-            os._exit(1)
+            if is_vital:
+                os._exit(1)
+            return
         if not pending and len(data) > 4 and from_bytes(data[:4], "little") == len(data) - 4:
             yield loads(data[4:])
             continue
@@ -58,23 +67,36 @@ class Link:
         for fd in range(protocol.FD_WORK, protocol.FD_LIFELINE + 1):
             os.set_inheritable(fd, False)
         _close_strays()
-        os.register_at_fork(after_in_child=_leave_to_parent)
+        self.uplink: Uplink | None = None  # Only in a forked child.
         self.inbound = Inbound()
         self.flags = self.inbound.first_mapping
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
         self._bulk_unread = False
         self._bulk_extent = 0  # Of the outbound memory that has pages.
         self._later: SimpleQueue[Message | None] = SimpleQueue()
         # Finalizers send this way, since they can interrupt a thread that holds the lock.
-        self.send_later = self._later.put
+        self.send_later: Callable[[Message | None], None] = self._later.put
         threading.Thread(target=self._send_queued, name="thalassa-sender", daemon=True).start()
 
     def send(self, message: Message, bulk: Bulk | None = None) -> None:
-        body = marshal.dumps(message, protocol.MARSHAL_VERSION)
-        with self._lock:
+        if self.uplink:
+            self.uplink.send(message, bulk)
+            return
+        data = frame(message)
+        with self.lock:
             if bulk:
                 self._write_bulk(bulk)
-            _report(body)
+            _report(data)
+
+    def divert(self, uplink: Uplink) -> None:
+        """In a forked child, which would hide the worker's death if it kept the channels open."""
+        if not self.uplink:
+            nothing = os.open(os.devnull, os.O_RDWR)
+            for fd in range(protocol.FD_WORK, protocol.FD_LIFELINE):
+                os.dup2(nothing, fd, inheritable=False)
+            os.close(nothing)
+        self.uplink = uplink
+        self.send_later = uplink.send_later
 
     def log(self, level: int, message: str) -> None:
         self.send((protocol.REPORT_LOG, level, message))
@@ -97,10 +119,9 @@ class Link:
             self._later.put(None)  # Wakes the sender, so that it starts its trim timer.
 
     def _trim_outbound(self) -> None:
-        with self._lock:
+        with self.lock:
             self._await_outbound()
-            message = protocol.REPORT_TRIM, self._bulk_extent
-            _report(marshal.dumps(message, protocol.MARSHAL_VERSION))
+            _report(frame((protocol.REPORT_TRIM, self._bulk_extent)))
             self._bulk_extent = 0
             self._bulk_unread = True
 
@@ -115,8 +136,7 @@ class Link:
                     self.send(message)
 
 
-def _report(body: bytes) -> None:
-    data = len(body).to_bytes(4, "little") + body
+def _report(data: bytes) -> None:
     sent = os.write(protocol.FD_REPORTS, data)
     while sent < len(data):
         sent += os.write(protocol.FD_REPORTS, memoryview(data)[sent:])
@@ -130,12 +150,3 @@ def _close_strays() -> None:
             with suppress(OSError):  # The listing's own descriptor is closed by now.
                 if fd > protocol.FD_LIFELINE and os.get_inheritable(fd):
                     os.close(fd)
-
-
-def _leave_to_parent() -> None:
-    """A fork that kept the channels open would hide the worker's death from the server."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for fd in range(protocol.FD_WORK, protocol.FD_LIFELINE):
-        os.dup2(nothing, fd, inheritable=False)
-    os.close(nothing)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -37,18 +37,23 @@ class ModelError(Exception):
     """A failure whose message says all: it is shown with no type and no traceback."""
 
 
+def add_package(directory: str) -> str:
+    """Makes the model's folder importable, and returns its name."""
+    name = os.path.basename(directory)
+    if not name.isdigit():  # It must not hide a real package, as a folder `vllm` would.
+        name = "_model_" + name.replace(".", "_")
+    package = ModuleSpec(name, None, is_package=True)
+    package.submodule_search_locations = [directory]
+    sys.modules[name] = importlib.util.module_from_spec(package)
+    return name
+
+
 def import_model(path: str, search_paths: Iterable[str]) -> ModuleType:
     """Imports the file as FOLDER.STEM, such as `1.model`, so that relative imports work."""
     sys.path.extend(each for each in search_paths if each not in sys.path)
     directory, file_name = os.path.split(path)
     _model_folders[:] = directory, os.path.dirname(directory)
-    package_name = os.path.basename(directory)
-    if not package_name.isdigit():  # It must not hide a real package, as a folder `vllm` would.
-        package_name = "_model_" + package_name.replace(".", "_")
-    package = ModuleSpec(package_name, None, is_package=True)
-    package.submodule_search_locations = [directory]
-    sys.modules[package_name] = importlib.util.module_from_spec(package)
-
+    package_name = add_package(directory)
     name = f"{package_name}.{os.path.splitext(file_name)[0].replace('.', '_')}"
     loader = SourceFileLoader(name, path)
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)

@@ -6,12 +6,11 @@ import atexit
 import faulthandler
 import json
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import protocol
+from . import protocol, signals, spawned
 from .files import ModelFiles
 from .link import Link, Message, messages
 from .loading import ModelError, describe_failure, format_traceback, import_model
@@ -33,6 +32,7 @@ def _start_runtime(link: Link, version_directory: str) -> Runtime:
     from .runtime import Runtime
 
     runtime = _runtime.current = Runtime(link, version_directory)
+    signals.expose_forks()
     numpy_aliases.install(lambda message: link.log(protocol.LOG_WARNING, message))
     return runtime
 
@@ -100,6 +100,7 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance, Mode
     # Our folder was first on the path to find our packages. The model's folders go before it.
     ours = sys.path.pop(0)
     theirs = [os.path.dirname(path)] if is_backend else [version_directory, directory]
+    spawned.publish(files.locate(path), directory, runtime.version_directory, os.fsdecode(root))
     model_class = _find_class(files.locate(path), [*map(files.locate, theirs), ours])
     is_hosted = hasattr(model_class, "describe_to_server")
     if not brings_its_code:
@@ -131,15 +132,20 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance, Mode
 
 def _leave(status: int) -> NoReturn:
     """Exits without waiting for the model's threads, which may never end."""
+    # `multiprocessing` waits at exit for each child that is not a daemon.
+    if status and "multiprocessing" in sys.modules:
+        for child in sys.modules["multiprocessing"].active_children():
+            if not child.daemon:
+                child.kill()
+    # Python runs this with the threads' exit hooks. It tells an open executor's processes to end.
+    if not status and "concurrent.futures.process" in sys.modules:
+        sys.modules["concurrent.futures.process"]._python_exit()
     atexit._run_exitfuncs()
     os._exit(status)
 
 
 def main() -> NoReturn:
-    # Survive a signal sent to the whole container: the server needs the worker while it drains.
-    # A handler, unlike ignoring, is not passed on to the programs that the model runs.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+    signals.survive()
     faulthandler.enable()
     del sys.argv[1:]
     link = Link()
@@ -160,6 +166,7 @@ def main() -> NoReturn:
             break
         files.before_batch()
         call_depth.set(message[2])
+        runtime.batch_depth = message[2]
         if message[0] == protocol.WORK_EXECUTE:
             instance.execute(message[1])
         else:

@@ -69,3 +69,14 @@ REPORT_SERIES_SET = 16  # series, value
 REPORT_SERIES_VALUE = 17  # question number, series
 REPORT_SERIES_CLOSE = 18  # series
 REPORT_TRIM = 19  # bytes of outbound memory to give back; acknowledged like a message that uses it
+
+# The first item of each of these is a number that the server's events repeat.
+ANSWERED_REPORTS = (
+    REPORT_CALL,
+    REPORT_IS_READY,
+    REPORT_LOAD,
+    REPORT_UNLOAD,
+    REPORT_SERIES_CREATE,
+    REPORT_SERIES_VALUE,
+)
+REPORTS_ABOUT_A_CALL = (REPORT_CALL_READ, REPORT_CALL_CANCEL, REPORT_CALL_ABANDON)

@@ -44,6 +44,10 @@ class Responder:
         return not self.closed and self.group.link.flags[self.slot] == protocol.FLAG_CONGESTED
 
     def send(self, response: pb_utils.InferenceResponse | None, final: bool) -> None:
+        if self.group.link.uplink:
+            raise pb_utils.TritonModelException(
+                "a forked child cannot answer a request; hand its result to the parent to send"
+            )
         bulk = Bulk()
         body = None if response is None else codec.write_response(response, bulk)
         if body and self.decoupled and self.is_congested() and not self.group.pause_task(self):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +15,8 @@ import triton_python_backend_utils as pb_utils
 
 from . import codec, protocol
 from .link import Bulk, Link, messages
+from .relay import Relay
+from .uplink import Uplink
 
 Item = tuple[Optional[pb_utils.InferenceResponse], bool]
 
@@ -70,22 +73,24 @@ class Call:
 
 
 class Series:
-    def __init__(self, runtime: Runtime, number: int) -> None:
+    def __init__(self, runtime: Runtime, key: int) -> None:
         self._runtime = runtime
-        self._number = [number]  # Emptied on closing, after which the server reuses the number.
+        self._key = key
+
+    def _number(self) -> int:
+        return self._runtime.series[self._key]
 
     def add(self, value: float) -> None:
-        self._runtime.link.send((protocol.REPORT_SERIES_ADD, self._number[0], float(value)))
+        self._runtime.link.send((protocol.REPORT_SERIES_ADD, self._number(), float(value)))
 
     def set(self, value: float) -> None:
-        self._runtime.link.send((protocol.REPORT_SERIES_SET, self._number[0], float(value)))
+        self._runtime.link.send((protocol.REPORT_SERIES_SET, self._number(), float(value)))
 
     def value(self) -> float:
-        return self._runtime.ask(protocol.REPORT_SERIES_VALUE, self._number[0])
+        return self._runtime.ask(protocol.REPORT_SERIES_VALUE, self._number())
 
     def close(self) -> None:
-        with suppress(IndexError):
-            self._runtime.link.send_later((protocol.REPORT_SERIES_CLOSE, self._number.pop()))
+        self._runtime.close_series(self._key)
 
 
 class Runtime:
@@ -93,20 +98,46 @@ class Runtime:
         self.link = link
         self.version_directory = version_directory
         self.serving = False
+        self.batch_depth = 0  # The latest batch's call depth, for the calls of forked children.
         self.check_readiness: Callable[[], bool] = lambda: True
+        # The server's number for each open series. It reuses numbers, but a key is never reused.
+        self.series: dict[int, int] = {}
         self._numbers = itertools.count()
         self._calls: dict[int, Call] = {}
         self._questions: dict[int, SimpleQueue[tuple[Any, float]]] = {}
+        self._relay = Relay(self)
+        os.register_at_fork(after_in_child=self._after_fork)
         threading.Thread(target=self._listen, name="thalassa-listener", daemon=True).start()
 
-    def _listen(self) -> None:
-        for kind, *items in messages(protocol.FD_EVENTS):
-            if kind == protocol.EVENT_RESPONSE:
-                self._on_response(*items)
-            elif kind == protocol.EVENT_ANSWER:
-                self._questions.pop(items[0]).put((items[1], items[2]))
-            else:
+    def _after_fork(self) -> None:
+        self._relay.after_fork()
+        self.link.divert(Uplink(self._relay.connect, self._listen_to_worker))
+        self._fail_open("this call was made before a fork, so only the parent gets its responses")
+        self._numbers = itertools.count(1 << 62 | int.from_bytes(os.urandom(7), "little"))
+        self.series = {key: key for key in self.series}
+        self.serving = True  # The worker decides, since a child may outlast `initialize`.
+
+    def _fail_open(self, reason: str) -> None:
+        for number in list(self._calls):
+            self._on_response(number, codec.write_error(protocol.CODE_INTERNAL, reason), True)
+        while self._questions:
+            self._questions.popitem()[1].put(((protocol.CODE_INTERNAL, reason), 0))
+
+    def _listen_to_worker(self, fd: int) -> None:
+        with suppress(OSError):
+            self._listen(fd)
+        self._fail_open("the worker could not serve this child process; fork fewer at a time")
+
+    def _listen(self, fd: int = protocol.FD_EVENTS) -> None:
+        for kind, *items in messages(fd, is_vital=not self.link.uplink):
+            if kind == protocol.EVENT_PROBE:
                 threading.Thread(target=self._probe, name="thalassa-probe", daemon=True).start()
+            elif child := self._relay.routes.get(items[0]):
+                child.deliver(kind, *items)
+            elif kind == protocol.EVENT_RESPONSE:
+                self._on_response(*items)
+            else:
+                self._questions.pop(items[0]).put((items[1], items[2]))
 
     def _on_response(self, number: int, body: Any, final: bool) -> None:
         # Read even for an abandoned call: dropping the arrays is what frees their blocks.
@@ -123,7 +154,9 @@ class Runtime:
         self.link.send((protocol.REPORT_PROBED, self.check_readiness()))
 
     def ask(self, kind: int, *items: Any, bulk: Bulk | None = None) -> float:
-        number = next(self._numbers)
+        return self._ask_as(next(self._numbers), kind, items, bulk)
+
+    def _ask_as(self, number: int, kind: int, items: Sequence[Any], bulk: Bulk | None) -> float:
         answer = self._questions[number] = SimpleQueue()
         self.link.send((kind, number, *items), bulk)
         error, value = answer.get()
@@ -168,4 +201,12 @@ class Runtime:
     ) -> Series:
         pairs = [(str(key), str(value)) for key, value in labels.items()]
         spec = str(name), str(help), int(kind), pairs, [float(bound) for bound in buckets]
-        return Series(self, int(self.ask(protocol.REPORT_SERIES_CREATE, *spec)))
+        key = next(self._numbers)
+        number = int(self._ask_as(key, protocol.REPORT_SERIES_CREATE, spec, None))
+        self.series[key] = key if self.link.uplink else number
+        return Series(self, key)
+
+    def close_series(self, key: int) -> None:
+        """Safe to call from a finalizer."""
+        with suppress(KeyError):
+            self.link.send_later((protocol.REPORT_SERIES_CLOSE, self.series.pop(key)))

@@ -218,7 +218,11 @@ class Instance:
     def _fail(
         self, responders: list[Responder], error: BaseException, ends_batch: bool, start_ns: int
     ) -> None:
+        if self._link.uplink and isinstance(error, SystemExit):  # In a child of `os.fork`.
+            os._exit(error.code if isinstance(error.code, int) else error.code is not None)
         self._log_failure("execute", error)
+        if self._link.uplink:
+            os._exit(1)
         describe = describe_failure if len(responders) == 1 else describe_shared_failure
         body = codec.write_error(
             protocol.CODE_INTERNAL,
