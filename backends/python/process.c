@@ -1,5 +1,6 @@
 #include "process.h"
 
+#include "base/checked.h"
 #include "os/os.h"
 #include "protocol.h"
 
@@ -14,7 +15,8 @@ void process_init(python_process *process)
     *process = (python_process){.work.fd = -1,
                                 .events.fd = -1,
                                 .reports.fd = -1,
-                                .memory = {.inbound_fd = -1, .outbound_fd = -1}};
+                                .memory = {.inbound_fd = -1, .outbound_fd = -1},
+                                .output = {.standard = -1, .errors = -1}};
 }
 
 static int open_channel(python_channel *channel, int *out_theirs)
@@ -42,25 +44,33 @@ int process_start(python_process *process, const python_interpreter *interpreter
         error = open_channel(&process->events, &theirs[FD_EVENTS]);
     if (!error)
         error = open_channel(&process->reports, &theirs[FD_REPORTS]);
+    int standard = -1;
+    int errors = -1;
+    if (!error)
+        error = output_open(&process->output, &standard, &errors);
     thal_child_options options = {
         .arguments = (const char *const[]){interpreter->path, "-u", script, label, NULL},
         .environment = (const char *const *)interpreter->environment,
+        .output = standard >= 0 ? standard : errors,
+        .errors = errors,
         .descriptors = theirs,
         .descriptor_count = FD_LIFELINE,
     };
     if (!error)
         error = thal_child_start(&process->child, &options);
-    for (int i = FD_WORK; i <= FD_REPORTS; i++) {
-        if (theirs[i] >= 0)
-            close(theirs[i]);
+    const int given[] = {theirs[FD_WORK], theirs[FD_EVENTS], theirs[FD_REPORTS], standard, errors};
+    for (size_t i = 0; i < THAL_COUNT(given); i++) {
+        if (given[i] >= 0)
+            close(given[i]);
     }
     return error;
 }
 
-process_ending process_end(const python_process *process)
+process_ending process_end(python_process *process)
 {
     process_ending ending = {"ended"};
     int status = thal_child_end(&process->child);
+    output_pass_on(&process->output);
     if (status != -1 && WIFEXITED(status))
         snprintf(ending.text, sizeof ending.text, "exited with status %d", WEXITSTATUS(status));
     else if (status != -1)
@@ -75,6 +85,7 @@ void process_close(python_process *process)
     channel_close(&process->work);
     channel_close(&process->events);
     channel_close(&process->reports);
+    output_close(&process->output);
     memory_close(&process->memory);
     process_init(process);
 }

@@ -5,6 +5,7 @@
 #include "channel.h"
 #include "environment/interpreter.h"
 #include "memory.h"
+#include "output.h"
 
 #include "os/child.h"
 
@@ -14,6 +15,7 @@ typedef struct python_process {
     python_channel events;
     python_channel reports;
     python_memory memory;
+    python_output output; /* Only the supervising thread uses it. */
 } python_process;
 
 void process_init(python_process *process);
@@ -26,8 +28,9 @@ typedef struct process_ending {
     char text[128]; /* Such as "exited with status 3". */
 } process_ending;
 
-/* Kills the process and all that it started, if they still run, and waits for it. */
-process_ending process_end(const python_process *process);
+/* Kills the process and all that it started, if they still run, and waits for it. Passes on
+ * its last output. */
+process_ending process_end(python_process *process);
 
 /* After it has ended. Leaves it as process_init does. */
 void process_close(python_process *process);

@@ -102,6 +102,8 @@ static bool wait_until(python_supervisor *self, uint64_t deadline_ns)
         {connection->waker, POLLIN, 0},
         {process->work.fd, channel_has_unsent(&process->work) ? POLLIN | POLLOUT : POLLIN, 0},
         {channel_has_unsent(&process->events) ? process->events.fd : -1, POLLOUT, 0},
+        {process->output.standard, POLLIN, 0},
+        {process->output.errors, POLLIN, 0},
     };
     pthread_mutex_unlock(&connection->lock);
 
@@ -121,6 +123,8 @@ static bool wait_until(python_supervisor *self, uint64_t deadline_ns)
     if (closed)
         shutdown(process->reports.fd, SHUT_RD); /* It can take no more work, so it has ended. */
 
+    if (fds[4].revents || fds[5].revents)
+        output_pass_on(&process->output);
     if (fds[1].revents) {
         thal_os_waker_clear(connection->waker);
         calls_deliver(&self->worker.calls);
@@ -142,13 +146,18 @@ static thal_status watch_process(python_supervisor *self)
     python_connection *connection = &self->worker.connection;
     const thal_host *host = connection->host;
     python_memory *memory = &connection->process.memory;
-    for (;;) {
+    for (uint64_t trim_ns = THAL_NEVER;;) {
         uint64_t overdue_ns = advance(self);
-        uint64_t trim_ns = memory_has_cache(memory) ? thal_now_ns() + TRIM_AFTER_NS : THAL_NEVER;
+        if (trim_ns == THAL_NEVER && memory_has_cache(memory))
+            trim_ns = thal_now_ns() + TRIM_AFTER_NS;
         uint64_t deadline_ns = THAL_MIN(THAL_MIN(overdue_ns, trim_ns), self->finalize_by_ns);
         if (wait_until(self, deadline_ns)) {
             if (!channel_receive(&connection->process.reports))
                 return THAL_OK;
+            trim_ns = THAL_NEVER;
+            /* What a model printed before it answered comes out before the answer. */
+            if (connection->process.output.is_used)
+                output_pass_on(&connection->process.output);
             if (!worker_read_reports(&self->worker))
                 return host->fail(THAL_INTERNAL, "sent a malformed message; the model's code must "
                                                  "leave descriptors 3 to 8 alone");
@@ -160,8 +169,10 @@ static thal_status watch_process(python_supervisor *self)
         if (now_ns >= overdue_ns)
             return host->fail(THAL_INTERNAL,
                               "was ended because a request ran past EXECUTION_TIME_LIMIT_SECONDS");
-        if (now_ns >= trim_ns)
+        if (now_ns >= trim_ns) {
             memory_trim(memory);
+            trim_ns = THAL_NEVER;
+        }
     }
 }
 
