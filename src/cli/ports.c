@@ -3,21 +3,6 @@
 #include "api/kserve/routes.h"
 #include "base/checked.h"
 
-#include <sys/resource.h>
-
-enum {
-    USUAL_MAX_CONNECTIONS = 65536
-};
-
-/* The other descriptors stay free for loading models and restarting their workers. */
-static size_t usual_max_connections(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
-        return USUAL_MAX_CONNECTIONS;
-    return (size_t)THAL_MIN(files.rlim_cur / 4 * 3, USUAL_MAX_CONNECTIONS);
-}
-
 void thal_ports_init(thal_ports *ports, const thal_serve_options *options)
 {
     *ports = (thal_ports){.options = options};
@@ -127,8 +112,7 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
     const thal_serve_options *options = ports->options;
     THAL_TRY(thal_loops_create(options->loop_count, &ports->loops));
     THAL_TRY(fill_intake(ports, service));
-    ports->connections.most =
-        options->max_connections ? options->max_connections : usual_max_connections();
+    thal_connection_limit_init(&ports->connections, options->max_connections);
     if (options->allow_metrics) {
         thal_http_options metrics = options->metrics;
         metrics.address.limit = &ports->connections;
@@ -197,5 +181,6 @@ void thal_ports_deinit(thal_ports *ports)
     thal_http_server_destroy(ports->metrics);
     thal_intake_close(ports->intake);
     thal_loops_destroy(ports->loops);
+    thal_connection_limit_deinit(&ports->connections);
     thal_protection_deinit(&ports->protection);
 }

@@ -3,8 +3,8 @@
  * and would let a second server share the port unnoticed.
  *
  * Past the limit on connections a few more are accepted, marked as over the limit, so that clients
- * learn why they are refused and health checks still pass. The rest wait in the kernel's backlog.
- */
+ * learn why they are refused and health checks still pass. They stay on the first loop, where the
+ * idle ones among them are closed as soon as another waits in the kernel's backlog. */
 #include "net/listener.h"
 
 #include "base/checked.h"
@@ -25,8 +25,7 @@
 enum {
     BACKLOG = 65535, /* The kernel lowers it to net.core.somaxconn. */
     ACCEPTS_PER_PASS = 64,
-    MOST_OVER_LIMIT = 32,
-    RETRY_MS = 50,
+    RETRY_MS = 10,
     WARNING_INTERVAL_MS = 60000,
 };
 
@@ -42,9 +41,9 @@ struct thal_listener {
     uint16_t port;
     bool stopped;
     thal_connection_limit *limit;
-    atomic_size_t over_limit_count;
 
     /* On the first loop. */
+    size_t over_limit_count;
     uv_poll_t poll;
     uv_timer_t retry;
     int start_error;
@@ -90,11 +89,11 @@ static void run_on_loops(thal_listener *listener, size_t count, void (*run)(thal
     wait_for_zero(listener, &listener->task_count, THAL_NEVER);
 }
 
-static shard *claim_shard(thal_listener *listener)
+static shard *claim_shard(thal_listener *listener, bool over_limit)
 {
     pthread_mutex_lock(&listener->lock);
     shard *best = NULL;
-    for (size_t i = 1; i <= listener->shard_count; i++) {
+    for (size_t i = 1; i <= listener->shard_count && !over_limit; i++) {
         shard *each = &listener->shards[(listener->last_shard + i) % listener->shard_count];
         if (!best || each->socket_count < best->socket_count)
             best = each;
@@ -107,24 +106,35 @@ static shard *claim_shard(thal_listener *listener)
     return best;
 }
 
+static void on_connections(uv_poll_t *handle, int status, int events);
+
+static void resume_accepting(thal_listener *listener)
+{
+    uv_timer_stop(&listener->retry);
+    uv_poll_start(&listener->poll, UV_READABLE, on_connections);
+}
+
+static void on_retry(uv_timer_t *handle)
+{
+    resume_accepting(THAL_CONTAINER(handle, thal_listener, retry));
+}
+
 static void on_gone(thal_socket_group *group, bool over_limit)
 {
     shard *owner = THAL_CONTAINER(group, shard, group);
     thal_listener *listener = owner->listener;
-    if (listener->limit)
-        atomic_fetch_sub(over_limit ? &listener->over_limit_count : &listener->limit->count, 1);
+    if (over_limit) {
+        listener->over_limit_count--;
+        if (uv_is_active((uv_handle_t *)&listener->retry))
+            resume_accepting(listener);
+    } else if (listener->limit) {
+        atomic_fetch_sub(&listener->limit->count, 1);
+    }
     pthread_mutex_lock(&listener->lock);
     owner->socket_count--;
     if (--listener->socket_count == 0)
         pthread_cond_broadcast(&listener->changed);
     pthread_mutex_unlock(&listener->lock);
-}
-
-static void on_connections(uv_poll_t *handle, int status, int events);
-
-static void resume_accepting(uv_timer_t *handle)
-{
-    uv_poll_start(&THAL_CONTAINER(handle, thal_listener, retry)->poll, UV_READABLE, on_connections);
 }
 
 static bool may_warn(thal_listener *listener)
@@ -140,45 +150,43 @@ static bool may_warn(thal_listener *listener)
 static void pause_accepting(thal_listener *listener)
 {
     uv_poll_stop(&listener->poll);
-    uv_timer_start(&listener->retry, resume_accepting, RETRY_MS, 0);
-}
-
-thal_status thal_connection_limit_explain(const thal_connection_limit *limit)
-{
-    return thal_fail(THAL_UNAVAILABLE,
-                     "the server has %zu connections, which is its limit; retry later, use fewer, "
-                     "or raise --max-connections",
-                     limit->most);
+    uv_timer_start(&listener->retry, on_retry, RETRY_MS, 0);
 }
 
 static void add_socket(thal_listener *listener, int descriptor, bool over_limit)
 {
     thal_connection_limit *limit = listener->limit;
-    if (limit)
-        atomic_fetch_add(over_limit ? &listener->over_limit_count : &limit->count, 1);
+    if (over_limit)
+        listener->over_limit_count++;
+    else if (limit)
+        atomic_fetch_add(&limit->count, 1);
     if (limit && over_limit && may_warn(listener))
         thal_log_status(THAL_LOG_WARNING,
                         thal_status_prefix(thal_connection_limit_explain(limit),
                                            "refusing clients on port %u", listener->port));
-    thal_socket_group_add(&claim_shard(listener)->group, descriptor, over_limit);
+    thal_socket_group_add(&claim_shard(listener, over_limit)->group, descriptor, over_limit);
 }
 
-/* Returns false if connections must be left waiting. */
+/* Returns false if there was no room for even one connection. */
 static bool accept_waiting(thal_listener *listener)
 {
-    const thal_connection_limit *limit = listener->limit;
+    thal_connection_limit *limit = listener->limit;
     int error = 0;
+    int count = 0;
     for (int i = 0; i < ACCEPTS_PER_PASS && !error; i++) {
-        bool over_limit = limit && limit->count >= limit->most;
-        if (over_limit && listener->over_limit_count >= MOST_OVER_LIMIT)
-            return false;
-        int descriptor = thal_os_accept(listener->descriptor);
+        bool over_limit = limit && thal_connection_limit_is_reached(limit);
+        if (over_limit && listener->over_limit_count >= thal_connection_limit_most_over(limit))
+            return count > 0;
+        int descriptor =
+            limit ? thal_connection_limit_accept(limit, listener->descriptor, &over_limit)
+                  : thal_os_accept(listener->descriptor);
+        count += descriptor >= 0;
         if (descriptor >= 0)
             add_socket(listener, descriptor, over_limit);
         else if (errno != ECONNABORTED && errno != EINTR)
             error = errno;
     }
-    if (!error || error == EAGAIN)
+    if (!error || error == EAGAIN || count)
         return true;
     if (may_warn(listener))
         thal_log_status(
@@ -191,8 +199,11 @@ static void on_connections(uv_poll_t *handle, int status, int events)
 {
     (void)events;
     thal_listener *listener = THAL_CONTAINER(handle, thal_listener, poll);
-    if (status || !accept_waiting(listener))
-        pause_accepting(listener);
+    if (!status && accept_waiting(listener))
+        return;
+    /* Half at most, since the youngest may be a health check that is slow to begin. */
+    thal_socket_group_shed(&listener->shards[0].group, (listener->over_limit_count + 1) / 2);
+    pause_accepting(listener);
 }
 
 static void start_accepting(thal_task *task)
@@ -369,6 +380,7 @@ thal_status thal_listener_create(thal_loops *loops, const thal_address *address,
                                                         .context = context,
                                                         .on_gone = on_gone};
         thal_list_init(&listener->shards[i].group.sockets);
+        thal_list_init(&listener->shards[i].group.over_limit);
     }
 
     thal_status status = open_port(listener, address);

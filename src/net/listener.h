@@ -3,21 +3,11 @@
 #ifndef THAL_LISTENER_H
 #define THAL_LISTENER_H
 
+#include "net/connection_limit.h"
 #include "net/socket.h"
 #include "net/tls/server.h"
 
-#include <stdatomic.h>
-
 typedef struct thal_listener thal_listener;
-
-/* Caps the connections of all the listeners that share it. They must share their loops too. */
-typedef struct thal_connection_limit {
-    size_t most;
-    atomic_size_t count;
-} thal_connection_limit;
-
-/* The error for a client whose socket is over the limit. */
-thal_status thal_connection_limit_explain(const thal_connection_limit *limit);
 
 typedef struct thal_address {
     const char *host; /* An IPv4 or IPv6 address, or a name. */

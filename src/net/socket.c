@@ -9,6 +9,7 @@
 #include "base/checked.h"
 #include "net/socket_group.h"
 #include "net/tls/session.h"
+#include "os/os.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -27,6 +28,10 @@ enum {
     LINGER_PAUSE_MS = 5000, /* For a peer that has turned out to be still sending. */
     LINGER_TOTAL_MS = 30000,
     OVER_LIMIT_LIFE_MS = 3000,
+    /* A socket over the limit is idle once it is this old and this quiet. Its age includes its time
+     * in the backlog, so however many idle ones are ahead of a client, it waits out one age. */
+    IDLE_AGE_MS = 250,
+    IDLE_QUIET_MS = 25,
 };
 
 static_assert(sizeof(uv_buf_t) == sizeof(struct iovec) && offsetof(uv_buf_t, base) == 0,
@@ -64,6 +69,8 @@ struct thal_socket {
     uint64_t linger_end_ms;
     thal_socket_group *group;
     thal_link link;
+    thal_link over_limit_link;
+    uint64_t idle_from_ms; /* Only over the limit. */
     thal_task adopt;
     uv_poll_t poll;
     uv_timer_t timer;
@@ -149,6 +156,12 @@ static void retry_writes(thal_socket *socket)
         wake_after(socket, WRITE_RETRY_MS);
 }
 
+static bool is_answering(const thal_socket *socket)
+{
+    return socket->state == OPEN && socket->handlers->is_answering &&
+           socket->handlers->is_answering(socket->context);
+}
+
 static void on_timer(uv_timer_t *handle)
 {
     thal_socket *socket = THAL_CONTAINER(handle, thal_socket, timer);
@@ -159,6 +172,8 @@ static void on_timer(uv_timer_t *handle)
         return;
     if (socket->deadline_ms > now_ms) {
         set_deadline(socket, socket->deadline_ms - now_ms);
+    } else if (socket->over_limit && !socket->unsent && is_answering(socket)) {
+        set_deadline(socket, OVER_LIMIT_LIFE_MS);
     } else if (socket->state != OPEN || socket->over_limit) {
         thal_socket_abort(socket);
     } else if (socket->deadline_ms) {
@@ -205,6 +220,8 @@ static void on_timer_closed(uv_handle_t *handle)
         socket->handlers->on_closed(socket->context);
     thal_tls_end(&socket->session, false);
     thal_list_remove(&socket->link);
+    if (socket->over_limit)
+        thal_list_remove(&socket->over_limit_link);
     free_socket(socket);
 }
 
@@ -352,6 +369,8 @@ static void on_ready(uv_poll_t *handle, int status, int events)
     else if (events & input_event(socket))
         read_input(socket);
     watch(socket);
+    if (socket->over_limit)
+        socket->idle_from_ms = THAL_MAX(socket->idle_from_ms, uv_now(handle->loop) + IDLE_QUIET_MS);
 }
 
 bool thal_socket_write(thal_socket *socket, const uv_buf_t *pieces, size_t count, thal_task *done)
@@ -436,8 +455,12 @@ static void adopt(thal_task *task)
     uv_timer_init(uv, &socket->timer);
     thal_list_init(&socket->writes);
     thal_list_insert(&group->sockets, &socket->link);
-    if (socket->over_limit)
+    if (socket->over_limit) {
+        uint64_t age_ms = thal_os_backlog_wait_ms(socket->descriptor);
+        socket->idle_from_ms = uv_now(uv) + IDLE_AGE_MS - THAL_MIN(age_ms, IDLE_AGE_MS);
+        thal_list_insert(&group->over_limit, &socket->over_limit_link);
         set_deadline(socket, OVER_LIMIT_LIFE_MS);
+    }
     if (!group->tls) {
         group->on_accept(group->context, socket);
         return;
@@ -485,6 +508,25 @@ void thal_socket_group_stop(thal_socket_group *group)
             socket->handlers->on_stop(socket->context);
         else if (socket->state == HANDSHAKING)
             thal_socket_abort(socket);
+    }
+}
+
+static bool is_idle(const thal_socket *socket)
+{
+    char byte;
+    return socket->state != CLOSED && uv_now(socket->timer.loop) >= socket->idle_from_ms &&
+           !socket->unsent && !is_answering(socket) &&
+           recv(socket->descriptor, &byte, 1, MSG_PEEK) <= 0;
+}
+
+void thal_socket_group_shed(thal_socket_group *group, size_t count)
+{
+    THAL_LIST_EACH (link, &group->over_limit) {
+        thal_socket *socket = THAL_CONTAINER(link, thal_socket, over_limit_link);
+        if (count && is_idle(socket)) {
+            thal_socket_abort(socket);
+            count--;
+        }
     }
 }
 

@@ -16,6 +16,8 @@ typedef struct thal_socket_handlers {
     void (*on_end)(void *context);
     /* The deadline of thal_socket_set_timeout has passed. */
     void (*on_timeout)(void *context);
+    /* Optional. Whether a whole request has come and is still owed its answer. */
+    bool (*is_answering)(void *context);
     /* Optional. The server will stop before long, but serves as usual until then. */
     void (*on_leaving)(void *context);
     /* The server is stopping: finish the work in hand, take no more, and close. */
@@ -30,7 +32,8 @@ void thal_socket_start(thal_socket *socket, const thal_socket_handlers *handlers
 thal_loop *thal_socket_loop(const thal_socket *socket);
 
 /* Whether it came past the limit on connections. Its owner answers a health check, refuses anything
- * else, and closes. Its timeouts are ignored: it is aborted after a few seconds. */
+ * else, and closes. Its timeouts are ignored: unless it is answering, it is aborted after a few
+ * seconds, or sooner if it is idle and others wait. */
 bool thal_socket_is_over_limit(const thal_socket *socket);
 
 /* How many bytes of a message must come within `timeout_ms` to count as progress. */

@@ -318,6 +318,12 @@ static void on_timeout(void *context)
     }
 }
 
+static bool is_answering(void *context)
+{
+    const thal_exchange *exchange = context;
+    return exchange->dispatched;
+}
+
 /* The next reply says "Connection: close", so the client moves to another server in good time. */
 static void on_leaving(void *context)
 {
@@ -349,6 +355,7 @@ static void on_accept(void *context, thal_socket *socket)
                                                   .on_data = on_data,
                                                   .on_end = on_end,
                                                   .on_timeout = on_timeout,
+                                                  .is_answering = is_answering,
                                                   .on_leaving = on_leaving,
                                                   .on_stop = on_stop,
                                                   .on_closed = on_closed};

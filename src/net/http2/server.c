@@ -224,6 +224,19 @@ static void on_timeout(void *context)
     thal_http2_review(context);
 }
 
+static bool is_answering(void *context)
+{
+    thal_http2_connection *connection = context;
+    THAL_LIST_EACH (link, &connection->streams) {
+        const thal_http2_stream *stream = THAL_CONTAINER(link, thal_http2_stream, link);
+        /* A client that opens no window for its answer is not waiting for the server. */
+        if (nghttp2_session_get_stream_remote_close(connection->session, stream->id) == 1 &&
+            (!stream->queued || connection->flush_pending))
+            return true;
+    }
+    return false;
+}
+
 static void on_leaving(void *context)
 {
     thal_http2_connection *connection = context;
@@ -262,6 +275,7 @@ static const thal_socket_handlers socket_handlers = {
     .on_data = on_data,
     .on_end = on_end,
     .on_timeout = on_timeout,
+    .is_answering = is_answering,
     .on_leaving = on_leaving,
     .on_stop = on_stop,
     .on_closed = on_closed,
