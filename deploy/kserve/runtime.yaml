@@ -29,6 +29,8 @@ spec:
         # With the grace period, this stays within a pod's default of 30 s.
         - --exit-timeout-secs=20
         - --shutdown-grace-secs=5
+        # A scrape by annotation sends no API key. Remove this if your Prometheus sends one.
+        - --allow-metrics-without-key=true
       # The ports open once the models have loaded, which may take 10 minutes.
       startupProbe:
         httpGet: {path: /v2/health/live, port: 8080}

@@ -35,6 +35,9 @@ spec:
             # A Service balances connections, so gRPC clients must reconnect to reach a new pod.
             - --grpc-max-connection-age=60000
             - --log-format=json
+            # A scrape by annotation sends no API key, and the autoscaler needs the metrics.
+            # Remove this if your Prometheus sends one.
+            - --allow-metrics-without-key=true
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}

@@ -41,6 +41,7 @@ spec:
           --strict-readiness=false
           --host=127.0.0.1
           --metrics-address=0.0.0.0
+          --allow-metrics-without-key=true
       livenessProbe:
         exec:
           command: [curl, -fsS, --max-time, "5", "http://127.0.0.1:8000/v2/health/live"]

@@ -37,6 +37,7 @@ typedef struct given {
     int launch_mode;
     int search_mode;
     thal_flag_list server_flags;
+    thal_flag_list headers;
     thal_flag_list shapes;
     thal_flag_list input_data;
     thal_bounds concurrency;
@@ -124,7 +125,8 @@ static const thal_flag flags[] = {
     FLAG("triton-server-path", TEXT("PATH"), options.server_path, NULL, "A server to start in place of this binary"),
     FLAG("triton-http-endpoint", TEXT("HOST:PORT"), options.http_address, "localhost:8000", "Of the running server"),
     FLAG("triton-grpc-endpoint", TEXT("HOST:PORT"), options.grpc_address, "localhost:8001", "Of the running server"),
-    FLAG("triton-metrics-url", TEXT("URL"), options.metrics_url, "http://localhost:8002/metrics", "Of the running server, for its GPUs"),
+    FLAG("triton-metrics-url", TEXT("URL"), options.metrics_url, NULL, "Of the running server, for its GPUs. Without it, http://localhost:8002/metrics"),
+    ROW("header", LIST("NAME:VALUE"), headers, NULL, "A header for every call and for the metrics, such as an API key", .added = true, .letter = 'H'),
     OURS("python", TEXT("PATH"), python, NULL, "As for `thalassa serve`"),
     OURS("server-flag", LIST("--FLAG=VALUE"), server_flags, NULL, "Goes to the server that is started"),
 
@@ -287,6 +289,7 @@ static thal_status settle(thal_arena *arena, given *self, thal_flag_list words)
                          "name the models to tune with --profile-models NAME,...");
     THAL_TRY(
         thal_status_prefix(split(arena, self->models, &self->options.models), "--profile-models"));
+    self->options.headers = (thal_words){self->headers.items, self->headers.count};
     self->options.shapes = (thal_words){self->shapes.items, self->shapes.count};
     self->options.input_data = (thal_words){self->input_data.items, self->input_data.count};
     THAL_TRY(settle_search(arena, self));

@@ -49,6 +49,14 @@ thal_status thal_ports_check(const thal_ports *ports)
     return THAL_OK;
 }
 
+static void warn_of_plain_keys(const thal_serve_options *options)
+{
+    if (options->allow_metrics && options->given.api_key_file &&
+        !options->allow_metrics_without_key)
+        thal_log(THAL_LOG_WARNING, "the metrics port needs an API key but has no TLS, so scrapers "
+                                   "send their key unencrypted; add --metrics-use-ssl=true");
+}
+
 thal_status thal_ports_protect(thal_ports *ports)
 {
     THAL_TRY(thal_protection_init(&ports->protection, ports->options));
@@ -56,6 +64,10 @@ thal_status thal_ports_protect(thal_ports *ports)
         ports->each[THAL_PORT_HTTP].scheme = "https://";
     if (ports->protection.grpc_tls)
         ports->each[THAL_PORT_GRPC].path = " (TLS)";
+    if (ports->protection.metrics_tls)
+        ports->each[THAL_PORT_METRICS].scheme = "https://";
+    else if (ports->protection.http_tls || ports->protection.grpc_tls)
+        warn_of_plain_keys(ports->options);
     return THAL_OK;
 }
 
@@ -115,7 +127,9 @@ thal_status thal_ports_open(thal_ports *ports, thal_service *service)
     thal_connection_limit_init(&ports->connections, options->max_connections);
     if (options->allow_metrics) {
         thal_http_options metrics = options->metrics;
+        metrics.address.tls = ports->protection.metrics_tls;
         metrics.address.limit = &ports->connections;
+        metrics.auth = options->allow_metrics_without_key ? NULL : ports->protection.auth;
         THAL_TRY(thal_http_server_create(service, ports->loops, &metrics, &ports->metrics));
         announce(&ports->each[THAL_PORT_METRICS], thal_http_server_listener(ports->metrics));
     }

@@ -25,6 +25,9 @@ bool thal_http_admit_client(thal_http_job *job)
     thal_status status = thal_auth_admit(auth, api, &credentials, &refusal);
     if (!status)
         return true;
+    if (api == THAL_API_METRICS)
+        status = thal_status_prefix(status,
+                                    "metrics are closed, unless --allow-metrics-without-key=true");
     if (refusal == THAL_REFUSAL_UNAUTHENTICATED)
         thal_exchange_add_header(job->exchange, "WWW-Authenticate", "Bearer");
     thal_exchange_fail(job->exchange, statuses[refusal], status);

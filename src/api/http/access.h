@@ -4,7 +4,8 @@
 
 #include "api/http/job.h"
 
-/* CORS: adds the headers that an allowed origin needs, refuses others, and answers preflights. */
+/* Refuses browsers under an unknown name. For CORS, adds the headers that an allowed origin needs,
+ * refuses others, and answers preflights. */
 bool thal_http_admit_origin(thal_http_job *job);
 
 /* The limit on connections, and the credentials. The job must have its route. */

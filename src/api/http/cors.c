@@ -1,6 +1,8 @@
 /* Keeps other sites' web pages from using the server through a visitor's browser. */
 #include "api/http/access.h"
 
+#include "api/http/browser.h"
+
 static bool same_text(thal_view a, thal_view b)
 {
     return a.size && a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
@@ -12,34 +14,6 @@ static bool is_own(thal_view origin, thal_view host)
     thal_http1_split(&origin, '/');
     thal_http1_split(&origin, '/');
     return same_text(origin, host);
-}
-
-/* Whether a Host is a name that anyone could point at this machine: not an address or localhost. */
-static bool is_rebindable(thal_view host)
-{
-    if (*host.data == '[')
-        return false;
-    thal_view name = thal_http1_split(&host, ':');
-    bool is_address = true;
-    for (thal_view label, rest = name; rest.size;) {
-        label = thal_http1_split(&rest, '.');
-        if (!rest.size && thal_view_is_any_case(label, "localhost"))
-            return false;
-        uint64_t number;
-        is_address &= thal_parse_u64(label.data, label.size, &number);
-    }
-    return !is_address;
-}
-
-/* A site can point its own name at a visitor's machine (DNS rebinding), and its pages then look
- * like the server's own. Only a plain loopback server is checked: it has no name of its own, and
- * with TLS the browser would refuse the certificate. */
-static bool may_be_rebound(thal_view host, const thal_address *address)
-{
-    const char *own = address->host;
-    bool is_local = strncmp(own, "127.", strlen("127.")) == 0 || strcmp(own, "::1") == 0 ||
-                    strcmp(own, "[::1]") == 0 || strcasecmp(own, "localhost") == 0;
-    return is_local && !address->tls && is_rebindable(host);
 }
 
 static bool is_listed(thal_view origin, const thal_http_options *options)
@@ -66,15 +40,30 @@ static void answer_preflight(thal_http_job *job)
     thal_http_job_reply(job, 204, NULL);
 }
 
+static void refuse_host(thal_exchange *exchange, thal_view name)
+{
+    thal_exchange_fail(exchange, 403,
+                       thal_fail(THAL_INVALID_ARG,
+                                 "browsers may reach this server only under its address or a name "
+                                 "that it knows; if this name is yours, start it with "
+                                 "--allowed-host=%.*s",
+                                 THAL_VIEW(name)));
+}
+
 bool thal_http_admit_origin(thal_http_job *job)
 {
     thal_exchange *exchange = job->exchange;
     const thal_http1_head *head = thal_exchange_head(exchange);
     thal_view origin = job->headers.origin;
-    if (!origin.data ||
-        (is_own(origin, head->host) && !may_be_rebound(head->host, &job->server->options.address)))
-        return true;
-    if (!is_listed(origin, &job->server->options)) {
+    const thal_http_options *options = &job->server->options;
+    if (!origin.data || is_own(origin, head->host)) {
+        if (!thal_http_may_be_rebound(head->host, options) ||
+            (!origin.data && !thal_http_is_from_browser(head)))
+            return true;
+        refuse_host(exchange, thal_http_host_name(head->host));
+        return false;
+    }
+    if (!is_listed(origin, options)) {
         thal_exchange_fail(exchange, 403,
                            thal_fail(THAL_INVALID_ARG,
                                      "web pages from another origin may not call this server; to "

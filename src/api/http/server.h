@@ -31,6 +31,8 @@ typedef struct thal_http_options {
     const char *forward_pattern;     /* Headers that become request parameters. May be NULL. */
     const char *const *cors_origins; /* Origins whose pages may call the API; "*" is any. */
     size_t cors_origin_count;
+    const char *const *allowed_hosts; /* Names that browsers may use; each may start with '*'. */
+    size_t allowed_host_count;
 } thal_http_options;
 
 /* Starts listening. The service and the loops must outlive the server. */

@@ -46,6 +46,19 @@ static thal_status check_origin(const char *text)
                      text);
 }
 
+static thal_status check_host_name(const char *text)
+{
+    static const char letters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+    const char *name = strncmp(text, "*.", 2) == 0 ? text + 2 : text;
+    if (strcmp(text, "*") == 0 || (name[0] && name[0] != '.' && !name[strspn(name, letters)]))
+        return THAL_OK;
+    return thal_fail(THAL_INVALID_ARG,
+                     "'%s' is not a host name; write one in ASCII with no scheme or port, as in "
+                     "models.example.com or *.example.com, and repeat the flag for more",
+                     text);
+}
+
 static thal_status check_capability(const char *text)
 {
     int tenths;
@@ -101,7 +114,8 @@ static const thal_flag rows[] = {
     OURS("shutdown-grace-secs", INTEGER("SECONDS", 0, INT32_MAX), shutdown_grace_s, "0",
          "How long the server goes on serving after a signal, while it reports not ready"),
     OURS("api-key-file", TEXT("FILE", NULL), given.api_key_file, NULL,
-         "Every call but a health check needs one of this file's keys, which are one a line"),
+         "Metrics, and every call but a health check, need one of this file's keys, which are one a "
+         "line"),
     FLAG("strict-readiness", BOOL, service.strict_readiness, "true",
          "The server is ready only while every model is"),
     OURS("loop-count", INTEGER("N", 1, 1024), loop_count, NULL,
@@ -157,8 +171,8 @@ static const thal_flag rows[] = {
     OURS("max-tensor-count", INTEGER("N", 1, UINT16_MAX), http.limits.tensor_count, "4096",
          "Caps one request's inputs, its requested outputs and its parameters, each"),
     OURS("max-connections", INTEGER("N", 1, INT32_MAX), max_connections, NULL,
-         "Caps the connections to all ports together. Without it, 65536 or three quarters of the "
-         "descriptors that the process may open, whichever is less"),
+         "Caps the connections to all ports together. Without it, 65536. They never get more than "
+         "three quarters of the descriptors that the process may open"),
     OURS("idle-timeout-secs", INTEGER("SECONDS", 1, INT32_MAX), given.idle_timeout_s, "300",
          "Closes a connection whose peer neither sends nor reads when it should"),
     FLAG("rate-limit", CHOICE("off|execution_count"), service.rate_limit, "off",
@@ -181,6 +195,9 @@ static const thal_flag rows[] = {
     FLAG("http-header-forward-pattern", TEXT("REGEX", check_pattern), http.forward_pattern, NULL,
          "Headers whose names match reach the model as parameters"),
     OURS("allow-console", BOOL, http.allow_console, "true", "Serves the console for browsers at /"),
+    OURS("allowed-host", LIST("NAME", check_host_name), given.allowed_hosts, NULL,
+         "A name under which browsers may reach the console, the API and metrics, besides localhost "
+         "and IP addresses; *.DOMAIN for its subdomains, * for any"),
     OURS("cors-origin", LIST("ORIGIN", check_origin), given.cors_origins, NULL,
          "Lets web pages of this origin call the API; * for any"),
     FLAG("http-restricted-api", LIST("APIS:KEY=VALUE", NULL), given.http_restrictions, NULL,
@@ -257,6 +274,17 @@ static const thal_flag rows[] = {
          "Overrides --host and --http-address for metrics"),
     FLAG("metrics-port", PORT, metrics.address.port, "8002",
          "The metrics port; 0 takes a free one"),
+    OURS("allow-metrics-without-key", BOOL, allow_metrics_without_key, "false",
+         "Exempts /metrics from --api-key-file"),
+    OURS("metrics-use-ssl", BOOL, given.metrics_tls.on, "false", "Serves metrics over TLS only"),
+    OURS("metrics-use-ssl-mutual", BOOL, given.metrics_tls.mutual, "false",
+         "The same, and only to clients with a certificate"),
+    OURS("metrics-server-cert", TEXT("FILE", NULL), given.metrics_tls.certificate_file, NULL,
+         "The server's certificate, then any intermediate ones, as PEM"),
+    OURS("metrics-server-key", TEXT("FILE", NULL), given.metrics_tls.key_file, NULL,
+         "That certificate's private key, as PEM"),
+    OURS("metrics-root-cert", TEXT("FILE", NULL), given.metrics_tls.root_file, NULL,
+         "The CA certificates that sign clients' certificates, as PEM"),
     FLAG("allow-cpu-metrics", BOOL, service.metrics.cpu_metrics, "true",
          "Reports the machine's load and memory"),
     FLAG("metrics-interval-ms", MILLISECONDS, service.metrics.interval_ms, "2000",

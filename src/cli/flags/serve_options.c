@@ -137,6 +137,8 @@ static void complete_front_ends(thal_serve_options *options, bool as_triton)
     http->idle_timeout_ms = (uint64_t)options->given.idle_timeout_s * 1000;
     http->cors_origins = options->given.cors_origins.items;
     http->cors_origin_count = options->given.cors_origins.count;
+    http->allowed_hosts = options->given.allowed_hosts.items;
+    http->allowed_host_count = options->given.allowed_hosts.count;
     options->grpc.idle_timeout_ms = http->idle_timeout_ms;
     options->grpc.limits = http->limits;
     options->grpc.max_header_size = http->max_header_size;

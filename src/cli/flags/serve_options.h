@@ -48,6 +48,7 @@ typedef struct thal_serve_options {
         thal_flag_list resource_limits;
         thal_trace_flags trace;
         thal_flag_list cors_origins;
+        thal_flag_list allowed_hosts;
         thal_flag_list http_restrictions;
         thal_flag_list grpc_restrictions;
         thal_tls_flags http_tls;

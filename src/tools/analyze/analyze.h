@@ -32,7 +32,8 @@ typedef struct thal_analyze_options {
     bool remote; /* Uses the server at these three addresses. */
     const char *http_address;
     const char *grpc_address;
-    const char *metrics_url;
+    const char *metrics_url; /* NULL for the usual one on this machine. */
+    thal_words headers;      /* Each is NAME:VALUE. */
     bool use_tls; /* As in thal_client_options. The metrics have TLS only if their url says so. */
     thal_tls_client_options tls;
     const char *server_path; /* May be NULL. */

@@ -13,6 +13,7 @@
 #define LEAST_WINDOW_REQUESTS 4
 #define MAX_WINDOWS 5
 #define CONFIRM_FACTOR 3
+#define USUAL_METRICS_URL "http://localhost:8002/metrics"
 
 static void disconnect(thal_profiler *profiler)
 {
@@ -50,6 +51,8 @@ static thal_status connect_afresh(thal_profiler *profiler)
     profiler->client_options =
         (thal_client_options){.protocol = options->grpc ? THAL_CLIENT_GRPC : THAL_CLIENT_HTTP,
                               .url = url,
+                              .headers = options->headers.items,
+                              .header_count = options->headers.count,
                               .use_tls = options->use_tls,
                               .tls = options->tls,
                               .stop = options->interrupted};
@@ -68,12 +71,56 @@ static thal_status load_config(thal_client *client, const char *model, thal_pb c
     return status;
 }
 
+static thal_status fetch_metrics(const thal_profiler *profiler, thal_text *out_page)
+{
+    const thal_analyze_options *given = profiler->options;
+    thal_client_options options = {.url = given->remote ? given->metrics_url
+                                                        : profiler->server.metrics_url,
+                                   .headers = given->headers.items,
+                                   .header_count = given->headers.count,
+                                   .timeout_ns = THAL_NS_PER_S,
+                                   .stop = given->interrupted};
+    if (!options.url) {
+        options.url = USUAL_METRICS_URL;
+        /* A key that is meant for another machine, or for TLS, must not go to that port. */
+        if (given->use_tls ||
+            strncmp(profiler->client_options.url, "localhost:", strlen("localhost:")) != 0)
+            options.header_count = 0;
+    }
+    if (given->remote && strncmp(options.url, "https://", 8) == 0)
+        options.tls = given->tls;
+    thal_client *client = NULL;
+    thal_status status = thal_client_create(&options, &client);
+    if (!status)
+        status = thal_client_get(client, out_page);
+    thal_client_destroy(client);
+    return status;
+}
+
+/* Metrics that are refused must not pass for those of a server without a GPU. */
+static thal_status check_metrics(const thal_profiler *profiler)
+{
+    thal_text page = {0};
+    thal_status status = fetch_metrics(profiler, &page);
+    thal_text_deinit(&page);
+    if (status && thal_status_code(status) == THAL_INVALID_ARG) {
+        status = thal_status_prefix(status, "GPUs cannot be measured; check --triton-metrics-url, "
+                                            "and give any key with --header");
+        if (profiler->options->search.goal.gpu_memory_bytes > 0)
+            return status;
+        fprintf(stderr, "Note: %s\n", thal_status_message(status));
+    }
+    thal_status_free(status);
+    return THAL_OK;
+}
+
 thal_status thal_profiler_begin(thal_profiler *profiler, thal_study *study, thal_pb_store *store)
 {
     const thal_analyze_options *options = profiler->options;
     *profiler =
         (thal_profiler){.options = options, .program = profiler->program, .is_loaded = true};
     THAL_TRY(connect_afresh(profiler));
+    THAL_TRY(check_metrics(profiler));
     if (options->remote)
         THAL_TRY(thal_client_ready(profiler->client, study->model, NULL, &profiler->was_serving));
     if (!profiler->was_serving) {
@@ -130,18 +177,8 @@ typedef struct gauges {
 /* A server without metrics is taken for one without a GPU. */
 static void read_gpus(gauges *self)
 {
-    const thal_profiler *profiler = self->profiler;
-    thal_client_options options = {.url = profiler->options->remote ? profiler->options->metrics_url
-                                                                    : profiler->server.metrics_url,
-                                   .timeout_ns = THAL_NS_PER_S,
-                                   .stop = profiler->options->interrupted};
-    if (profiler->options->remote && strncmp(options.url, "https://", 8) == 0)
-        options.tls = profiler->options->tls;
-    thal_client *client = NULL;
     thal_text page = {0};
-    thal_status status = thal_client_create(&options, &client);
-    if (!status)
-        status = thal_client_get(client, &page);
+    thal_status status = fetch_metrics(self->profiler, &page);
     unsigned count;
     const char *text = status ? "" : thal_text_string(&page);
     double bytes = sum_series(text, "nv_gpu_memory_used_bytes", &count);
@@ -153,7 +190,6 @@ static void read_gpus(gauges *self)
     }
     thal_status_free(status);
     thal_text_deinit(&page);
-    thal_client_destroy(client);
 }
 
 /* Gauges are read under load: a GPU is idle again as soon as it ends. */

@@ -11,6 +11,7 @@ from tritonclient.utils import InferenceServerException
 
 from harness import DEPS, ROOT, infer, make_inputs, serve_and_fail
 from harness.protocols import grpc_wire, wire
+from harness.reply import send
 from harness.waiting import TIMEOUT_S
 
 KEY, OTHER_KEY = "first-hunter2", "second-hunter2"
@@ -96,7 +97,53 @@ def test_every_route_but_health_needs_a_key(keyed):
         assert (reply.status == 401) == (api_of(path) != "health"), path
         assert keyed.request(verb, path, None, {"x-api-key": KEY}).status not in (401, 500), path
     assert keyed.get("/v2").headers["WWW-Authenticate"] == "Bearer"
-    assert keyed.metrics().families
+
+
+@pytest.mark.parametrize("path", ["/metrics", "/metrics/"])
+def test_metrics_need_a_key(keyed, path):
+    for headers in [{}, {"x-api-key": "wrong"}]:
+        reply = send(keyed.metrics_address, "GET", path, None, headers)
+        assert (reply.status, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+        assert "--allow-metrics-without-key" in reply.error
+    for headers in [{"Authorization": f"Bearer {KEY}"}, {"x-api-key": OTHER_KEY}]:
+        assert 'model="echo"' in send(keyed.metrics_address, "GET", path, None, headers).text
+
+
+def test_a_flag_opens_the_metrics_alone(serve, models, tmp_path):
+    (tmp_path / "keys").write_text(KEY)
+    server = serve(models, f"--api-key-file={tmp_path}/keys", "--allow-metrics-without-key=true")
+    assert server.metrics().families
+    assert server.get("/v2/models/stats").status == 401
+
+
+def test_restrictions_alone_leave_the_metrics_open(restricted):
+    assert restricted.metrics().families
+
+
+@pytest.mark.parametrize("mutual", [False, True])
+def test_the_metrics_port_can_use_tls(serve, models, certificates, tmp_path, mutual):
+    (tmp_path / "keys").write_text(KEY)
+    flags = certificates.flags("metrics", mutual=mutual)
+    server = serve(models, f"--api-key-file={tmp_path}/keys", *flags)
+    url = f"https://{server.metrics_address}/metrics"
+    assert url in server.log
+
+    def scrape(*words):
+        command = [DEPS / "bin/curl", "-s", "--cacert", certificates.pem("root"), *words, url]
+        return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S).stdout
+
+    identity = ["--cert", certificates.pem("client"), "--key", certificates.key("client")]
+    assert 'model="echo"' in scrape(*identity, "--oauth2-bearer", KEY)
+    assert ('model="echo"' in scrape("--oauth2-bearer", KEY)) != mutual
+    assert "needs an API key" in scrape(*identity)
+    assert "needs TLS" in send(server.metrics_address, "GET", "/metrics").error
+    assert server.get("/v2/health/live").status == 200
+
+
+def test_tls_on_all_but_the_metrics_port_gets_a_warning(serve, models, certificates, tmp_path):
+    (tmp_path / "keys").write_text(KEY)
+    server = serve(models, f"--api-key-file={tmp_path}/keys", *certificates.flags())
+    assert "send their key unencrypted; add --metrics-use-ssl=true" in server.log
 
 
 def test_every_method_but_health_needs_a_key(keyed):

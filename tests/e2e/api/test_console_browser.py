@@ -40,7 +40,9 @@ def browser():
     assert path, "these tests need Chromium on PATH: apt-get install chromium"
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        rules = "MAP *.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        flags = [f"--host-resolver-rules={rules}", "--no-proxy-server"]
+        yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
 @pytest.fixture
@@ -58,8 +60,8 @@ def visit(browser):
     page.on("pageerror", faults.append)
     page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
 
-    def open_console(server, model=None):
-        home = f"http://{server.http_address}/"
+    def open_console(server, model=None, host="127.0.0.1"):
+        home = f"http://{host}:{server.http_port}/"
         page.on("request", lambda sent: sent.url.startswith(home) or faults.append(sent.url))
         page.goto(home)
         if model:
@@ -189,3 +191,54 @@ def test_a_server_that_has_gone_is_reported(serve, repository, visit, expect):
     page = visit(server, "echo")
     server.stop()
     expect(page.get_by_role("alert")).to_have_text("The server does not answer.")
+
+
+# Each way in which a script can ask, and each header that it may use to pass for a program.
+ATTEMPTS = """async ([method, path]) => {
+  const disguises = [
+    {},
+    {"Accept-Language": "", "User-Agent": "curl/8", "Referer": "", "Origin": ""},
+    {"Accept-Language": "*", "User-Agent": "node", "Sec-Fetch-Mode": "cors"},
+    {"Host": "localhost", "X-Forwarded-Host": "localhost", "X-Forwarded-For": "127.0.0.1"},
+    {"Range": "bytes=0-"},
+  ];
+  const statuses = [];
+  for (const headers of disguises) {
+    for (const mode of ["cors", "same-origin", "no-cors"]) {
+      const options = {method, headers, mode, referrerPolicy: "no-referrer", cache: "no-store"};
+      statuses.push((await fetch(path, options)).status);
+    }
+    const request = new XMLHttpRequest();
+    request.open(method, path, false);
+    Object.entries(headers).forEach((pair) => request.setRequestHeader(...pair));
+    request.send();
+    statuses.push(request.status);
+  }
+  return statuses;
+}"""
+
+
+# Chromium's own name must not be what gives it away: other browsers let a script replace theirs.
+@pytest.mark.parametrize("user_agent", [None, "curl/8"])
+def test_a_rebound_page_gets_nothing(browser, serve, repository, user_agent):
+    repository.add_identity("echo")
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=echo")
+    asked = [
+        (server.http_port, "GET", "/v2/models/echo/config"),
+        (server.http_port, "POST", "/v2/repository/models/echo/unload"),
+        (server.metrics_port, "GET", "/metrics"),
+    ]
+    with browser.new_page(user_agent=user_agent) as page:
+        for port, method, path in asked:
+            assert page.goto(f"http://rebound.example:{port}{path}").status == 403
+            assert set(page.evaluate(ATTEMPTS, [method, path])) == {403}, path
+        assert page.goto(f"http://rebound.example:{server.grpc_port}/").status == 505
+    assert server.get("/v2/models/echo/ready").status == 200
+
+
+def test_the_console_works_under_an_allowed_host(visit, expect, serve, repository):
+    repository.add_identity("echo")
+    server = serve(repository, "--allowed-host=models.example")
+    page = visit(server, "echo", host="models.example")
+    expect(page.get_by_text("INPUT0").first).to_be_visible()
+    assert set(page.evaluate(ATTEMPTS, ["GET", "/v2/models/echo/config"])) == {200}

@@ -95,6 +95,16 @@ def test_a_pod_answers_its_probes_and_serves_on_while_it_is_taken_out(name):
     assert stop_s < container.termination_s
 
 
+@pytest.mark.parametrize("owner", [POD["spec"], KSERVE["spec"]], ids=SERVING)
+def test_a_pod_with_api_keys_is_still_probed_and_scraped(owner, tmp_path):
+    (tmp_path / "keys").write_text("key")
+    container = Container(owner, [f"--api-key-file={tmp_path}/keys"])
+    with container.running("/mnt/models", ROOT / "examples/models") as server:
+        assert all(map(container.passes, ["startup", "readiness", "liveness"]))
+        assert server.metrics().families
+        assert server.get("/v2").status == 401
+
+
 def test_the_modelmesh_pod_makes_its_repository_and_answers_its_probe(tmp_path):
     container = Container(MODELMESH)
     with container.running("/models", tmp_path) as server:

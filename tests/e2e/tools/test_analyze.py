@@ -328,6 +328,19 @@ def test_reads_gpus_from_the_metrics(work, slow):
     assert (work / "reports/summaries/slow/result_summary.html").read_text().count("<svg") == 3
 
 
+def test_reads_gpus_from_metrics_that_need_a_key(work, slow, repository, serve):
+    (work / "keys").write_text("hunter2")
+    keyed = ["--model-control-mode=explicit", f"--api-key-file={work}/keys"]
+    server = serve(repository, *keyed, env=gpus.machine("8.6"))
+    flags = [*endpoints(server, "grpc"), *ONE_CONFIG, "--gpu-memory-budget=2G"]
+    assert "GPUs cannot be measured" in analyze(work, *flags, status=1).stderr
+    result = analyze(work, *flags, "-H", "x-api-key: hunter2", "--override-output")
+    assert rows(work)[0]["GPU Memory (MiB)"] == "1024.0"
+    written = b"".join(filter(None, contents(work).values()))
+    assert written.count(b"hunter2") == 1  # The file of keys.
+    assert "hunter2" not in result.stdout + result.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
