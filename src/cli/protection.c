@@ -81,6 +81,22 @@ thal_status thal_protection_init(thal_protection *protection, const thal_serve_o
     return thal_auth_create(&auth, &protection->auth);
 }
 
+static bool check_reload(thal_status status, const char *what)
+{
+    bool reloaded = !status;
+    thal_log_status(THAL_LOG_ERROR, thal_status_prefix(status, "the old %s stay in force", what));
+    return reloaded;
+}
+
+bool thal_protection_reload(const thal_protection *protection)
+{
+    thal_tls *const ports[] = {protection->http_tls, protection->grpc_tls, protection->metrics_tls};
+    bool reloaded = check_reload(thal_auth_reload(protection->auth), "API keys");
+    for (size_t i = 0; i < THAL_COUNT(ports); i++)
+        reloaded &= check_reload(thal_tls_reload(ports[i]), "certificates");
+    return reloaded;
+}
+
 void thal_protection_deinit(thal_protection *protection)
 {
     thal_tls_destroy(protection->http_tls);

@@ -16,6 +16,11 @@ typedef struct thal_protection {
  * failure. */
 THAL_MUST_USE thal_status thal_protection_init(thal_protection *protection,
                                                const thal_serve_options *options);
+
+/* Reads them again, while the ports serve. What cannot be used is logged, and leaves the old keys,
+ * or that port's old certificates, in force. Returns whether all of it could be. */
+bool thal_protection_reload(const thal_protection *protection);
+
 void thal_protection_deinit(thal_protection *protection);
 
 #endif

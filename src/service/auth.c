@@ -6,6 +6,7 @@
 #include "os/text_file.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,10 +21,19 @@ typedef struct restriction {
     thal_view value;
 } restriction;
 
-struct thal_auth {
+/* Never changes once it is in use. Requests read it with no lock, so a set that has been replaced
+ * is kept until the thal_auth is destroyed. */
+typedef struct key_set {
+    struct key_set *replaced;
     thal_arena arena;
     thal_view *keys;
-    size_t key_count;
+    size_t count;
+} key_set;
+
+struct thal_auth {
+    thal_arena arena;
+    const char *key_file;       /* NULL if no key is needed. */
+    _Atomic(key_set *) key_set; /* NULL then too. */
     restriction restrictions[THAL_PROTOCOL_COUNT][THAL_API_COUNT];
 };
 
@@ -66,7 +76,7 @@ static bool is_one_word(thal_view text)
     return text.size > 0;
 }
 
-static thal_status add_key(thal_auth *auth, thal_view key, const char *path, size_t line)
+static thal_status add_key(key_set *set, thal_view key, const char *path, size_t line)
 {
     thal_lookalike lookalike = thal_lookalike_find(key.data, key.size);
     if (lookalike.size)
@@ -77,30 +87,66 @@ static thal_status add_key(thal_auth *auth, thal_view key, const char *path, siz
                          "line %zu of '%s' is not a key; write one a line, of up to %d printable "
                          "ASCII characters and no spaces",
                          line, path, LONGEST_KEY);
-    thal_view *keys = thal_arena_grow(&auth->arena, auth->keys, auth->key_count, sizeof *keys);
+    thal_view *keys = thal_arena_grow(&set->arena, set->keys, set->count, sizeof *keys);
     if (!keys)
         return thal_fail_memory();
-    auth->keys = keys;
-    keys[auth->key_count++] = key;
+    set->keys = keys;
+    keys[set->count++] = key;
     return THAL_OK;
 }
 
-static thal_status read_keys(thal_auth *auth, const char *path)
+static thal_status read_keys(key_set *set, const char *path)
 {
     char *bytes;
     size_t size;
-    THAL_TRY(thal_text_file_read(&auth->arena, path, LARGEST_KEY_FILE, &bytes, &size));
+    THAL_TRY(thal_text_file_read(&set->arena, path, LARGEST_KEY_FILE, &bytes, &size));
     for (size_t start = 0, line = 1; start < size; line++) {
         const char *newline = memchr(bytes + start, '\n', size - start);
         size_t end = newline ? (size_t)(newline - bytes) : size;
         thal_view key = trimmed((thal_view){bytes + start, end - start});
         if (key.size && key.data[0] != '#')
-            THAL_TRY(add_key(auth, key, path, line));
+            THAL_TRY(add_key(set, key, path, line));
         start = end + 1;
     }
-    if (!auth->key_count)
+    if (!set->count)
         return thal_fail(THAL_INVALID_ARG,
                          "'%s' holds no key; add one: openssl rand -hex 32 >> '%s'", path, path);
+    return THAL_OK;
+}
+
+static void destroy_key_sets(key_set *set)
+{
+    for (key_set *next; set; set = next) {
+        next = set->replaced;
+        thal_arena_deinit(&set->arena);
+        free(set);
+    }
+}
+
+static bool have_same_keys(const key_set *a, const key_set *b)
+{
+    bool same = a->count == b->count;
+    for (size_t i = 0; same && i < a->count; i++)
+        same = a->keys[i].size == b->keys[i].size &&
+               memcmp(a->keys[i].data, b->keys[i].data, a->keys[i].size) == 0;
+    return same;
+}
+
+thal_status thal_auth_reload(thal_auth *auth)
+{
+    if (!auth || !auth->key_file)
+        return THAL_OK;
+    key_set *fresh = calloc(1, sizeof *fresh);
+    if (!fresh)
+        return thal_fail_memory();
+    thal_status status = read_keys(fresh, auth->key_file);
+    key_set *current = auth->key_set;
+    if (status || (current && have_same_keys(fresh, current))) {
+        destroy_key_sets(fresh);
+        return thal_status_prefix(status, "--api-key-file");
+    }
+    fresh->replaced = current;
+    auth->key_set = fresh;
     return THAL_OK;
 }
 
@@ -150,9 +196,8 @@ static thal_status init(thal_auth *auth, const thal_auth_options *options)
             THAL_TRY(thal_status_prefix(status, "%s", protocols[protocol].flag));
         }
     }
-    if (!options->key_file)
-        return THAL_OK;
-    return thal_status_prefix(read_keys(auth, options->key_file), "--api-key-file");
+    auth->key_file = options->key_file;
+    return thal_auth_reload(auth);
 }
 
 thal_status thal_auth_create(const thal_auth_options *options, thal_auth **out_auth)
@@ -174,8 +219,10 @@ thal_status thal_auth_create(const thal_auth_options *options, thal_auth **out_a
 
 void thal_auth_destroy(thal_auth *auth)
 {
-    if (auth)
-        thal_arena_deinit(&auth->arena);
+    if (!auth)
+        return;
+    destroy_key_sets(auth->key_set);
+    thal_arena_deinit(&auth->arena);
     free(auth);
 }
 
@@ -195,8 +242,9 @@ static void try_key(const thal_auth *auth, thal_view key, thal_credentials *cred
 {
     if (credentials->key_count++ >= KEYS_PER_REQUEST || key.size > LONGEST_KEY)
         return;
-    for (size_t i = 0; i < auth->key_count; i++)
-        credentials->has_valid_key |= equals_secret(key, auth->keys[i]);
+    const key_set *set = atomic_load_explicit(&auth->key_set, memory_order_acquire);
+    for (size_t i = 0; set && i < set->count; i++)
+        credentials->has_valid_key |= equals_secret(key, set->keys[i]);
 }
 
 bool thal_auth_is_secret(const thal_auth *auth, thal_view name)
@@ -210,8 +258,8 @@ bool thal_auth_is_secret(const thal_auth *auth, thal_view name)
                 return true;
         }
     }
-    return auth->key_count && (thal_view_is_any_case(name, "authorization") ||
-                               thal_view_is_any_case(name, "x-api-key"));
+    return auth->key_file && (thal_view_is_any_case(name, "authorization") ||
+                              thal_view_is_any_case(name, "x-api-key"));
 }
 
 void thal_auth_read_header(const thal_auth *auth, thal_view name, thal_view value,
@@ -246,7 +294,7 @@ thal_status thal_auth_admit(const thal_auth *auth, thal_api api,
     if (!auth)
         return THAL_OK;
     bool is_keyless = api == THAL_API_HEALTH || api == THAL_API_CONSOLE;
-    bool needs_key = auth->key_count && !is_keyless;
+    bool needs_key = auth->key_file && !is_keyless;
     if (needs_key && !credentials->has_valid_key) {
         *out_refusal = THAL_REFUSAL_UNAUTHENTICATED;
         return thal_fail(THAL_INVALID_ARG,

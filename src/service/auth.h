@@ -1,5 +1,5 @@
-/* Decides from a request's headers whether it may use an API, for HTTP and gRPC alike. A thal_auth
- * never changes, so any thread may use it. Its messages never contain a key. */
+/* Decides from a request's headers whether it may use an API, for HTTP and gRPC alike. Any thread
+ * may use a thal_auth, and none waits. Its messages never contain a key. */
 #ifndef THAL_SERVICE_AUTH_H
 #define THAL_SERVICE_AUTH_H
 
@@ -44,6 +44,10 @@ typedef struct thal_auth_options {
  * then let every request in. */
 THAL_MUST_USE thal_status thal_auth_create(const thal_auth_options *options, thal_auth **out_auth);
 void thal_auth_destroy(thal_auth *auth);
+
+/* Blocks to read the key file again, if there is one; on one thread at a time. After a failure the
+ * old keys stay in force. Accepts NULL. */
+THAL_MUST_USE thal_status thal_auth_reload(thal_auth *auth);
 
 /* What a request's headers have proved so far. Start with zeroes and `protocol`. */
 typedef struct thal_credentials {

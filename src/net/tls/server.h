@@ -21,6 +21,10 @@ typedef struct thal_tls_options {
  * process must ignore SIGPIPE. */
 THAL_MUST_USE thal_status thal_tls_create(const thal_tls_options *options, thal_tls **out_tls);
 
+/* Blocks to read the files again, for handshakes that begin from now on. After a failure, which an
+ * expired certificate is too, the old ones stay in force. Accepts NULL. */
+THAL_MUST_USE thal_status thal_tls_reload(thal_tls *tls);
+
 /* After the listeners that use it. Accepts NULL. */
 void thal_tls_destroy(thal_tls *tls);
 

@@ -46,7 +46,10 @@ static thal_handshake begin(thal_tls_session *session, int descriptor)
         return THAL_HANDSHAKE_FAILED;
     }
     const thal_openssl *api = &session->context->api;
-    session->ssl = api->SSL_new(session->context->handle);
+    thal_tls *tls = THAL_CONTAINER(session->context, thal_tls, context);
+    pthread_mutex_lock(&tls->lock);
+    session->ssl = api->SSL_new(tls->context.handle);
+    pthread_mutex_unlock(&tls->lock);
     bool ready = session->ssl && api->SSL_set_fd(session->ssl, descriptor) == 1;
     return ready ? THAL_HANDSHAKE_DONE : THAL_HANDSHAKE_FAILED;
 }

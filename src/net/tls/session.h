@@ -9,6 +9,7 @@
 #include "net/tls/context.h"
 #include "net/tls/server.h"
 
+#include <pthread.h>
 #include <uv.h>
 
 #define THAL_TLS_RECORD_SIZE SSL3_RT_MAX_PLAIN_LENGTH
@@ -16,6 +17,7 @@
 struct thal_tls {
     thal_tls_options options;
     thal_tls_context context;
+    pthread_mutex_t lock; /* Guards `context.handle`, which a reload replaces. */
 };
 
 /* Zeroed, it stands for a connection without TLS. */

@@ -63,12 +63,12 @@ static void a_key_must_match_whole(void **state)
     thal_auth_destroy(auth);
 }
 
-static void only_health_metrics_and_the_console_need_no_key(void **state)
+static void only_health_and_the_console_need_no_key(void **state)
 {
     thal_auth *auth;
     expect_ok(create(*state, "s3cret", NULL, &auth));
     for (thal_api api = THAL_API_NONE + 1; api < THAL_API_COUNT; api++) {
-        bool open = api == THAL_API_HEALTH || api == THAL_API_METRICS || api == THAL_API_CONSOLE;
+        bool open = api == THAL_API_HEALTH || api == THAL_API_CONSOLE;
         assert_int_equal(HTTP(auth, api, NULL), open ? ADMITTED : THAL_REFUSAL_UNAUTHENTICATED);
     }
     thal_auth_destroy(auth);
@@ -117,7 +117,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(with_no_rules_only_a_route_without_an_api_is_refused),
         scratch_test(a_key_must_match_whole),
-        scratch_test(only_health_metrics_and_the_console_need_no_key),
+        scratch_test(only_health_and_the_console_need_no_key),
         scratch_test(a_fifth_key_is_not_tried),
         scratch_test(a_restriction_covers_its_own_apis_and_protocol),
         scratch_test(mistakes_in_keys_and_rules_are_named),
