@@ -3,9 +3,6 @@
 #include "base/io.h"
 #include "base/utf8.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,27 +13,14 @@ static struct {
     _Atomic(uint32_t) levels[THAL_LOG_VERBOSE + 1];
     _Atomic(thal_log_format) format;
     const char *path;
-    int fd;
     void (*receive)(void *context, const char *message);
     void *context;
-
-    pthread_mutex_t lock; /* Guards writing, and what follows. */
-    size_t lost_count;    /* Since the last message that was written. */
-    bool torn;
-} sink = {.levels = {1, 1, 1, 0}, .fd = STDERR_FILENO, .lock = PTHREAD_MUTEX_INITIALIZER};
+    void (*write)(const char *entry, size_t size);
+} sink = {.levels = {1, 1, 1, 0}};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 thal_status thal_log_configure(const thal_log_options *options)
 {
-    if (options->path && options->path[0]) {
-        int fd = open(options->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
-        if (fd < 0)
-            return thal_fail_errno(errno,
-                                   "cannot open the log file '%s'; give --log-file a path in a "
-                                   "folder that exists and is writable",
-                                   options->path);
-        sink.fd = fd;
-    }
     sink.path = options->path;
     sink.format = options->format;
     sink.levels[THAL_LOG_ERROR] = options->errors;
@@ -44,6 +28,11 @@ thal_status thal_log_configure(const thal_log_options *options)
     sink.levels[THAL_LOG_INFO] = options->info;
     sink.levels[THAL_LOG_VERBOSE] = options->verbosity;
     return THAL_OK;
+}
+
+void thal_log_set_writer(void (*write)(const char *entry, size_t size))
+{
+    sink.write = write;
 }
 
 void thal_log_divert(void (*receive)(void *context, const char *message), void *context)
@@ -141,7 +130,7 @@ static void add_message(thal_text *line, const char *message, size_t size)
     }
 }
 
-static void add_entry(thal_text *line, thal_log_level level, const char *message, size_t size)
+void thal_log_add_entry(thal_text *line, thal_log_level level, const char *message, size_t size)
 {
     static const char *const names[] = {"error", "warning", "info", "verbose"};
     while (size && message[size - 1] == '\n')
@@ -161,51 +150,12 @@ static void add_entry(thal_text *line, thal_log_level level, const char *message
     thal_text_add(line, "\n");
 }
 
-int thal_log_write_lines(int fd, const char *lines, size_t size, bool *torn)
-{
-    int error = *torn ? thal_write_all(fd, "\n", 1) : 0;
-    if (error)
-        return error;
-    size_t sent;
-    error = thal_write_counting(fd, lines, size, &sent);
-    *torn = sent && lines[sent - 1] != '\n';
-    return error;
-}
-
-/* An entry about the log itself. Takes `status`. */
-static int write_notice(int fd, bool *torn, thal_status status)
-{
-    const char *message = thal_status_message(status);
-    thal_text line = {0};
-    add_entry(&line, THAL_LOG_ERROR, message, strlen(message));
-    int error = thal_log_write_lines(fd, line.data, line.size, torn);
-    thal_text_deinit(&line);
-    thal_status_free(status);
-    return error;
-}
-
-/* A failure to write the log is reported on standard error. Once it can be written again, it gets a
- * notice of how many messages were lost. */
 static void write_entry(const thal_text *line)
 {
-    pthread_mutex_lock(&sink.lock);
-    int error = 0;
-    if (sink.lost_count)
-        error = write_notice(sink.fd, &sink.torn,
-                             thal_fail(THAL_UNAVAILABLE,
-                                       "the log could not be written, and lost %zu message%s",
-                                       sink.lost_count, sink.lost_count == 1 ? "" : "s"));
-    if (!error) {
-        sink.lost_count = 0;
-        error = thal_log_write_lines(sink.fd, line->data, line->size, &sink.torn);
-    }
-    if (error && sink.lost_count++ == 0 && sink.fd != STDERR_FILENO)
-        write_notice(STDERR_FILENO, &(bool){false},
-                     thal_fail_errno(error,
-                                     "cannot write the log file '%s', so its messages are lost; "
-                                     "make room on its disk",
-                                     sink.path));
-    pthread_mutex_unlock(&sink.lock);
+    if (sink.write)
+        sink.write(line->data, line->size);
+    else
+        thal_write_all(STDERR_FILENO, line->data, line->size);
 }
 
 void thal_log(thal_log_level level, const char *format, ...)
@@ -222,8 +172,8 @@ void thal_log(thal_log_level level, const char *format, ...)
     if (sink.receive)
         sink.receive(sink.context, thal_text_string(&message));
     else
-        add_entry(&line, level, message.data, message.size);
-    if (line.size)
+        thal_log_add_entry(&line, level, message.data, message.size);
+    if (line.size && !line.failed)
         write_entry(&line);
     thal_text_deinit(&line);
     thal_text_deinit(&message);

@@ -1,4 +1,5 @@
-/* The process's log. Thread-safe; each message is one write. */
+/* The process's log. Thread-safe. It goes to standard error, and waits for that, until a server
+ * gives it a writer that never blocks (observe/server_log.h). */
 #ifndef THAL_LOG_H
 #define THAL_LOG_H
 
@@ -17,11 +18,12 @@ typedef struct thal_log_options {
     bool info;
     uint32_t verbosity;
     thal_log_format format;
-    const char *path; /* Appended to instead of standard error. Borrowed. May be NULL. */
+    const char *path; /* The file that the writer appends to. Borrowed. May be NULL. */
 } thal_log_options;
 
-/* Call before starting threads. Until then, all but verbose messages go to standard error. */
-THAL_MUST_USE thal_status thal_log_configure(const thal_log_options *options);
+/* Call both before another thread logs. Until then, all but verbose messages are written. */
+thal_status thal_log_configure(const thal_log_options *options);
+void thal_log_set_writer(void (*write)(const char *entry, size_t size));
 
 /* Call while there are no other threads. Messages then go to `receive`, bare and on any thread,
  * instead of being written. NULL undoes that. */
@@ -41,8 +43,7 @@ void thal_log_status(thal_log_level level, thal_status status);
 
 /* For other logs. Appends the present time, as in 2026-01-31T23:59:59.000001Z. */
 void thal_log_add_time(thal_text *text);
-/* As thal_write_all, for whole lines. *torn starts as false. It is set when a failure leaves a
- * partial line, which the next write then ends. */
-int thal_log_write_lines(int fd, const char *lines, size_t size, bool *torn);
+/* Appends what thal_log would write for a message, even if its level is off. */
+void thal_log_add_entry(thal_text *line, thal_log_level level, const char *message, size_t size);
 
 #endif

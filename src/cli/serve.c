@@ -2,10 +2,14 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/example.h"
+#include "cli/exit_timer.h"
 #include "cli/launcher.h"
 #include "cli/model_table.h"
 #include "cli/ports.h"
+#include "cli/reloader.h"
 #include "cli/signals.h"
+#include "observe/log_file.h"
+#include "observe/server_log.h"
 #include "os/os.h"
 #include "os/system.h"
 
@@ -19,6 +23,8 @@ typedef struct server {
     const thal_serve_options *options;
     thal_arena arena;
     thal_signals signals;
+    thal_reloader reloader;
+    thal_exit_timer exit_timer;
     thal_launcher launcher;
     thal_service_options service_options;
     thal_service *service;
@@ -82,6 +88,7 @@ static thal_status start(server *self)
     THAL_TRY(thal_launcher_init(&self->launcher, options->launcher_fd));
     THAL_TRY(thal_ports_check(&self->ports));
     THAL_TRY(thal_ports_protect(&self->ports));
+    THAL_TRY(thal_reloader_start(&self->reloader, &self->ports.protection));
     if (options->example)
         THAL_TRY(add_example(&self->arena, &self->service_options));
     THAL_TRY(thal_service_create(&self->service_options, &self->service));
@@ -94,43 +101,50 @@ static thal_status start(server *self)
     log_serving(self);
     if (options->example)
         thal_log_status(THAL_LOG_WARNING, thal_example_invite(&self->arena, &self->ports));
+    if (options->launcher_fd) /* It may read the log as soon as it hears. */
+        thal_log_files_flush(thal_now_ns() + THAL_NS_PER_S);
     thal_launcher_announce(&self->launcher, &self->ports);
     return THAL_OK;
-}
-
-/* Threads are still at work, so nothing may be freed and no exit handler may run. */
-static _Noreturn void abandon(const server *self, const char *what)
-{
-    thal_log(THAL_LOG_ERROR,
-             "Exit timeout expired: %s after %d s; raise --exit-timeout-secs to wait longer", what,
-             self->options->exit_timeout_s);
-    _exit(EXIT_FAILURE);
 }
 
 /* Load balancers take a while to notice that a server is no longer ready. */
 static void serve_until_asked_to_stop(server *self)
 {
     thal_signals_wait(&self->signals);
+    unsigned grace_s = self->options->shutdown_grace_s;
+    thal_exit_timer_start(&self->exit_timer, grace_s);
     thal_service_fail_readiness(self->service);
     thal_ports_announce_leaving(&self->ports);
-    unsigned grace_s = self->options->shutdown_grace_s;
     if (grace_s)
         thal_log(THAL_LOG_INFO, "No longer ready; serving for another %u s", grace_s);
     while (grace_s)
         grace_s = sleep(grace_s);
 }
 
-static void stop(server *self)
+static void drain(server *self)
 {
-    uint64_t deadline_ns =
-        thal_deadline(thal_now_ns(), (uint64_t)self->options->exit_timeout_s, THAL_NS_PER_S);
+    thal_exit_timer *timer = &self->exit_timer;
     thal_service_begin_stop(self->service);
-    if (!thal_ports_drain(&self->ports, deadline_ns))
-        abandon(self, "clients were still being served");
-    if (!thal_service_stop(self->service, deadline_ns))
-        abandon(self, "models were still running or unloading");
+    if (!thal_ports_drain(&self->ports, timer->deadline_ns))
+        thal_exit_timer_expire(timer);
+    thal_exit_timer_set_stage(timer, "models were still running or unloading");
+    if (!thal_service_stop(self->service, timer->deadline_ns))
+        thal_exit_timer_expire(timer);
+}
+
+/* The exit timer is running, and ends any wait here. False if exit handlers must not run. */
+static bool stop(server *self)
+{
+    thal_exit_timer *timer = &self->exit_timer;
+    if (self->service)
+        drain(self);
+    thal_exit_timer_set_stage(timer, "a key, certificate or log file was still being reloaded");
+    thal_reloader_stop(&self->reloader);
+    thal_exit_timer_set_stage(timer, "the ports were still closing");
     thal_ports_deinit(&self->ports);
-    thal_service_destroy(self->service);
+    thal_launcher_deinit(&self->launcher);
+    thal_exit_timer_set_stage(timer, "traces were still being written, or threads still at work");
+    return thal_service_destroy(self->service);
 }
 
 /* A connection takes a descriptor, and the usual soft limit of 1024 is there for select alone. */
@@ -158,12 +172,9 @@ static void report_failure(const char *program, const thal_log_options *log, tha
     thal_log_status(THAL_LOG_ERROR, status);
 }
 
-static int serve(const char *program, const thal_serve_options *options)
+/* Starts the threads that last as long as the process. */
+static thal_status prepare_process(server *self)
 {
-    server self = {.options = options, .service_options = options->service};
-    thal_status status = thal_log_configure(&options->log);
-    if (status || (status = thal_signals_init(&self.signals)))
-        return print_failure(program, status);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as one to a full disk. */
     raise_descriptor_limit();
@@ -172,24 +183,39 @@ static int serve(const char *program, const thal_serve_options *options)
      * costs a tiny model about 2% of its requests/s. Resident memory has been shown to stay level
      * on two cores only; with more, it can vary by that much for each arena. */
     thal_os_limit_heaps((thal_system_cpu_count() + 1) / 2);
+    THAL_TRY(thal_server_log_start(&self->options->log));
+    thal_reloader_init(&self->reloader);
+    THAL_TRY(thal_signals_init_for_server(&self->signals, &self->reloader));
+    return thal_exit_timer_init(&self->exit_timer, self->options->exit_timeout_s);
+}
+
+static int serve(const char *program, const thal_serve_options *options)
+{
+    static server self; /* Those threads use it while exit handlers run. */
+    self = (server){.options = options, .service_options = options->service};
+    thal_status status = prepare_process(&self);
+    if (status)
+        return print_failure(program, status);
     thal_ports_init(&self.ports, options);
 
     status = start(&self);
-    bool started = !status;
-    if (started)
-        serve_until_asked_to_stop(&self);
-    else
+    int result = status ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (status) {
         report_failure(program, &options->log, status);
-    if (self.service)
-        stop(&self);
-    else
-        thal_ports_deinit(&self.ports);
-    if (started)
+        thal_exit_timer_start(&self.exit_timer, 0);
+    } else {
+        serve_until_asked_to_stop(&self);
+    }
+    bool is_whole = stop(&self);
+    if (result == EXIT_SUCCESS)
         thal_log(THAL_LOG_INFO, "Thalassa has stopped");
-    thal_launcher_deinit(&self.launcher);
-    thal_signals_deinit(&self.signals);
+    thal_exit_timer_set_stage(&self.exit_timer, "the logs were still being written");
+    thal_server_log_finish(THAL_NEVER);
+    if (!is_whole)
+        _exit(result);
+    thal_exit_timer_set_stage(&self.exit_timer, "a library's exit handler was still running");
     thal_arena_deinit(&self.arena);
-    return started ? EXIT_SUCCESS : EXIT_FAILURE;
+    return result;
 }
 
 static int print_help(bool as_triton)

@@ -24,7 +24,7 @@ THAL_MUST_USE thal_status thal_access_log_create(const char *path, thal_access_l
 /* Never blocks: another thread writes, and lines are dropped if it falls far behind. */
 void thal_access_log_add(thal_access_log *log, const thal_access *access);
 
-/* Writes what is queued. Accepts NULL. */
+/* Its file stays open, and is flushed with the others (observe/log_file.h). Accepts NULL. */
 void thal_access_log_destroy(thal_access_log *log);
 
 #endif

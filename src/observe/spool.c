@@ -21,6 +21,7 @@ struct thal_spool {
     thal_latch ended;
     _Atomic(uint64_t) overdue_ns; /* THAL_NEVER until it is being destroyed. */
     atomic_size_t dropped;
+    atomic_size_t unfinished; /* Items that are queued, or with `consume`. */
     uint64_t next_notice_ns;
 
     pthread_mutex_t lock;
@@ -28,6 +29,7 @@ struct thal_spool {
     thal_link items;
     size_t weight;
     uint64_t due_ns;
+    bool has_dropped;
 };
 
 static void report_drops(thal_spool *spool)
@@ -37,9 +39,10 @@ static void report_drops(thal_spool *spool)
         thal_log(THAL_LOG_WARNING, "dropped %zu %s", count, spool->options.drop_notice);
 }
 
-/* Waits for a batch. It stays empty only when the spool is being destroyed. */
-static void take_batch(thal_spool *spool, thal_link *batch)
+/* Waits for a batch, and returns its length: 0 only when the spool is being destroyed. */
+static size_t take_batch(thal_spool *spool, thal_link *batch)
 {
+    size_t count = 0;
     size_t enough = spool->options.batch_weight;
     pthread_mutex_lock(&spool->lock);
     while (spool->overdue_ns == THAL_NEVER && spool->weight < enough) {
@@ -53,8 +56,10 @@ static void take_batch(thal_spool *spool, thal_link *batch)
         thal_list_insert(batch, &item->link);
         taken += item->weight;
         spool->weight -= item->weight;
+        count++;
     }
     pthread_mutex_unlock(&spool->lock);
+    return count;
 }
 
 static void *run(void *context)
@@ -63,15 +68,18 @@ static void *run(void *context)
     for (;;) {
         thal_link batch;
         thal_list_init(&batch);
-        take_batch(spool, &batch);
-        if (thal_list_is_empty(&batch))
+        size_t count = take_batch(spool, &batch);
+        if (!count)
             break;
         spool->options.consume(spool->options.context, &batch);
+        spool->unfinished -= count;
         if (spool->dropped && thal_now_ns() >= spool->next_notice_ns) {
             spool->next_notice_ns = thal_now_ns() + NOTICE_INTERVAL_MS * THAL_NS_PER_MS;
             report_drops(spool);
         }
     }
+    if (spool->options.finish)
+        spool->options.finish(spool->options.context);
     thal_latch_count_down(&spool->ended);
     return NULL;
 }
@@ -112,6 +120,7 @@ bool thal_spool_push(thal_spool *spool, thal_spool_item *item)
     if (fits) {
         thal_list_insert(&spool->items, &item->link);
         spool->weight += item->weight;
+        spool->unfinished++;
         if (first)
             spool->due_ns = thal_deadline(thal_now_ns(), options->delay_ms, THAL_NS_PER_MS);
         if (first || spool->weight >= options->batch_weight)
@@ -119,7 +128,12 @@ bool thal_spool_push(thal_spool *spool, thal_spool_item *item)
     } else {
         spool->dropped++;
     }
+    /* The counts come from the spool's thread, which may be stuck. */
+    bool must_warn = !fits && !spool->has_dropped;
+    spool->has_dropped |= !fits;
     pthread_mutex_unlock(&spool->lock);
+    if (must_warn)
+        thal_log(THAL_LOG_WARNING, "starting to drop %s", options->drop_notice);
     return fits;
 }
 
@@ -140,8 +154,8 @@ bool thal_spool_destroy(thal_spool *spool)
     report_drops(spool);
     if (!ended) {
         thal_log(THAL_LOG_WARNING,
-                 "the last output of the %s thread is lost, because its file takes no more",
-                 spool->options.thread_name);
+                 "up to %zu %s and the end of their file are lost, because it takes no more",
+                 (size_t)spool->unfinished, spool->options.thread_name);
         pthread_detach(spool->thread);
         return false;
     }

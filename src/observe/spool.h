@@ -14,13 +14,15 @@ typedef struct thal_spool_item {
 } thal_spool_item;
 
 typedef struct thal_spool_options {
-    const char *thread_name;
+    const char *thread_name; /* Also what its items are called, as in "traces". */
     const char *drop_notice; /* Follows "dropped 3 " in the log. A constant. */
     size_t capacity;         /* An empty spool takes even a heavier item. */
     size_t batch_weight;     /* A batch leaves when it is this heavy, */
     uint64_t delay_ms;       /* or when it has waited this long. */
     /* On the spool's thread. Takes the items of the list, and may block. */
     void (*consume)(void *context, thal_link *items);
+    /* Optional. On that thread too, after the last batch. May block. */
+    void (*finish)(void *context);
     void *context;
 } thal_spool_options;
 

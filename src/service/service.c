@@ -138,14 +138,15 @@ bool thal_service_stop(thal_service *service, uint64_t deadline_ns)
     return thal_latch_wait(&service->unloaded, deadline_ns);
 }
 
-void thal_service_destroy(thal_service *service)
+bool thal_service_destroy(thal_service *service)
 {
     if (!service)
-        return;
+        return true;
     thal_pool_destroy(service->compute_pool);
     thal_pool_destroy(service->call_pool);
     thal_repository_destroy(service->repository);
-    thal_tracer_deinit(&service->tracer);
+    if (!thal_tracer_deinit(&service->tracer))
+        return false;
     thal_access_log_destroy(service->access_log);
     thal_runtime_deinit(&service->runtime);
     thal_limiter_destroy(service->runtime.limiter);
@@ -156,6 +157,7 @@ void thal_service_destroy(thal_service *service)
     thal_pins_deinit(&service->requests);
     thal_latch_deinit(&service->unloaded);
     free(service);
+    return true;
 }
 
 const thal_schema *thal_service_schema(const thal_service *service)

@@ -59,8 +59,9 @@ void thal_service_begin_stop(thal_service *service);
  * the deadline passed first; the service can then only be abandoned to the process's exit. */
 bool thal_service_stop(thal_service *service, uint64_t deadline_ns);
 
-/* After it has stopped and every response has been destroyed. Accepts NULL. */
-void thal_service_destroy(thal_service *service);
+/* After it has stopped and every response has been destroyed. Accepts NULL. False if a thread is
+ * stuck writing traces; the process must then end with _exit, since exit would wait for it. */
+bool thal_service_destroy(thal_service *service);
 
 /* These live as long as the service. */
 const thal_schema *thal_service_schema(const thal_service *service);

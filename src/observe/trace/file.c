@@ -172,14 +172,18 @@ static size_t weigh(const thal_trace *trace)
     return trace->record_count * RECORD_BYTES + trace->tensor_bytes;
 }
 
-static void destroy(thal_trace_exporter *exporter)
+static void close_files(void *context)
 {
-    trace_file *self = THAL_CONTAINER(exporter, trace_file, exporter);
+    trace_file *self = context;
     if (self->partial.stream && !self->partial_has_frequency)
         merge_partial(self);
     publish_partial(self);
     finish(self, &self->main);
-    free(self);
+}
+
+static void destroy(thal_trace_exporter *exporter)
+{
+    free(THAL_CONTAINER(exporter, trace_file, exporter));
 }
 
 thal_status thal_trace_file_create(const thal_trace_config *config,
@@ -201,6 +205,7 @@ thal_status thal_trace_file_create(const thal_trace_config *config,
         .batch_weight = BATCH_BYTES,
         .delay_ms = DELAY_MS,
         .consume = consume,
+        .finish = close_files,
         .context = self,
     };
     thal_status status = thal_spool_create(&options, &self->exporter.spool);

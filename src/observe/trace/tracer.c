@@ -74,17 +74,21 @@ thal_status thal_tracer_init(thal_tracer *tracer, const thal_trace_setting *sett
     return THAL_OK;
 }
 
-void thal_tracer_deinit(thal_tracer *tracer)
+bool thal_tracer_deinit(thal_tracer *tracer)
 {
     state *self = tracer->state;
     if (!self)
-        return;
-    if (self->exporter && thal_spool_destroy(self->exporter->spool))
+        return true;
+    if (self->exporter) {
+        if (!thal_spool_destroy(self->exporter->spool))
+            return false;
         self->exporter->destroy(self->exporter);
+    }
     thal_sampler_deinit(&self->sampler);
     thal_arena_deinit(&self->arena);
     pthread_mutex_destroy(&self->lock);
     free(self);
+    return true;
 }
 
 thal_status thal_tracer_change(thal_tracer *tracer, const char *model,

@@ -15,8 +15,9 @@ typedef struct thal_tracer {
 /* The settings are borrowed. The tracer must not move, and needs deinit even after a failure. */
 THAL_MUST_USE thal_status thal_tracer_init(thal_tracer *tracer, const thal_trace_setting *settings,
                                            size_t count);
-/* After every request has been freed. Writes or sends the traces that are still queued. */
-void thal_tracer_deinit(thal_tracer *tracer);
+/* After every request has been freed. Writes or sends the traces that are still queued. False if
+ * the thread that writes them is stuck, and then nothing is freed. */
+bool thal_tracer_deinit(thal_tracer *tracer);
 
 typedef struct thal_trace_change {
     enum {
