@@ -25,6 +25,8 @@ struct thal_instance {
 
     /* The scheduler owns these, except for the batch while it runs. */
     bool busy;
+    uint32_t run_rows; /* These two are of its latest run. */
+    size_t run_request_count;
     thal_batch batch;
 
     /* Private. */

@@ -87,6 +87,8 @@ thal_status thal_request_create_from(const thal_request_body *body, thal_request
         thal_request_retain(parent);
         request->parent = parent;
         request->body.call_depth = parent->body.call_depth + 1;
+        request->deadline_ns = parent->deadline_ns;
+        request->may_hang_up = parent->may_hang_up;
         pthread_mutex_lock(&parent->lock);
         thal_list_insert(&parent->children, &request->sibling_link);
         pthread_mutex_unlock(&parent->lock);
@@ -229,17 +231,22 @@ static void notify(thal_request *request) /* NOLINT(misc-no-recursion) */
 
 void thal_request_cancel(thal_request *request)
 {
-    if (!atomic_exchange(&request->cancelled, true))
+    uint64_t not_yet = 0;
+    if (atomic_compare_exchange_strong(&request->cancelled_ns, &not_yet, thal_now_ns()))
         notify(request);
+}
+
+uint64_t thal_request_cancelled_ns(const thal_request *request)
+{
+    uint64_t cancelled_ns = 0;
+    for (; request && !cancelled_ns; request = request->parent)
+        cancelled_ns = atomic_load(&request->cancelled_ns);
+    return cancelled_ns;
 }
 
 bool thal_request_is_cancelled(const thal_request *request)
 {
-    for (; request; request = request->parent) {
-        if (atomic_load(&request->cancelled))
-            return true;
-    }
-    return false;
+    return thal_request_cancelled_ns(request) != 0;
 }
 
 bool thal_request_is_congested(const thal_request *request)

@@ -70,6 +70,10 @@ struct thal_request {
     /* Set if its JSON had values that only a tabular model accepts, such as null. It is the error
      * that any other model gives. */
     const char *refusal_unless_table;
+    /* When its client will stop waiting, or 0 if the client did not say. The requests that it leads
+     * to inherit this and the next. */
+    uint64_t deadline_ns;
+    bool may_hang_up; /* Its protocol has no deadlines, so a client just leaves. */
 
     /* Set by the service when it admits the request. */
     void (*deliver)(thal_request *request, thal_response *response, bool final);
@@ -86,6 +90,7 @@ struct thal_request {
     thal_link queue_link;
     thal_link expiry_link;
     uint64_t expiry_ns;
+    uint64_t deferred_until_ns; /* See thal_queue_defer. */
     void *queue_level;
     void *order_entry;
     struct thal_sequence_state *sequence_state; /* As in thal_run. */
@@ -98,7 +103,7 @@ struct thal_request {
 
     /* Private. */
     atomic_uint references;
-    atomic_bool cancelled;
+    _Atomic uint64_t cancelled_ns;
     atomic_size_t unread_bytes;
     atomic_size_t allowance;
     atomic_uint read_count;
@@ -150,6 +155,9 @@ bool thal_request_wants(const thal_request *request, const char *name);
 /* Flags the request and its descendants. The owner still completes it. */
 void thal_request_cancel(thal_request *request);
 bool thal_request_is_cancelled(const thal_request *request);
+
+/* When it or an ancestor was cancelled, or 0. */
+uint64_t thal_request_cancelled_ns(const thal_request *request);
 
 /* True while the responses of this request or of an ancestor pile up undestroyed. */
 bool thal_request_is_congested(const thal_request *request);

@@ -1,5 +1,6 @@
 /* A level exists only while it holds requests, so priority_levels can be any number. Each keeps
- * one list: the requests that are on time, then from `first_delayed` on those that are not. */
+ * one list: the requests that are on time, then from `first_delayed` on those that have
+ * been delayed by their timeout, or deferred. */
 #include "schedule/queue.h"
 
 #include "base/checked.h"
@@ -14,7 +15,13 @@ typedef struct thal_queue_level {
     thal_link requests;
     thal_link *first_delayed; /* The list's head if there is none. */
     size_t count;
+    uint64_t rows;
 } level;
+
+static thal_request *request_of(const thal_link *link)
+{
+    return THAL_CONTAINER(link, thal_request, queue_link);
+}
 
 void thal_queue_init(thal_queue *queue, const thal_queue_rules *rules)
 {
@@ -71,6 +78,20 @@ uint32_t thal_queue_limit_reached(const thal_queue *queue, const thal_request *r
     return its && its->count >= its->policy->max_size ? its->policy->max_size : 0;
 }
 
+thal_queue_extent thal_queue_ahead_of(const thal_queue *queue, const thal_request *request)
+{
+    thal_queue_extent ahead = {0};
+    uint64_t priority = priority_of(queue, request);
+    THAL_LIST_EACH (link, &queue->levels) {
+        const level *each = THAL_CONTAINER(link, level, link);
+        if (each->priority > priority)
+            break;
+        ahead.count += each->count;
+        ahead.rows += each->rows;
+    }
+    return ahead;
+}
+
 /* A request's own timeout applies where the model sets none, and may shorten one that allows it. */
 static uint64_t timeout_for(const thal_queue_policy *policy, const thal_request *request)
 {
@@ -108,7 +129,9 @@ thal_status thal_queue_push(thal_queue *queue, thal_request *request)
     request->queue_level = its;
     thal_list_insert(its->first_delayed, &request->queue_link);
     its->count++;
+    its->rows += request->rows;
     queue->count++;
+    queue->rows += request->rows;
     schedule_expiry(queue, request, timeout_for(its->policy, request));
     return THAL_OK;
 }
@@ -117,8 +140,7 @@ static thal_request *first_of_level(const thal_queue *queue, const thal_link *li
 {
     if (link == &queue->levels)
         return NULL;
-    return THAL_CONTAINER(THAL_CONTAINER(link, level, link)->requests.next, thal_request,
-                          queue_link);
+    return request_of(THAL_CONTAINER(link, level, link)->requests.next);
 }
 
 thal_request *thal_queue_first(const thal_queue *queue)
@@ -131,7 +153,13 @@ thal_request *thal_queue_next(const thal_queue *queue, const thal_request *reque
     const level *its = request->queue_level;
     if (request->queue_link.next == &its->requests)
         return first_of_level(queue, its->link.next);
-    return THAL_CONTAINER(request->queue_link.next, thal_request, queue_link);
+    return request_of(request->queue_link.next);
+}
+
+static void end_deferral(thal_queue *queue, thal_request *request)
+{
+    queue->deferred_count -= request->deferred_until_ns != 0;
+    request->deferred_until_ns = 0;
 }
 
 void thal_queue_remove(thal_queue *queue, thal_request *request)
@@ -141,11 +169,53 @@ void thal_queue_remove(thal_queue *queue, thal_request *request)
         its->first_delayed = request->queue_link.next;
     thal_list_remove(&request->queue_link);
     thal_list_remove(&request->expiry_link);
+    end_deferral(queue, request);
     queue->count--;
+    queue->rows -= request->rows;
+    its->rows -= request->rows;
     if (--its->count == 0) {
         thal_list_remove(&its->link);
         free(queue->cached_level);
         queue->cached_level = its;
+    }
+}
+
+static void move_to_back(level *its, thal_request *request)
+{
+    thal_list_remove(&request->queue_link);
+    thal_list_insert(&its->requests, &request->queue_link);
+    if (its->first_delayed == &its->requests)
+        its->first_delayed = &request->queue_link;
+}
+
+bool thal_queue_defer(thal_queue *queue, thal_request *request, uint64_t until_ns)
+{
+    level *its = request->queue_level;
+    if (queue->rules.preserve_ordering || its->policy->delay_on_timeout ||
+        request->deferred_until_ns || request->queue_link.next == its->first_delayed)
+        return false;
+    move_to_back(its, request);
+    request->deferred_until_ns = until_ns;
+    queue->deferred_count++;
+    return true;
+}
+
+/* Those that came back earlier go first, so none comes back while an older one is at the front. */
+static void bring_back(thal_queue *queue, level *its, uint64_t now_ns)
+{
+    thal_link *front = its->requests.next;
+    bool in_place = front == its->first_delayed;
+    while (its->first_delayed != &its->requests) {
+        thal_request *request = request_of(its->first_delayed);
+        if (!request->deferred_until_ns || request->deferred_until_ns > now_ns ||
+            (!in_place && request_of(front)->timing.queued_ns < request->timing.queued_ns))
+            return;
+        its->first_delayed = request->queue_link.next;
+        end_deferral(queue, request);
+        if (!in_place) {
+            thal_list_remove(&request->queue_link);
+            thal_list_insert(front, &request->queue_link);
+        }
     }
 }
 
@@ -172,11 +242,12 @@ void thal_queue_expire(thal_queue *queue, uint64_t now_ns, thal_link *out_expire
             continue;
         }
         thal_list_remove(&request->expiry_link);
-        thal_list_remove(&request->queue_link);
-        thal_list_insert(&its->requests, &request->queue_link);
-        if (its->first_delayed == &its->requests)
-            its->first_delayed = &request->queue_link;
+        move_to_back(its, request);
     }
+    if (!queue->deferred_count)
+        return;
+    THAL_LIST_EACH (link, &queue->levels)
+        bring_back(queue, THAL_CONTAINER(link, level, link), now_ns);
 }
 
 void thal_queue_sweep(thal_queue *queue, size_t live_count, thal_link *out_cancelled)

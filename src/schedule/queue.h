@@ -20,6 +20,7 @@ typedef struct thal_queue_rules {
     thal_queue_policy default_policy;
     const thal_queue_policy *policies; /* Borrowed. */
     size_t policy_count;
+    bool preserve_ordering;
 } thal_queue_rules;
 
 typedef struct thal_queue {
@@ -28,13 +29,23 @@ typedef struct thal_queue {
     thal_link expiring;                    /* Requests with a timeout, soonest first. */
     struct thal_queue_level *cached_level; /* The last that emptied, kept to save a malloc. */
     size_t count;
+    uint64_t rows;
+    size_t deferred_count;
 } thal_queue;
+
+typedef struct thal_queue_extent {
+    size_t count;
+    uint64_t rows;
+} thal_queue_extent;
 
 void thal_queue_init(thal_queue *queue, const thal_queue_rules *rules);
 void thal_queue_deinit(thal_queue *queue); /* When it is empty. */
 
 /* The limit that keeps `request` out of its level, or 0 if there is room. */
 uint32_t thal_queue_limit_reached(const thal_queue *queue, const thal_request *request);
+
+/* What would run before `request`, if it were pushed now. */
+thal_queue_extent thal_queue_ahead_of(const thal_queue *queue, const thal_request *request);
 
 /* The request's timeout counts from its `queued_ns`. Fails only when memory is short. */
 THAL_MUST_USE thal_status thal_queue_push(thal_queue *queue, thal_request *request);
@@ -45,13 +56,17 @@ thal_request *thal_queue_next(const thal_queue *queue, const thal_request *reque
 
 void thal_queue_remove(thal_queue *queue, thal_request *request);
 
+/* Moves the request behind the others of its level until `until_ns`, and then back to the front.
+ * Returns false, and leaves it, if there is none to let past or the rules fix the order. */
+bool thal_queue_defer(thal_queue *queue, thal_request *request, uint64_t until_ns);
+
 /* When the next timeout is due, or THAL_NEVER. */
 uint64_t thal_queue_next_expiry(const thal_queue *queue);
 
 /* The request whose timeout is next. There must be one. */
 thal_request *thal_queue_next_to_expire(const thal_queue *queue);
 
-/* Delays or moves out the requests whose time is up. */
+/* Delays or moves out the requests whose time is up, and brings back deferred ones. */
 void thal_queue_expire(thal_queue *queue, uint64_t now_ns, thal_link *out_expired);
 
 /* Moves out cancelled requests, from the front until `live_count` others have been passed. */

@@ -17,6 +17,9 @@ struct thal_scheduler {
      * the scheduler itself runs on the model. Blocks for one batch. */
     void (*stop)(thal_scheduler *scheduler);
 
+    /* Optional. For a cancelled request that it took, at the final response. Hold no lock. */
+    void (*note_cancelled)(thal_scheduler *scheduler, const thal_request *request);
+
     /* Once every request has been answered and the model has been closed. Blocks briefly. */
     void (*destroy)(thal_scheduler *scheduler);
 

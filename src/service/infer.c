@@ -171,6 +171,9 @@ static void deliver(thal_request *request, thal_response *response, bool final)
     vet_response(held, request, response, final);
     if (final) {
         record_end(held, request, now_ns);
+        thal_scheduler *scheduler = held->version->scheduler;
+        if (thal_request_is_cancelled(request) && scheduler->note_cancelled)
+            scheduler->note_cancelled(scheduler, request);
         thal_request_release_regions(request);
     }
     if (request->trace)

@@ -358,6 +358,7 @@ static void start_deadline(thal_grpc_call *call)
     thal_grpc_call_retain(call);
     uv_timer_init(thal_loop_uv(call->loop), call->deadline);
     call->deadline->data = call;
+    call->deadline_ns = thal_deadline(thal_now_ns(), call->metadata.timeout_ms, THAL_NS_PER_MS);
     /* The loop's clock is rounded down, and a deadline must never fire early. */
     uv_timer_start(call->deadline, on_deadline, call->metadata.timeout_ms + 1, 0);
     if (call->metadata.timeout_ms == 0)

@@ -56,6 +56,7 @@ struct thal_grpc_call {
     bool counted;     /* In the peer's `stream_count`. */
     size_t references;
     uv_timer_t *deadline;
+    uint64_t deadline_ns; /* 0 without one. */
     thal_grpc_inbound in;
     thal_grpc_outbound out;
     struct {

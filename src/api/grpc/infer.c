@@ -295,6 +295,8 @@ static void on_message(thal_grpc_call *call, thal_grpc_message message)
     request->on_response = on_response;
     request->context = self;
     request->limits = call->server->options.limits;
+    /* A stream's deadline is for all of its requests, which keep their order. */
+    request->deadline_ns = is_streamed(call) ? 0 : call->deadline_ns;
     thal_list_insert(&all->inferences, &self->link);
     thal_grpc_call_add_load(call, self->size);
 

@@ -81,6 +81,7 @@ void thal_http_submit(thal_http_job *job, size_t decoding_work)
         return;
     }
     job->request->limits = job->server->options.limits;
+    job->request->may_hang_up = true;
     if (thal_should_offload(THAL_WORK_TEXT, decoding_work)) {
         thal_http_job_offload(job, decode_in_pool);
         return;

@@ -5,9 +5,11 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "schedule/batch/pending.h"
 #include "schedule/ordering.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct batcher {
@@ -17,6 +19,7 @@ typedef struct batcher {
     thal_timer *timer;
     thal_timer *sweep_timer;
     atomic_bool sweep_due;
+    atomic_size_t swept_count; /* What the last sweep left in the queue. */
     thal_task kick;
     thal_pins kicks;
     thal_ordering ordering;
@@ -26,6 +29,7 @@ typedef struct batcher {
     bool stopped;
     uint64_t timer_ns; /* Never later than the next thing that is due. */
     bool kick_pending;
+    uint64_t next_warning_ns;
 } batcher;
 
 /* The timer is never moved later: firing early is harmless, and cheaper than resetting it for each
@@ -123,6 +127,7 @@ static bool on_finish(thal_feeder *feeder, thal_instance *instance)
     thal_dropped_init(&out);
     pthread_mutex_lock(&self->lock);
     instance->busy = false;
+    thal_pending_note_run(&self->pending, instance);
     thal_permits_return(self->pending.permits, instance, thal_pending_has_work(&self->pending));
     bool filled = fill(self, is_free(self, instance) ? instance : NULL, &out);
     if (filled || !is_free(self, instance))
@@ -144,12 +149,14 @@ static void on_permit(void *context)
 }
 
 /* Runs under the request's lock, which is taken inside ours, so it can only set a timer. The short
- * wait lets one sweep remove a whole burst of cancelled requests. */
+ * wait lets one sweep remove a whole burst of cancelled requests. A long queue takes long to sweep,
+ * so it is swept less often. */
 static void on_cancel(void *context)
 {
     batcher *self = context;
     if (!atomic_exchange(&self->sweep_due, true))
-        thal_timer_set(self->sweep_timer, thal_now_ns() + THAL_NS_PER_MS);
+        thal_timer_set(self->sweep_timer, thal_now_ns() + THAL_NS_PER_MS +
+                                              atomic_load(&self->swept_count) * THAL_NS_PER_US);
 }
 
 /* Removes cancelled requests and fills free instances, so that the queue limit counts only requests
@@ -159,8 +166,10 @@ static void make_room(batcher *self)
 {
     thal_dropped out;
     thal_dropped_init(&out);
-    if (atomic_exchange(&self->sweep_due, false))
+    if (atomic_exchange(&self->sweep_due, false)) {
         thal_queue_sweep(&self->pending.queue, SIZE_MAX, &out.cancelled);
+        atomic_store(&self->swept_count, self->pending.queue.count);
+    }
     pthread_mutex_unlock(&self->lock);
     thal_dropped_answer(self->pending.model, &out);
     dispatch(self);
@@ -187,6 +196,7 @@ static thal_status enqueue(batcher *self, thal_request *request)
             "'%s'; retry later, add instances, or raise max_queue_size or --default-max-queue-size",
             limit, self->pending.model->info.name);
     THAL_TRY(thal_model_check_health(self->pending.model));
+    THAL_TRY(thal_pending_check_deadline(&self->pending, request));
     THAL_TRY(thal_queue_push(&self->pending.queue, request));
     thal_request_watch(request, on_cancel, self);
     thal_stats_add_pending(self->pending.model->stats, 1);
@@ -220,12 +230,32 @@ static thal_status submit(thal_scheduler *scheduler, thal_request *request)
     batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
     THAL_TRY(thal_pending_check_rows(&self->pending, &request->body));
     thal_row_check_observe(self->pending.row_check, request);
-    if (self->pending.rules.preserve_ordering)
+    if (self->pending.rules.queue.preserve_ordering)
         THAL_TRY(thal_ordering_prepare(&self->ordering, request));
     pthread_mutex_lock(&self->lock);
     thal_status status = enqueue(self, request);
     unlock_and_kick(self);
     return status;
+}
+
+static void note_cancelled(thal_scheduler *scheduler, const thal_request *request)
+{
+    batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
+    pthread_mutex_lock(&self->lock);
+    uint64_t now_ns = thal_request_cancelled_ns(request);
+    thal_overload_note_loss(&self->pending.overload, &self->pending.run_times, request, now_ns);
+    uint64_t waited_ns = thal_overload_patience_ns(&self->pending.overload, now_ns);
+    /* With nothing queued the model is only slow, which more instances would not cure. */
+    bool warns = waited_ns && self->pending.queue.count && now_ns >= self->next_warning_ns;
+    if (warns)
+        self->next_warning_ns = now_ns + 60 * THAL_NS_PER_S;
+    pthread_mutex_unlock(&self->lock);
+    if (warns)
+        thal_log(THAL_LOG_WARNING,
+                 "model '%s' is overloaded: its clients give up after about %" PRIu64 " ms, so "
+                 "requests that can still be answered in time go first; add instances or servers, "
+                 "or send less",
+                 self->pending.model->info.name, waited_ns / THAL_NS_PER_MS);
 }
 
 static void flush(thal_scheduler *scheduler)
@@ -279,7 +309,11 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
     if (!self)
         return thal_fail_memory();
     *self = (batcher){
-        .scheduler = {.submit = submit, .flush = flush, .stop = stop, .destroy = destroy},
+        .scheduler = {.submit = submit,
+                      .flush = flush,
+                      .stop = stop,
+                      .note_cancelled = note_cancelled,
+                      .destroy = destroy},
         .feeder = {on_finish, on_health},
         .pending = {.model = model, .own_runner.run = run_own},
         .timer = thal_timer_create(model->runtime->timers, on_timer, self),

@@ -11,6 +11,7 @@
 void thal_dropped_init(thal_dropped *out)
 {
     thal_list_init(&out->expired);
+    thal_list_init(&out->late);
     thal_list_init(&out->cancelled);
     thal_list_init(&out->failed);
     thal_list_init(&out->failed_own);
@@ -21,6 +22,14 @@ static void fail_queued(const thal_model *model, thal_link *link, thal_status er
 {
     thal_stats_add_pending(model->stats, -1);
     thal_request_fail(THAL_CONTAINER(link, thal_request, queue_link), error);
+}
+
+static thal_status fail_late(const thal_model *model)
+{
+    return thal_fail(THAL_UNAVAILABLE,
+                     "model '%s' is overloaded, and would not answer before the request's "
+                     "deadline; retry later, allow longer, or add instances",
+                     model->info.name);
 }
 
 void thal_dropped_answer(const thal_model *model, thal_dropped *out)
@@ -35,6 +44,8 @@ void thal_dropped_answer(const thal_model *model, thal_dropped *out)
                               name,
                               (request->expiry_ns - request->timing.queued_ns) / THAL_NS_PER_US));
     }
+    THAL_LIST_EACH (link, &out->late)
+        fail_queued(model, link, fail_late(model));
     THAL_LIST_EACH (link, &out->cancelled)
         fail_queued(
             model, link,
@@ -85,14 +96,41 @@ static size_t prefetch_count(const thal_pending *self, thal_instance *instance)
 }
 
 /* Automatic batches are no larger than the row check has shown to be safe. */
-static thal_decision decide(const thal_pending *self, uint64_t now_ns)
+static thal_capacity capacity_of(const thal_pending *self)
+{
+    const thal_model *model = self->model;
+    uint32_t max_rows = model->config->batches_unasked ? thal_row_check_shown_rows(self->row_check)
+                                                       : self->rules.batch.max_rows;
+    return (thal_capacity){&self->run_times, THAL_MAX(max_rows, 1), model->instance_count};
+}
+
+thal_status thal_pending_check_deadline(thal_pending *self, const thal_request *request)
+{
+    thal_capacity capacity = capacity_of(self);
+    return thal_overload_admits(&self->overload, &capacity, &self->queue, request)
+               ? THAL_OK
+               : fail_late(self->model);
+}
+
+void thal_pending_note_run(thal_pending *self, const thal_instance *instance)
+{
+    const thal_timing *timing = &instance->batch.timing;
+    thal_overload_note_run(&self->overload, instance->run_request_count);
+    /* A run that failed, or was stopped, has no end. */
+    if (timing->compute_end_ns > timing->compute_start_ns)
+        thal_run_times_add(&self->run_times, instance->run_rows,
+                           timing->compute_end_ns - timing->compute_start_ns);
+}
+
+static thal_decision decide(thal_pending *self, uint64_t now_ns, thal_dropped *out)
 {
     thal_batch_policy policy = self->rules.batch;
-    if (policy.config->batches_unasked) {
-        uint32_t shown_rows = thal_row_check_shown_rows(self->row_check);
-        policy.max_rows = THAL_MAX(shown_rows, 1);
-        policy.delay_us = shown_rows ? policy.delay_us : 0;
-    }
+    thal_capacity capacity = capacity_of(self);
+    policy.max_rows =
+        thal_overload_shed(&self->overload, &capacity, &self->queue, now_ns, &out->late);
+    thal_queue_sweep(&self->queue, policy.max_rows, &out->cancelled);
+    if (policy.config->batches_unasked && capacity.max_rows == 1)
+        policy.delay_us = 0;
     return thal_policy_decide(&policy, &self->queue, now_ns);
 }
 
@@ -116,7 +154,7 @@ static void take_queued(thal_pending *self, thal_instance *instance, size_t due_
     for (size_t i = 0; i < count; i++) {
         thal_request *request = thal_queue_first(&self->queue);
         thal_queue_remove(&self->queue, request);
-        if (self->rules.preserve_ordering)
+        if (self->rules.queue.preserve_ordering)
             thal_ordering_enter(request);
         thal_batch_add(&instance->batch, first_to_run(self, request));
     }
@@ -136,12 +174,10 @@ bool thal_pending_fill(thal_pending *self, thal_instance *instance, uint64_t now
     thal_queue *queue = &self->queue;
     thal_queue_expire(queue, now_ns, &out->expired);
     thal_decision decision = {0, THAL_NEVER};
-    if (instance) {
-        thal_queue_sweep(queue, self->rules.batch.max_rows, &out->cancelled);
-        decision = decide(self, now_ns);
-    } else {
+    if (instance)
+        decision = decide(self, now_ns, out);
+    else
         drop_all_if_down(self, out);
-    }
     bool runs_own = instance && !thal_list_is_empty(&self->own_requests) &&
                     !(decision.count && self->ran_own_last);
     bool fills = (runs_own || decision.count) && thal_permits_take(self->permits, instance);
@@ -151,6 +187,9 @@ bool thal_pending_fill(thal_pending *self, thal_instance *instance, uint64_t now
         else
             take_queued(self, instance, decision.count);
         self->ran_own_last = runs_own;
+        const thal_batch *batch = &instance->batch;
+        instance->run_rows = batch->is_prefetched ? batch->requests[0]->rows : batch->rows;
+        instance->run_request_count = batch->count;
         instance->busy = true;
     }
     uint64_t expiry_ns = thal_queue_next_expiry(queue);

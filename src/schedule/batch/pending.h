@@ -3,6 +3,7 @@
 #ifndef THAL_SCHEDULE_BATCH_PENDING_H
 #define THAL_SCHEDULE_BATCH_PENDING_H
 
+#include "schedule/batch/overload.h"
 #include "schedule/batch/row_check.h"
 #include "schedule/batch/rules.h"
 #include "schedule/limiter.h"
@@ -16,11 +17,14 @@ typedef struct thal_pending {
     thal_queue queue;
     thal_link own_requests; /* Trials and parts; see own_requests.h. */
     bool ran_own_last;
+    thal_run_times run_times;
+    thal_overload overload;
 } thal_pending;
 
 /* Requests that have left without running, to be answered once the lock is dropped. */
 typedef struct thal_dropped {
     thal_link expired;
+    thal_link late; /* They would have missed their deadlines. */
     thal_link cancelled;
     thal_link failed; /* These two fail with `reason`. */
     thal_link failed_own;
@@ -38,6 +42,13 @@ static inline bool thal_pending_has_work(const thal_pending *self)
 /* Refuses a request whose inputs disagree about the number of rows. Needs no lock. */
 THAL_MUST_USE thal_status thal_pending_check_rows(const thal_pending *self,
                                                   const thal_request_body *body);
+
+/* Refuses a request that would wait past its deadline. */
+THAL_MUST_USE thal_status thal_pending_check_deadline(thal_pending *self,
+                                                      const thal_request *request);
+
+/* Learns from the batch that `instance` has just finished. */
+void thal_pending_note_run(thal_pending *self, const thal_instance *instance);
 
 /* Drops what may not run, then gives `instance` (which may be NULL) a batch if one is due, and
  * returns whether it did. *out_due_ns is when the next delay or timeout ends, or THAL_NEVER. */

@@ -38,6 +38,7 @@ thal_status thal_batching_rules_read(const thal_config *config, uint32_t default
             read_policy(thal_pb_child(batching, "default_queue_policy"), 0, default_max_queue_size),
         .policies = policies,
         .policy_count = policy_count,
+        .preserve_ordering = thal_pb_int(batching, "preserve_ordering"),
     };
     out_rules->batch = (thal_batch_policy){
         .max_rows = batching.message ? THAL_MAX(config->max_batch_size, 1) : 1,
@@ -47,6 +48,5 @@ thal_status thal_batching_rules_read(const thal_config *config, uint32_t default
         .config = config,
     };
     out_rules->is_plain = !batching.message && !default_max_queue_size;
-    out_rules->preserve_ordering = thal_pb_int(batching, "preserve_ordering");
     return THAL_OK;
 }

@@ -8,7 +8,6 @@
 typedef struct thal_batching_rules {
     thal_queue_rules queue;
     thal_batch_policy batch;
-    bool preserve_ordering;
     bool is_plain; /* The default scheduler, with no limit on its queue. */
 } thal_batching_rules;
 

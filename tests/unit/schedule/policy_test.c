@@ -125,7 +125,9 @@ static void delayed_requests_stay_ahead_of_lower_priorities(void **state)
 {
     (void)state;
     bench self = {0};
-    thal_queue_rules rules = {UINT64_MAX, 5, {.delay_on_timeout = true, .max_size = 4}, NULL, 0};
+    thal_queue_rules rules = {.level_count = UINT64_MAX,
+                              .default_priority = 5,
+                              .default_policy = {.delay_on_timeout = true, .max_size = 4}};
     thal_queue_init(&self.queue, &rules);
     push(&self, 1, 0, UINT64_MAX, 0);
     push(&self, 1, 0, 0, 1);
