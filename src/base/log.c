@@ -19,7 +19,7 @@ static struct {
 } sink = {.levels = {1, 1, 1, 0}};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
-thal_status thal_log_configure(const thal_log_options *options)
+void thal_log_configure(const thal_log_options *options)
 {
     sink.path = options->path;
     sink.format = options->format;
@@ -27,7 +27,6 @@ thal_status thal_log_configure(const thal_log_options *options)
     sink.levels[THAL_LOG_WARNING] = options->warnings;
     sink.levels[THAL_LOG_INFO] = options->info;
     sink.levels[THAL_LOG_VERBOSE] = options->verbosity;
-    return THAL_OK;
 }
 
 void thal_log_set_writer(void (*write)(const char *entry, size_t size))

@@ -22,7 +22,7 @@ typedef struct thal_log_options {
 } thal_log_options;
 
 /* Call both before another thread logs. Until then, all but verbose messages are written. */
-thal_status thal_log_configure(const thal_log_options *options);
+void thal_log_configure(const thal_log_options *options);
 void thal_log_set_writer(void (*write)(const char *entry, size_t size));
 
 /* Call while there are no other threads. Messages then go to `receive`, bare and on any thread,

@@ -149,7 +149,7 @@ thal_status thal_check_run(const thal_service_options *options, thal_check_repor
     thal_service_options thorough = *options;
     thorough.every_problem = true;
     thorough.cache_size = 1; /* Without a cache, each model that enables one would get a warning. */
-    THAL_TRY(thal_log_configure(&(thal_log_options){.warnings = true}));
+    thal_log_configure(&(thal_log_options){.warnings = true});
     thal_log_divert(receive_warning, &self);
     thal_status status = thal_service_create(&thorough, &self.service);
     if (!status) {

@@ -43,7 +43,7 @@ static inline int fixture_setup(void **state)
         .allow_client_shm = true,
     };
     size_t failed_count = 0;
-    expect_ok(thal_log_configure(&(thal_log_options){.errors = true}));
+    thal_log_configure(&(thal_log_options){.errors = true});
     expect_ok(thal_service_create(&options, &f->service));
     expect_ok(thal_service_start(f->service, &failed_count));
     return (int)failed_count;
