@@ -179,3 +179,9 @@ size_t thal_config_select_versions(const thal_config *config, int64_t *versions,
     }
     return kept;
 }
+
+bool thal_config_keeps_sequences(const thal_config *config)
+{
+    thal_pb batching = thal_pb_child(config->message, "sequence_batching");
+    return batching.message && !thal_pb_int(batching, "iterative_sequence");
+}

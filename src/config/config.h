@@ -84,7 +84,8 @@ typedef struct thal_config {
     bool takes_any_rows;
     bool batches_unasked; /* Auto-complete added the batching, so the row check must pass first. */
     bool decoupled;
-    bool cached; /* It asks for the response cache, and the server has one. */
+    bool has_sequence_step; /* An ensemble with a step that keeps sequences, at any depth. */
+    bool cached;            /* It asks for the response cache, and the server has one. */
     const thal_config_tensor *inputs;
     size_t input_count;
     /* NULL, or an unlisted input that holds all of a table's columns and is sent in their place. */
@@ -200,5 +201,8 @@ static inline bool thal_config_is_ragged(const thal_config *config, const char *
     const thal_config_tensor *input = thal_config_input(config, name);
     return input && input->ragged;
 }
+
+/* Whether it has sequences that outlast a request. An iterative model's do not. */
+bool thal_config_keeps_sequences(const thal_config *config);
 
 #endif

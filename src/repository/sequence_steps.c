@@ -19,13 +19,6 @@ typedef struct search {
     thal_name_map visits;
 } search;
 
-/* Each request to an iterative model is a whole sequence. */
-static bool keeps_sequences(const thal_config *config)
-{
-    thal_pb batching = thal_pb_child(config->message, "sequence_batching");
-    return batching.message && !thal_pb_int(batching, "iterative_sequence");
-}
-
 static thal_status fail_repeated(const search *self, const visit *first)
 {
     return thal_ensemble_fail(self->config, self->step, "model_name",
@@ -54,7 +47,7 @@ static thal_status visit_version(search *self, const thal_version *version, unsi
     if (!found || !thal_name_map_put(&self->visits, &self->arena, key, found))
         return thal_fail_memory();
     found->step = self->step;
-    if (keeps_sequences(config)) {
+    if (thal_config_keeps_sequences(config)) {
         found->sequence_model = thal_arena_string(&self->arena, config->name);
         if (!found->sequence_model)
             return thal_fail_memory();

@@ -130,6 +130,7 @@ static thal_status add_step(builder *self, size_t number)
     node->model_name = thal_pb_string(step, "model_name");
     node->model_version = thal_pb_int(step, "model_version");
     node->decoupled = model->decoupled;
+    node->leads_to_sequence = model->has_sequence_step || thal_config_keeps_sequences(model);
     thal_ensemble_node *earlier =
         thal_name_map_get(&self->latest_uses, thal_view_of(node->model_name));
     if (earlier)
@@ -182,6 +183,15 @@ static void link_readers(thal_ensemble_plan *plan)
         thal_ensemble_edge *edge = &plan->edges[i];
         edge->sibling = plan->nodes[edge->from].readers;
         plan->nodes[edge->from].readers = edge;
+    }
+}
+
+/* Edges are in the order of their readers, so one pass backwards reaches the first node. */
+static void trace_sequences(thal_ensemble_plan *plan)
+{
+    for (size_t i = plan->edge_count; i-- > 0;) {
+        const thal_ensemble_edge *edge = &plan->edges[i];
+        plan->nodes[edge->from].leads_to_sequence |= plan->nodes[edge->to].leads_to_sequence;
     }
 }
 
@@ -260,6 +270,8 @@ static thal_status build(builder *self)
     }
     THAL_TRY(add_outputs(self));
     link_readers(self->plan);
+    trace_sequences(self->plan);
+    draft->config->has_sequence_step = self->plan->nodes[0].leads_to_sequence;
     return THAL_OK;
 }
 

@@ -26,8 +26,9 @@ typedef struct thal_ensemble_node {
     int64_t model_version;
     uint32_t max_batch_size;
     bool decoupled;
-    bool model_recurs; /* A later step uses the same model. */
-    size_t level;      /* How many decoupled steps its inputs have come through. */
+    bool model_recurs;      /* A later step uses the same model. */
+    bool leads_to_sequence; /* It, or a step that depends on it, keeps sequences. */
+    size_t level;           /* How many decoupled steps its inputs have come through. */
     thal_ensemble_edge *inputs;
     size_t input_count;
     thal_wanted_output *outputs;
@@ -52,7 +53,7 @@ typedef struct thal_ensemble_plan {
 
 /* `config` is complete, and `models` has the complete config of each step, in the order written;
  * those are read only during the call. The plan lives in the arena of `config`, which inherits its
- * transaction policy and its missing labels from the steps. */
+ * transaction policy, its missing labels and `has_sequence_step` from the steps. */
 THAL_MUST_USE thal_status thal_ensemble_plan_build(thal_config *config,
                                                    const thal_config *const *models,
                                                    thal_ensemble_plan *out_plan);

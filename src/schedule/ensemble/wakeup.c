@@ -47,9 +47,16 @@ void thal_ensemble_drive_woken(void *context)
         thal_turn_defer(task);
 }
 
+/* At a gate, a sequence's requests could pass each other. Sequences that wait for a slot could also
+ * take every place, and so shut out those that would free one. */
+static bool has_gate(const thal_ensemble_plan *plan, size_t node)
+{
+    return plan->max_inflight && !plan->nodes[node].leads_to_sequence;
+}
+
 bool thal_ensemble_gate_enter(thal_ensemble_run *run, size_t node)
 {
-    if (!run->plan->max_inflight)
+    if (!has_gate(run->plan, node))
         return true;
     thal_ensemble_gate *gate = &run->ensemble->gates[node];
     thal_ensemble_stage *stage = &run->stages[node];
@@ -68,7 +75,7 @@ bool thal_ensemble_gate_enter(thal_ensemble_run *run, size_t node)
 /* The place goes straight to the stage that has waited longest, so that no stream can keep it. */
 void thal_ensemble_gate_leave(thal_ensemble_run *run, size_t node)
 {
-    if (!run->plan->max_inflight)
+    if (!has_gate(run->plan, node))
         return;
     thal_ensemble_gate *gate = &run->ensemble->gates[node];
     thal_ensemble_run *claimed = NULL;

@@ -1,11 +1,12 @@
-"""An ensemble may use a sequence model only once."""
+"""Sequence models as steps. An ensemble may use each only once."""
 
 import pytest
 
-from harness import tensor_config
+from harness import tensor_config, wait_until
 from harness.models import sequences as seq
 from harness.models.ensembles import step
 from harness.models.sequences import add
+from harness.traffic import pending, send
 
 TENSORS = "max_batch_size: 4\n" + "".join(
     tensor_config(kind, name, "INT32", [-1]) for kind, name in [("input", "IN"), ("output", "OUT")]
@@ -13,14 +14,14 @@ TENSORS = "max_batch_size: 4\n" + "".join(
 ECHO = "def execute(self, requests):\n    return [answer(value(each)) for each in requests]"
 
 
-def chain(*models):
+def chain(*models, setting=""):
     """Each model is a name, or a name and a version."""
     tensors = ["IN", *(f"t{n}" for n in range(1, len(models))), "OUT"]
     steps = ""
     for n, model in enumerate(models):
         name, version = (model, -1) if isinstance(model, str) else model
         steps += step(name, {"IN": tensors[n]}, {"OUT": tensors[n + 1]}, version)
-    return f'platform: "ensemble" {TENSORS} ensemble_scheduling {{\n{steps}}}'
+    return f'platform: "ensemble" {TENSORS} ensemble_scheduling {{\n{steps}{setting}}}'
 
 
 def reasons(server):
@@ -107,3 +108,17 @@ def test_ensembles_stop_while_a_repeated_step_is_a_sequence_model(serve, reposit
     repository.write("once/config.pbtxt", chain("m"))
     assert load("m", stateless).status == 200
     assert serving() == set(ensembles)
+
+
+@pytest.mark.parametrize("model", ["flat", "outer"])
+def test_a_sequence_in_the_backlog_does_not_use_up_max_inflight_requests(serve, repository, model):
+    seq.add_onnx(repository, "sum", max_batch_size=4)
+    repository.add("inner", chain("sum"))
+    for name, only in [("flat", "sum"), ("outer", "inner")]:
+        repository.add(name, chain(only, setting="max_inflight_requests: 1"))
+    server = serve(repository)
+    assert [add(server, model, n, 1, start=True) for n in (1, 2, 3, 4)] == [1] * 4
+    waiting = send(server, model, seq.inputs(7), **seq.flags(5, start=True, end=True))
+    wait_until(lambda: pending(server, "sum"))
+    assert add(server, model, 1, 1, end=True) == 2
+    assert waiting.reply().ok()["outputs"][0]["data"] == [7]
