@@ -60,3 +60,11 @@ def test_a_full_disk_fails_no_request(serve, printing):
     server = serve(printing, launcher=with_output_to("/dev/full"))
     for _ in range(3):
         print_lines(server, 1)
+
+
+@pytest.mark.concurrency
+def test_an_unread_log_stops_no_request(serve, printing):
+    server = serve(printing)
+    with server.process.log_blocked():
+        print_lines(server, 100_000)
+        print_lines(server, 1)
