@@ -41,6 +41,7 @@ struct thal_log_file {
     bool is_pipe; /* And `fd` does not block. */
     thal_text queue;
     size_t overflow_count; /* Lines that were dropped after those of `queue`. */
+    bool overflow_mid_line;
     uint64_t next_warning_ns;
 
     atomic_bool busy;              /* The thread has work. Changes under the lock. */
@@ -210,6 +211,7 @@ static void write_batch(thal_log_file *file, const thal_text *batch, size_t over
         file->missing_count -= count_lines(piece, written) - goes_on;
     }
     file->lost_count += overflow_count;
+    file->torn |= overflow_count && file->mid_line;
     if (done < batch->size) {
         file->lost_count += count_lines(batch->data + done, batch->size - done);
     } else if (done || overflow_count) {
@@ -317,8 +319,13 @@ static bool enqueue(thal_log_file *file, const char *text, size_t size)
     bool had_room = !file->overflow_count;
     if (had_room && (!before || before + size <= QUEUE_BYTES))
         thal_text_append(&file->queue, text, size);
-    if (file->queue.size == before)
+    if (file->queue.size == before) {
+        /* A line that comes in parts counts once, with the first part that is dropped. */
+        bool was_counted = !had_room && file->overflow_mid_line;
+        file->overflow_mid_line = text[size - 1] != '\n';
+        line_count = line_count + file->overflow_mid_line - was_counted;
         file->overflow_count += line_count;
+    }
     file->missing_count += line_count;
     wake(file);
     if (!had_room || !file->overflow_count || thal_now_ns() < file->next_warning_ns)

@@ -61,14 +61,8 @@ def add_hanging(repository, method):
     repository.add_python("m", python_models.source(HANGS.format(method)), python_models.config())
 
 
-@pytest.mark.parametrize(
-    "mode",
-    [
-        "explicit",
-        pytest.param("poll", marks=pytest.mark.full),
-        pytest.param("demand", marks=pytest.mark.full),
-    ],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["explicit", "poll", "demand"])
 def test_a_load_in_progress(repository, mode):
     flags = {
         "explicit": [EXPLICIT],

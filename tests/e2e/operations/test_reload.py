@@ -24,7 +24,7 @@ from harness.protocols import wire
 from harness.waiting import TIMEOUT_S
 
 LOCAL = "-addext subjectAltName=IP:127.0.0.1"
-PORTS = ("http", "grpc")
+PORTS = ("http", "grpc", "metrics")
 WITH_TERMINAL = ["sh", "-c", 'exec "$@" <"$(tty)"', "sh"]  # Opening it makes it the session's.
 
 

@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.client import HTTPException
 
+import numpy as np
 import pytest
 
 from harness import infer, wait_until
 from harness.detached import detached
-from harness.models import unruly
+from harness.models import python_models, unruly
 from harness.process import SANITIZER_REPORT
 from harness.protocols.wire import Connection, head
 from harness.services.traces import ROW, trace_flags
@@ -89,6 +90,27 @@ def test_each_line_for_a_stalled_reader_arrives_or_is_counted(models, kind, to):
     assert len(kept) + lost(log) == FLOOD
 
 
+CHATTY = """
+def execute(self, requests):
+    print("x" * 3_000_000, "y" * 3_000_000, "z" * 3_000_000, flush=True)
+    return [answer(value(request)) for request in requests]
+"""
+
+
+def test_a_python_model_that_prints_to_a_stalled_reader_answers(repository):
+    repository.add_python("m", python_models.source(CHATTY), python_models.config())
+    reader, writer = os.pipe()
+    with ThreadPoolExecutor() as pool, detached(repository, output=writer) as server:
+        os.close(writer)
+        assert infer(server.client("http"), "m", {"IN": np.array([7], np.int32)})["OUT"] == [7]
+        reading = pool.submit(read_to_end, reader)
+        assert server.terminate() == 0
+        log = reading.result(TIMEOUT_S)
+    assert re.search(
+        r"[xyz]\nE\d{4} .*the log could not be written, and lost 1 message$", log, re.M
+    )
+
+
 def test_sigterm_ends_a_server_whose_log_is_never_read(models):
     with detached(models, "--access-log=-", output=subprocess.PIPE) as server:
         assert unruly.ask(server, lines=BURST, to="log").status == 200
@@ -118,6 +140,7 @@ def test_fifos_without_a_reader_hold_up_nothing_and_their_losses_are_told(models
     assert FLOOD - 100 < lost(errors.read_text()) < FLOOD
 
 
+@pytest.mark.full
 def test_a_stalled_access_log_says_so_at_once_and_counts_at_the_exit(serve, models, fifo):
     server = serve(models, f"--access-log={fifo}")
     with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
