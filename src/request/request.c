@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "request/name_map.h"
 #include "request/parameter.h"
 #include "request/placement.h"
 
@@ -11,6 +12,7 @@
 enum {
     /* A small request and its arena are one allocation, small enough for malloc's thread cache. */
     ALLOCATION_SIZE = 1024,
+    FEW_OUTPUTS = 16,
 };
 
 thal_request *thal_request_create(void)
@@ -79,6 +81,9 @@ thal_status thal_request_create_from(const thal_request_body *body, thal_request
     request->limits.tensor_count =
         UINT16_MAX; /* Limits are for clients' requests, as they are decoded. */
     thal_status status = copy_body(request, body);
+    /* A scheduler's copy of an admitted request is not admitted again. */
+    if (!status && parent && parent->output_index && body->outputs == parent->body.outputs)
+        status = thal_request_index_outputs(request);
     if (status) {
         thal_request_release(request);
         return status;
@@ -204,9 +209,41 @@ void thal_request_respond(thal_request *request, thal_response *response, bool f
         thal_request_release(request);
 }
 
+/* Covers the first `count` outputs. Adding more may move them, but leaves `outputs` in the arena.
+ */
+typedef struct thal_output_index {
+    thal_name_map map;
+    const thal_wanted_output *outputs;
+    size_t count;
+} output_index;
+
+thal_status thal_request_index_outputs(thal_request *request)
+{
+    const thal_request_body *body = &request->body;
+    if (body->output_count <= FEW_OUTPUTS)
+        return THAL_OK;
+    output_index *index = THAL_ARENA_NEW(&request->arena, output_index, 1);
+    if (!index)
+        return thal_fail_memory();
+    *index = (output_index){.outputs = body->outputs, .count = body->output_count};
+    /* Backwards, so that the first of two with the same name is found. */
+    for (size_t i = body->output_count; i-- > 0;) {
+        if (!thal_name_map_put(&index->map, &request->arena, body->outputs[i].name,
+                               &body->outputs[i]))
+            return thal_fail_memory();
+    }
+    request->output_index = index;
+    return THAL_OK;
+}
+
 const thal_wanted_output *thal_request_find_output(const thal_request *request, const char *name)
 {
-    for (size_t i = 0; i < request->body.output_count; i++) {
+    const output_index *index = request->output_index;
+    const thal_wanted_output *found =
+        index ? thal_name_map_get(&index->map, thal_view_of(name)) : NULL;
+    if (found)
+        return &request->body.outputs[found - index->outputs];
+    for (size_t i = index ? index->count : 0; i < request->body.output_count; i++) {
         if (strcmp(request->body.outputs[i].name, name) == 0)
             return &request->body.outputs[i];
     }

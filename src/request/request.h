@@ -113,7 +113,8 @@ struct thal_request {
     thal_request *parent;
     thal_link children;
     thal_link sibling_link;
-    atomic_uint stateful_runs; /* See retry.h. */
+    const struct thal_output_index *output_index; /* NULL if it names few outputs. */
+    atomic_uint stateful_runs;                    /* See retry.h. */
 };
 
 /* An empty request for the latest version, with one reference. NULL when memory is short. */
@@ -139,6 +140,10 @@ THAL_MUST_USE thal_status thal_request_add_output(thal_request *request, const c
  * go to their fields; other names that start with "triton_" are refused. */
 THAL_MUST_USE thal_status thal_request_add_parameter(thal_request *request,
                                                      const thal_parameter *parameter);
+
+/* Makes finding an output take constant time. Call it only once the names are known to be a
+ * config's; see name_map.h. Outputs that are added later are still found. */
+THAL_MUST_USE thal_status thal_request_index_outputs(thal_request *request);
 
 /* For the owner. Takes `response`, which may be NULL only if `final`. The final call gives up
  * ownership and the owner's reference. The receiver runs on this thread, so hold no lock. */

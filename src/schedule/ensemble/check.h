@@ -3,7 +3,7 @@
 #define THAL_SCHEDULE_ENSEMBLE_CHECK_H
 
 #include "config/config.h"
-#include "config/name_map.h"
+#include "request/name_map.h"
 
 /* A place where a config declares an ensemble tensor. */
 typedef struct thal_ensemble_mention {

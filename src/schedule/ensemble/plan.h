@@ -3,8 +3,8 @@
 #define THAL_SCHEDULE_ENSEMBLE_PLAN_H
 
 #include "config/config.h"
-#include "config/name_map.h"
 #include "config/name_order.h"
+#include "request/name_map.h"
 #include "request/request.h"
 
 /* Carries one tensor to an input of a step, or to an output of the ensemble. */

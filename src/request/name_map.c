@@ -1,4 +1,4 @@
-#include "config/name_map.h"
+#include "request/name_map.h"
 
 #include "base/checked.h"
 #include "base/hash.h"

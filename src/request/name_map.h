@@ -1,7 +1,7 @@
 /* A hash table from names to pointers, in an arena. A zeroed map is empty. It is for the names in
  * configs and repositories: its hash is no defence against names that a client chooses. */
-#ifndef THAL_CONFIG_NAME_MAP_H
-#define THAL_CONFIG_NAME_MAP_H
+#ifndef THAL_REQUEST_NAME_MAP_H
+#define THAL_REQUEST_NAME_MAP_H
 
 #include "base/arena.h"
 #include "base/view.h"

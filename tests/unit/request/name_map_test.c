@@ -1,4 +1,4 @@
-#include "config/name_map.h"
+#include "request/name_map.h"
 
 #include "expect.h"
 
