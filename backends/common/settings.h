@@ -47,13 +47,19 @@ static inline const char *thal_setting_of_item(const thal_host *host, thal_model
     return host->model_setting(model, path);
 }
 
-/* The index of the spec with that name, or `count` if there is none. */
-static inline size_t thal_spec_index(const thal_tensor_spec *specs, size_t count, const char *name)
+/* The index of the spec with that name, or `count` if there is none. Tensors mostly come in the
+ * specs' order, so the search starts at *cursor, which is 0 at first and is left past the match. */
+static inline size_t thal_spec_index(const thal_tensor_spec *specs, size_t count, const char *name,
+                                     size_t *cursor)
 {
-    size_t index = 0;
-    while (index < count && strcmp(specs[index].name, name) != 0)
-        index++;
-    return index;
+    for (size_t i = 0; i < count; i++) {
+        size_t index = *cursor + i < count ? *cursor + i : *cursor + i - count;
+        if (strcmp(specs[index].name, name) == 0) {
+            *cursor = index + 1;
+            return index;
+        }
+    }
+    return count;
 }
 
 /* Whether the config has sequence_batching, even an empty one. */

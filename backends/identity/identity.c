@@ -55,9 +55,11 @@ static thal_status run(void *instance_state, thal_batch *batch, const thal_run *
     if (self->delay.tv_sec || self->delay.tv_nsec)
         nanosleep(&self->delay, NULL);
 
+    /* Inputs mostly have their outputs' order, so each search starts at the last match. */
+    size_t j = 0;
     for (size_t i = 0; i < tensors->output_count; i++) {
         const char *name = tensors->output_names[i];
-        for (size_t j = 0; j < tensors->input_count; j++) {
+        for (size_t left = tensors->input_count; left; left--, j = (j + 1) % tensors->input_count) {
             if (strcmp(suffix(tensors->inputs[j].name, "INPUT"), suffix(name, "OUTPUT")) != 0)
                 continue;
             /* The output shares the input's buffer. For new data, fill one from `buffer_create`,

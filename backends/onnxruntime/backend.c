@@ -212,10 +212,9 @@ static thal_status run_values(const onnx_session *self, thal_batch *batch, const
                               const char **input_names, OrtValue **values)
 {
     OrtValue **outputs = values + tensors->input_count;
-    for (size_t i = 0; i < tensors->input_count; i++) {
+    for (size_t i = 0; i < tensors->input_count; i++)
         input_names[i] = tensors->inputs[i].name;
-        THAL_TRY(onnx_make_input(self, &tensors->inputs[i], &values[i]));
-    }
+    THAL_TRY(onnx_make_inputs(self, tensors, values));
     THAL_TRY(run_session(&(running){self, tensors, input_names, values, NULL}));
     for (size_t i = 0; i < tensors->output_count; i++) {
         OrtValue *output = outputs[i];

@@ -58,9 +58,8 @@ thal_datatype onnx_to_datatype(ONNXTensorElementDataType type);
 ONNXTensorElementDataType onnx_from_datatype(thal_datatype datatype);
 size_t onnx_element_size(thal_datatype datatype);
 
-/* values.c. The caller releases *out_value if it is set, also on failure. */
-thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
-                            OrtValue **out_value);
+/* values.c. The caller releases the values that are set, also on failure. */
+thal_status onnx_make_inputs(const onnx_session *self, const thal_run *run, OrtValue **out_values);
 /* Takes `value`. */
 thal_status onnx_give_output(const onnx_session *self, thal_batch *batch, const thal_run *run,
                              const char *name, OrtValue *value);

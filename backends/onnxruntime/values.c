@@ -1,6 +1,8 @@
 /* Moves tensors into and out of ONNX Runtime. Only strings and small outputs are copied. */
 #include "session.h"
 
+#include "common/settings.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,16 +10,6 @@
 enum {
     COPY_LIMIT = 4096
 };
-
-static bool is_scalar(const onnx_session *self, const char *input_name)
-{
-    for (size_t i = 0; i < self->signature.input_count; i++) {
-        const thal_tensor_spec *spec = &self->signature.inputs[i];
-        if (spec->rank == 0 && strcmp(spec->name, input_name) == 0)
-            return true;
-    }
-    return false;
-}
 
 /* The protocol has no scalars, so a config declares one with dimensions of 1, and a batch holds one
  * value for each row. These must be equal. If not, the failure makes the server run each request
@@ -53,11 +45,11 @@ static thal_status fill_strings(const onnx_session *self, const thal_tensor *inp
     return THAL_OK;
 }
 
-thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
-                            OrtValue **out_value)
+static thal_status make_input(const onnx_session *self, const thal_tensor *input, bool is_scalar,
+                              OrtValue **out_value)
 {
     thal_tensor fed = *input;
-    if (is_scalar(self, fed.name))
+    if (is_scalar)
         THAL_TRY(make_scalar(self, &fed));
     ONNXTensorElementDataType type = onnx_from_datatype(fed.datatype);
     if (fed.datatype != THAL_TYPE_BYTES && fed.size)
@@ -66,6 +58,21 @@ thal_status onnx_make_input(const onnx_session *self, const thal_tensor *input,
     THAL_TRY(ONNX_CALL(self, CreateTensorAsOrtValue, self->allocator, fed.shape, fed.rank, type,
                        out_value));
     return fill_strings(self, &fed, *out_value);
+}
+
+thal_status onnx_make_inputs(const onnx_session *self, const thal_run *run, OrtValue **out_values)
+{
+    const thal_tensor_spec *specs = self->signature.inputs;
+    size_t count = self->signature.input_count;
+    bool has_scalars = false;
+    for (size_t i = 0; i < count; i++)
+        has_scalars |= specs[i].rank == 0;
+    for (size_t i = 0, cursor = 0; i < run->input_count; i++) {
+        const thal_tensor *input = &run->inputs[i];
+        size_t at = has_scalars ? thal_spec_index(specs, count, input->name, &cursor) : count;
+        THAL_TRY(make_input(self, input, at < count && specs[at].rank == 0, &out_values[i]));
+    }
+    return THAL_OK;
 }
 
 static thal_status copy_strings(const onnx_session *self, const OrtValue *value, size_t count,
@@ -121,7 +128,7 @@ static thal_status take_numbers(const onnx_session *self, const thal_run *run, O
     void *data;
     THAL_TRY(ONNX_CALL(self, GetTensorMutableData, *value, &data));
     output->data = data;
-    output->buffer = input_holding(run, data);
+    output->buffer = output->size > COPY_LIMIT ? input_holding(run, data) : NULL;
     if (output->buffer) {
         host->buffer_retain(output->buffer);
     } else if (output->size <= COPY_LIMIT) {

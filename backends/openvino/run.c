@@ -21,7 +21,8 @@ static thal_status fill_padded(const openvino_network *self, const thal_tensor *
     return THAL_OK;
 }
 
-static thal_status set_input(const openvino_runner *runner, const thal_tensor *input)
+static thal_status set_input(const openvino_runner *runner, const thal_tensor *input,
+                             size_t *cursor)
 {
     const openvino_network *self = runner->network;
     int64_t dims[THAL_MAX_RANK] = {0};
@@ -43,7 +44,7 @@ static thal_status set_input(const openvino_runner *runner, const thal_tensor *i
                                       : OPENVINO_CALL(self, ov_tensor_create_from_host_ptr, type,
                                                       shape, (void *)input->data, &tensor));
     size_t index =
-        thal_spec_index(self->signature.inputs, self->signature.input_count, input->name);
+        thal_spec_index(self->signature.inputs, self->signature.input_count, input->name, cursor);
     thal_status status = is_short ? fill_padded(self, input, tensor) : THAL_OK;
     if (!status)
         status = openvino_check(
@@ -86,10 +87,11 @@ static thal_status copy_output(const openvino_network *self, thal_batch *batch,
 }
 
 static thal_status give_output(const openvino_runner *runner, thal_batch *batch, const char *name,
-                               int64_t rows)
+                               int64_t rows, size_t *cursor)
 {
     const openvino_network *self = runner->network;
-    size_t index = thal_spec_index(self->signature.outputs, self->signature.output_count, name);
+    size_t index =
+        thal_spec_index(self->signature.outputs, self->signature.output_count, name, cursor);
     ov_tensor_t *tensor;
     THAL_TRY(OPENVINO_CALL(self, ov_infer_request_get_output_tensor_by_index, runner->request,
                            index, &tensor));
@@ -115,17 +117,17 @@ thal_status openvino_infer(openvino_runner *runner, thal_batch *batch, const tha
                                 "an OpenVINO model needs all of its %zu inputs, but %zu were sent",
                                 self->signature.input_count, tensors->input_count);
     int64_t rows = self->fixed_rows;
-    for (size_t i = 0; i < tensors->input_count; i++) {
+    for (size_t i = 0, cursor = 0; i < tensors->input_count; i++) {
         const thal_tensor *input = &tensors->inputs[i];
         THAL_TRY(openvino_check_range(self, input));
-        THAL_TRY(set_input(runner, input));
+        THAL_TRY(set_input(runner, input, &cursor));
         if (input->rank && input->shape[0] < rows)
             rows = input->shape[0];
     }
     thal_status status = OPENVINO_CALL(self, ov_infer_request_infer, runner->request);
     runner->has_failed = status != THAL_OK;
     THAL_TRY(status);
-    for (size_t i = 0; i < tensors->output_count; i++)
-        THAL_TRY(give_output(runner, batch, tensors->output_names[i], rows));
+    for (size_t i = 0, cursor = 0; i < tensors->output_count; i++)
+        THAL_TRY(give_output(runner, batch, tensors->output_names[i], rows, &cursor));
     return THAL_OK;
 }

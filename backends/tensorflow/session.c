@@ -218,11 +218,11 @@ void tf_close_sessions(tf_model *self)
 /* A name that the signature lacks is the graph's own. TensorFlow refuses to fetch a tensor that is
  * fed, so such an output is the input itself. */
 static thal_status fetch_or_echo(const tf_session *session, tf_call *call, thal_batch *batch,
-                                 const thal_run *run, const char *name)
+                                 const thal_run *run, const char *name, size_t *cursor)
 {
     const tf_model *self = session->model;
     const thal_signature *signature = &self->signature;
-    size_t at = thal_spec_index(signature->outputs, signature->output_count, name);
+    size_t at = thal_spec_index(signature->outputs, signature->output_count, name, cursor);
     TF_Output port;
     THAL_TRY(
         find_port(session, at < signature->output_count ? self->output_tensors[at] : name, &port));
@@ -244,17 +244,18 @@ static thal_status run_batch(const tf_session *session, tf_call *call, thal_batc
     const tf_model *self = session->model;
     const thal_signature *signature = &self->signature;
     THAL_TRY(call_init(self, call, run->input_count, run->output_count));
-    for (size_t i = 0; i < run->input_count; i++) {
+    for (size_t i = 0, cursor = 0; i < run->input_count; i++) {
         const thal_tensor *input = &run->inputs[i];
-        size_t at = thal_spec_index(signature->inputs, signature->input_count, input->name);
+        size_t at =
+            thal_spec_index(signature->inputs, signature->input_count, input->name, &cursor);
         bool known = at < signature->input_count;
         THAL_TRY(
             find_port(session, known ? self->input_tensors[at] : input->name, &call->ports[i]));
         THAL_TRY(tf_make_input(self, input, known && signature->inputs[at].rank == 0,
                                &call->tensors[i]));
     }
-    for (size_t i = 0; i < run->output_count; i++)
-        THAL_TRY(fetch_or_echo(session, call, batch, run, run->output_names[i]));
+    for (size_t i = 0, cursor = 0; i < run->output_count; i++)
+        THAL_TRY(fetch_or_echo(session, call, batch, run, run->output_names[i], &cursor));
     if (call->output_count)
         THAL_TRY(call_run(session, call, NULL, NULL));
     for (size_t i = 0; i < call->output_count; i++) {

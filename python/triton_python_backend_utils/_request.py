@@ -66,6 +66,7 @@ class InferenceRequest:
         "_correlation_id",
         "_flags",
         "_inputs",
+        "_inputs_by_name",
         "_model_name",
         "_model_version",
         "_output_names",
@@ -78,6 +79,7 @@ class InferenceRequest:
     )
 
     _responder: Responder | None
+    _inputs_by_name: dict[str, Tensor]  # Set by the first search among many inputs.
     _output_names: Sequence[str]
     _parameters: Parameters | None
     _correlation_id: int | str
@@ -229,7 +231,12 @@ def _checked_int(value: Any, what: str, low: int, limit: int) -> int:
 
 def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:
     """None if the request has no such input, as when an optional one was left out."""
-    for tensor in inference_request._inputs:
+    inputs = inference_request._inputs
+    if len(inputs) > 16:
+        if not hasattr(inference_request, "_inputs_by_name"):
+            inference_request._inputs_by_name = {each._name: each for each in reversed(inputs)}
+        return inference_request._inputs_by_name.get(name)
+    for tensor in inputs:
         if tensor._name == name:
             return tensor
     return None

@@ -8,6 +8,7 @@
 #include "base/arena.h"
 #include "device/gpu.h"
 #include "proto/message.h"
+#include "request/name_map.h"
 #include "thalassa/backend.h"
 
 /* An input or output. Neither shape includes the batch dimension. */
@@ -96,6 +97,8 @@ typedef struct thal_config {
     size_t batch_input_count;
     const thal_config_batch_tensor *batch_outputs;
     size_t batch_output_count;
+    thal_name_map inputs_by_name;
+    thal_name_map outputs_by_name;
 } thal_config;
 
 /* Where one model lies. */

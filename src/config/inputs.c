@@ -5,6 +5,10 @@
 
 #include <inttypes.h>
 
+enum {
+    SCRATCH_BYTES = 2048,
+};
+
 thal_shape_string thal_config_shape_text(const thal_config *config,
                                          const thal_config_tensor *tensor)
 {
@@ -66,26 +70,44 @@ static thal_status check_input(const thal_config *config, const thal_config_tens
     return THAL_OK;
 }
 
-/* Moves the inputs that the config knows to the front, in its order, and returns their count. */
-static size_t sort_inputs(const thal_config *config, thal_request_body *body,
-                          const thal_config_tensor **out_missing)
+static bool is_sorted(const thal_config *config, const thal_request_body *body)
 {
-    size_t placed = 0;
+    bool same = body->input_count == config->input_count;
+    for (size_t i = 0; same && i < body->input_count; i++)
+        same = strcmp(body->inputs[i].name, config->inputs[i].name) == 0;
+    return same;
+}
+
+/* Puts the inputs in the config's order. `places` is zeroed, and has room for the config's inputs.
+ */
+static thal_status sort_inputs(const thal_config *config, thal_request_body *body,
+                               thal_tensor *places)
+{
+    for (size_t i = 0; i < body->input_count; i++) {
+        const char *name = body->inputs[i].name;
+        const thal_config_tensor *declared = thal_config_input(config, name);
+        if (!declared)
+            return fail_unknown(config, "input", name, config->inputs, config->input_count);
+        thal_tensor *place = &places[declared - config->inputs];
+        if (place->name)
+            return thal_fail(THAL_INVALID_ARG, "input '%s' is given twice; send it once", name);
+        *place = body->inputs[i];
+    }
     for (size_t i = 0; i < config->input_count; i++) {
         const thal_config_tensor *declared = &config->inputs[i];
-        thal_tensor *found = placed < body->input_count
-                                 ? thal_tensors_find(body->inputs + placed,
-                                                     body->input_count - placed, declared->name)
-                                 : NULL;
-        if (found) {
-            thal_tensor moved = *found;
-            *found = body->inputs[placed];
-            body->inputs[placed++] = moved;
-        } else if (!declared->optional && !*out_missing) {
-            *out_missing = declared;
-        }
+        if (!places[i].name && !declared->optional)
+            return thal_fail(THAL_INVALID_ARG,
+                             "expected %zu inputs but got %zu inputs for model '%s': input '%s' is "
+                             "missing; send it as %s with shape %s",
+                             config->input_count, body->input_count, config->name, declared->name,
+                             thal_datatype_name(declared->datatype),
+                             thal_config_shape_text(config, declared).text);
     }
-    return placed;
+    for (size_t i = 0, count = 0; i < config->input_count; i++) {
+        if (places[i].name)
+            body->inputs[count++] = places[i];
+    }
+    return THAL_OK;
 }
 
 static thal_status check_input_names(const thal_config *config, thal_request_body *body)
@@ -97,22 +119,15 @@ static thal_status check_input_names(const thal_config *config, thal_request_bod
                                "input '%s' holds all the columns of model '%s'; send either it "
                                "alone, or each column by name",
                                config->matrix->name, config->name);
-    const thal_config_tensor *missing = NULL;
-    size_t known = sort_inputs(config, body, &missing);
-    if (known < body->input_count) {
-        const char *name = body->inputs[known].name;
-        if (thal_config_input(config, name))
-            return thal_fail(THAL_INVALID_ARG, "input '%s' is given twice; send it once", name);
-        return fail_unknown(config, "input", name, config->inputs, config->input_count);
-    }
-    if (missing)
-        return thal_fail(THAL_INVALID_ARG,
-                         "expected %zu inputs but got %zu inputs for model '%s': input '%s' is "
-                         "missing; send it as %s with shape %s",
-                         config->input_count, body->input_count, config->name, missing->name,
-                         thal_datatype_name(missing->datatype),
-                         thal_config_shape_text(config, missing).text);
-    return THAL_OK;
+    if (is_sorted(config, body))
+        return THAL_OK;
+    _Alignas(max_align_t) char storage[SCRATCH_BYTES];
+    thal_arena scratch;
+    thal_arena_init(&scratch, storage, sizeof storage);
+    thal_tensor *places = THAL_ARENA_NEW(&scratch, thal_tensor, config->input_count);
+    thal_status status = places ? sort_inputs(config, body, places) : thal_fail_memory();
+    thal_arena_deinit(&scratch);
+    return status;
 }
 
 static thal_status check_names(const thal_config *config, thal_request_body *body)
@@ -134,8 +149,26 @@ static bool sees_order(const thal_config *config, const thal_request *request)
            config->traits.sees_input_order;
 }
 
+/* The index of an input among those of a request, which are in the config's order. */
+static size_t index_of(const thal_config *config, const thal_request_body *body, const char *name)
+{
+    const thal_config_tensor *declared = thal_config_input(config, name);
+    if (body->input_count == config->input_count)
+        return (size_t)(declared - config->inputs);
+    size_t low = 0;
+    for (size_t high = body->input_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (thal_config_input(config, body->inputs[middle].name) < declared)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* On Triton, a request's inputs pass through two hash tables on their way to the model. */
-static thal_status set_input_order(thal_request *request, thal_named *sent)
+static thal_status set_input_order(const thal_config *config, thal_request *request,
+                                   thal_named *sent)
 {
     thal_request_body *body = &request->body;
     size_t *order = THAL_ARENA_NEW(&request->arena, size_t, body->input_count);
@@ -144,8 +177,7 @@ static thal_status set_input_order(thal_request *request, thal_named *sent)
     thal_name_order(sent, body->input_count);
     thal_name_order(sent, body->input_count);
     for (size_t i = 0; i < body->input_count; i++)
-        order[i] = (size_t)(thal_tensors_find(body->inputs, body->input_count, sent[i].name) -
-                            body->inputs);
+        order[i] = index_of(config, body, sent[i].name);
     body->input_order = order;
     return THAL_OK;
 }
@@ -174,8 +206,9 @@ thal_status thal_config_admit(const thal_config *config, thal_request *request)
             sent[i].name = body->inputs[i].name;
     }
     THAL_TRY(check_names(config, body));
+    THAL_TRY(thal_request_index_outputs(request));
     if (sent)
-        THAL_TRY(set_input_order(request, sent));
+        THAL_TRY(set_input_order(config, request, sent));
     bool batched = config->max_batch_size > 0;
     bool shares_rows = batched && (!config->takes_any_rows || config->traits.is_table);
     bool has_all = body->input_count == config->input_count && body->input_count > 1;

@@ -6,8 +6,14 @@
 
 #include <string.h>
 
+#define END UINT32_MAX
+
+enum {
+    MOST_BUCKETS = 2357,
+};
+
 /* The table's sizes as it grows. Names past the last size get some fixed order. */
-static const size_t bucket_counts[] = {13, 29, 59, 127, 257, 541, 1109, 2357};
+static const size_t bucket_counts[] = {13, 29, 59, 127, 257, 541, 1109, MOST_BUCKETS};
 
 static uint64_t little_endian(const char *bytes, size_t size)
 {
@@ -35,29 +41,64 @@ static uint64_t hash_name(const char *name)
     return fold(fold(hash) * factor);
 }
 
-/* Moves items[count] to its place among those before it. */
-static void enter(thal_named *items, size_t count, size_t bucket_count)
+/* The items form one list, in which those of a bucket are neighbours. */
+typedef struct table {
+    thal_named *items;
+    uint32_t first;
+    size_t bucket_count;
+    uint32_t *buckets[MOST_BUCKETS]; /* The link that leads to a bucket's first item, or NULL. */
+} table;
+
+static void clear(table *self, size_t bucket_count)
 {
-    thal_named item = items[count];
-    size_t place = 0;
-    while (items[place].hash % bucket_count != item.hash % bucket_count)
-        place++;
-    if (place == count)
-        place = 0;
-    memmove(items + place + 1, items + place, (count - place) * sizeof *items);
-    items[place] = item;
+    self->first = END;
+    self->bucket_count = bucket_count;
+    for (size_t i = 0; i < bucket_count; i++)
+        self->buckets[i] = NULL;
+}
+
+static void enter(table *self, uint32_t number)
+{
+    thal_named *item = &self->items[number];
+    uint32_t **bucket = &self->buckets[item->hash % self->bucket_count];
+    if (!*bucket) {
+        if (self->first != END)
+            self->buckets[self->items[self->first].hash % self->bucket_count] = &item->next;
+        *bucket = &self->first;
+    }
+    item->next = **bucket;
+    **bucket = number;
+}
+
+static void grow(table *self, size_t bucket_count)
+{
+    uint32_t number = self->first;
+    clear(self, bucket_count);
+    for (uint32_t next; number != END; number = next) {
+        next = self->items[number].next;
+        enter(self, number);
+    }
 }
 
 void thal_name_order(thal_named *items, size_t count)
 {
+    table self;
+    self.items = items;
+    clear(&self, bucket_counts[0]);
     size_t growth = 0;
-    for (size_t entered = 0; entered < count; entered++) {
-        if (entered == bucket_counts[growth] && growth + 1 < THAL_COUNT(bucket_counts)) {
-            growth++;
-            for (size_t i = 0; i < entered; i++)
-                enter(items, i, bucket_counts[growth]);
-        }
+    for (uint32_t entered = 0; entered < count; entered++) {
+        if (entered == bucket_counts[growth] && growth + 1 < THAL_COUNT(bucket_counts))
+            grow(&self, bucket_counts[++growth]);
         items[entered].hash = hash_name(items[entered].name);
-        enter(items, entered, bucket_counts[growth]);
+        enter(&self, entered);
+    }
+    for (uint32_t number = self.first, place = 0; number != END; number = items[number].next)
+        items[number].place = place++;
+    for (size_t i = 0; i < count; i++) {
+        while (items[i].place != i) {
+            thal_named moved = items[items[i].place];
+            items[items[i].place] = items[i];
+            items[i] = moved;
+        }
     }
 }

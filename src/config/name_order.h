@@ -8,8 +8,12 @@
 
 typedef struct thal_named {
     const char *name;
-    size_t index;  /* The caller's own. */
-    uint64_t hash; /* Scratch. */
+    size_t index; /* The caller's own. */
+
+    /* Scratch. */
+    uint64_t hash;
+    uint32_t next;
+    uint32_t place;
 } thal_named;
 
 /* Rearranges `items` as such a table would yield them, had they been entered in the order given. */

@@ -3,9 +3,15 @@
 
 #include "request/tensor.h"
 
+enum {
+    FEW_TENSORS = 8, /* Comparing so many names is quicker than hashing one. */
+};
+
 static const thal_config_tensor *find(const thal_config_tensor *tensors, size_t count,
-                                      const char *name)
+                                      const thal_name_map *by_name, const char *name)
 {
+    if (count > FEW_TENSORS)
+        return thal_name_map_get(by_name, thal_view_of(name));
     for (size_t i = 0; i < count; i++) {
         if (strcmp(tensors[i].name, name) == 0)
             return &tensors[i];
@@ -15,13 +21,14 @@ static const thal_config_tensor *find(const thal_config_tensor *tensors, size_t 
 
 const thal_config_tensor *thal_config_input(const thal_config *config, const char *name)
 {
-    const thal_config_tensor *listed = find(config->inputs, config->input_count, name);
-    return listed || !config->matrix ? listed : find(config->matrix, 1, name);
+    const thal_config_tensor *listed =
+        find(config->inputs, config->input_count, &config->inputs_by_name, name);
+    return listed || !config->matrix ? listed : find(config->matrix, 1, NULL, name);
 }
 
 const thal_config_tensor *thal_config_output(const thal_config *config, const char *name)
 {
-    return find(config->outputs, config->output_count, name);
+    return find(config->outputs, config->output_count, &config->outputs_by_name, name);
 }
 
 static thal_status read_shape(thal_config *config, thal_pb message, const char *field,
@@ -167,10 +174,16 @@ static thal_status build_side(thal_config *config, bool is_input)
         return thal_fail_memory();
     *(is_input ? &config->inputs : &config->outputs) = tensors;
     size_t *count = is_input ? &config->input_count : &config->output_count;
+    thal_name_map *by_name = is_input ? &config->inputs_by_name : &config->outputs_by_name;
+    *by_name = (thal_name_map){0};
     thal_status status = THAL_OK;
     for (*count = 0; *count < total; ++*count) {
         thal_pb message = thal_pb_child_at(config->message, role, *count);
         THAL_CONFIG_ALSO(config, status, build_tensor(config, message, is_input, &tensors[*count]));
+        if (!thal_name_map_put(by_name, &config->arena, tensors[*count].name, &tensors[*count])) {
+            thal_status_free(status);
+            return thal_fail_memory();
+        }
     }
     return status;
 }

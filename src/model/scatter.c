@@ -111,21 +111,6 @@ static thal_tensor cut(thal_batch_output *output, const share *part)
     return slice;
 }
 
-/* Clients that read outputs by position expect them in the order that they asked for. */
-static void order_as_requested(thal_response_body *body, const thal_request *request)
-{
-    size_t placed = 0;
-    for (size_t i = 0; i < request->body.output_count; i++) {
-        thal_tensor *found = thal_tensors_find(body->outputs + placed, body->output_count - placed,
-                                               request->body.outputs[i].name);
-        if (found) {
-            thal_tensor moved = *found;
-            *found = body->outputs[placed];
-            body->outputs[placed++] = moved;
-        }
-    }
-}
-
 thal_response *thal_scatter_next(const thal_config *config, thal_batch *batch,
                                  const thal_request *request, bool alone)
 {
@@ -145,7 +130,8 @@ thal_response *thal_scatter_next(const thal_config *config, thal_batch *batch,
         else
             body->output_count++;
     }
-    if (response && response->body.output_count > 1)
-        order_as_requested(&response->body, request);
+    thal_status status = response ? thal_response_order_outputs(response, request) : THAL_OK;
+    if (status)
+        thal_response_set_error(response, status);
     return response;
 }

@@ -202,8 +202,12 @@ thal_status thal_sequence_inputs_add(const thal_sequence_inputs *inputs, const t
 {
     THAL_TRY(add_controls(inputs, true, request));
     if (inputs->state_count && !request->body.output_count) {
-        for (size_t i = 0; i < inputs->config->output_count; i++)
-            THAL_TRY(ask_for(request, inputs->config->outputs[i].name));
+        for (size_t i = 0; i < inputs->config->output_count; i++) {
+            const char *name = inputs->config->outputs[i].name;
+            thal_wanted_output *output;
+            THAL_TRY(thal_request_add_output(request, name, strlen(name), &output));
+        }
+        THAL_TRY(thal_request_index_outputs(request));
     }
     for (size_t i = 0; i < inputs->state_count; i++) {
         const thal_state_spec *spec = &inputs->states[i];

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 
 enum {
-    ALLOCATION_SIZE = 512
+    ALLOCATION_SIZE = 512,
+    SCRATCH_BYTES = 2048,
 };
 
 thal_response *thal_response_create(size_t output_capacity)
@@ -80,6 +81,30 @@ void thal_response_set_error(thal_response *response, thal_status error)
     thal_tensors_release(response->body.outputs, response->body.output_count);
     thal_status_free(response->body.error);
     response->body = (thal_response_body){.error = error};
+}
+
+thal_status thal_response_order_outputs(thal_response *response, const thal_request *request)
+{
+    thal_response_body *body = &response->body;
+    size_t named_count = request->body.output_count;
+    if (body->output_count < 2 || !named_count)
+        return THAL_OK;
+    _Alignas(max_align_t) char storage[SCRATCH_BYTES];
+    thal_arena scratch;
+    thal_arena_init(&scratch, storage, sizeof storage);
+    size_t place_count = named_count + body->output_count;
+    thal_tensor *places = THAL_ARENA_NEW(&scratch, thal_tensor, place_count);
+    for (size_t i = 0; places && i < body->output_count; i++) {
+        const thal_wanted_output *wanted = thal_request_find_output(request, body->outputs[i].name);
+        thal_tensor *place = wanted ? &places[wanted - request->body.outputs] : NULL;
+        *(place && !place->name ? place : &places[named_count + i]) = body->outputs[i];
+    }
+    for (size_t i = 0, count = 0; places && i < place_count; i++) {
+        if (places[i].name)
+            body->outputs[count++] = places[i];
+    }
+    thal_arena_deinit(&scratch);
+    return places ? THAL_OK : thal_fail_memory();
 }
 
 static void refund(const thal_response *response)

@@ -43,6 +43,11 @@ thal_response *thal_response_create_from(const thal_response_body *body);
 /* Drops the outputs and parameters in favour of `error`, which it takes. */
 void thal_response_set_error(thal_response *response, thal_status error);
 
+/* Puts the outputs in the order in which the request names them, for clients that read them by
+ * position. Any others follow. */
+THAL_MUST_USE thal_status thal_response_order_outputs(thal_response *response,
+                                                      const thal_request *request);
+
 /* Counts its bytes, as they are now, in the budget until it is destroyed. */
 void thal_response_charge(thal_response *response, thal_budget *budget);
 /* If the budget has no room for an answer of `size` bytes, turns it into an error. */

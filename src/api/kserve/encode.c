@@ -12,15 +12,9 @@ static void add_string(thal_text *json, const char *string)
 /* An output that the request lists has its own setting, whatever `binary_data_output` says. */
 static bool is_binary(const thal_response *response, size_t index, thal_kserve_reply_form form)
 {
-    const thal_request_body *asked = &response->request->body;
-    const char *name = response->body.outputs[index].name;
-    /* Outputs mostly come in the order asked for, so the search starts at the same place. */
-    for (size_t i = 0; i < asked->output_count; i++) {
-        const thal_wanted_output *wanted = &asked->outputs[(index + i) % asked->output_count];
-        if (strcmp(wanted->name, name) == 0)
-            return wanted->tag == THAL_OUTPUT_BINARY;
-    }
-    return form.binary_by_default;
+    const thal_wanted_output *wanted =
+        thal_request_find_output(response->request, response->body.outputs[index].name);
+    return wanted ? wanted->tag == THAL_OUTPUT_BINARY : form.binary_by_default;
 }
 
 size_t thal_kserve_json_output_size(const thal_response *response, thal_kserve_reply_form form)

@@ -76,16 +76,34 @@ static thal_status write_output(thal_placement *place, thal_tensor *output)
     return THAL_OK;
 }
 
-void thal_shared_tensors_write(const thal_request *request, thal_response *response)
+/* For each output that the request names, the response's tensor or NULL. */
+static thal_tensor **match_outputs(const thal_request *request, thal_response *response)
 {
     const thal_response_body *body = &response->body;
-    for (size_t i = 0; i < request->placement_count && !body->error; i++) {
-        thal_placement *place = &request->placements[i];
-        thal_tensor *output =
-            place->is_output ? thal_tensors_find(body->outputs, body->output_count, place->tensor)
-                             : NULL;
-        thal_status status = output ? write_output(place, output) : THAL_OK;
-        if (status)
-            thal_response_set_error(response, status);
+    thal_tensor **given =
+        THAL_ARENA_NEW(&response->arena, thal_tensor *, request->body.output_count);
+    for (size_t i = body->output_count; given && i-- > 0;) {
+        const thal_wanted_output *wanted = thal_request_find_output(request, body->outputs[i].name);
+        if (wanted)
+            given[wanted - request->body.outputs] = &body->outputs[i];
     }
+    return given;
+}
+
+void thal_shared_tensors_write(const thal_request *request, thal_response *response)
+{
+    if (response->body.error || !request->body.output_count)
+        return;
+    thal_tensor **given = match_outputs(request, response);
+    thal_status status = given ? THAL_OK : thal_fail_memory();
+    for (size_t i = 0; given && i < request->placement_count && !status; i++) {
+        thal_placement *place = &request->placements[i];
+        const thal_wanted_output *wanted =
+            place->is_output ? thal_request_find_output(request, place->tensor) : NULL;
+        thal_tensor *output = wanted ? given[wanted - request->body.outputs] : NULL;
+        if (output)
+            status = write_output(place, output);
+    }
+    if (status)
+        thal_response_set_error(response, status);
 }
