@@ -243,6 +243,15 @@ static bool is_ready(void *instance_state)
     return probe_is_ready(&supervisor_worker(instance_state)->probe);
 }
 
+static bool has_readiness_check(void *instance_state)
+{
+    python_probe *probe = &supervisor_worker(instance_state)->probe;
+    pthread_mutex_lock(&probe->connection->lock);
+    bool is_defined = probe->is_defined;
+    pthread_mutex_unlock(&probe->connection->lock);
+    return is_defined;
+}
+
 static uint64_t memory_used(void *instance_state)
 {
     python_connection *connection = &supervisor_worker(instance_state)->connection;
@@ -269,6 +278,7 @@ const thal_backend *thal_backend_entry(void)
         .check_gpu = check_gpu,
         .is_repeatable = is_repeatable,
         .batching_obstacle = batching_obstacle,
+        .has_readiness_check = has_readiness_check,
     };
     return &backend;
 }

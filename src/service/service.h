@@ -100,7 +100,7 @@ void thal_call_deinit(thal_call *call);
 
 /* Never blocks: an operation that might is run on another thread. */
 void thal_service_call(thal_call *call);
-/* Runs it on this thread instead, and does not call `done`. */
+/* Runs it on this thread instead, and does not call `done`. Not for the readiness operations. */
 void thal_service_call_blocking(thal_call *call);
 
 enum {
