@@ -1,6 +1,7 @@
 /* The ONNX Runtime backend. */
 #include "file.h"
 
+#include <assert.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,6 @@ static void close_session(onnx_session *self)
     onnx_free_signature(self);
     if (self->api) {
         self->api->ReleaseSession(self->session);
-        self->api->ReleaseRunOptions(self->run_options);
         self->api->ReleaseMemoryInfo(self->host_memory);
     }
     thal_text_deinit(&self->batching_obstacle);
@@ -84,7 +84,9 @@ static thal_status open_file(onnx_session *self, onnx_file *file)
     if (!status)
         status = create_session(self, file, options);
     self->api->ReleaseSessionOptions(options);
-    return status ? status : onnx_read_signature(self);
+    THAL_TRY(status);
+    THAL_TRY(onnx_read_signature(self));
+    return onnx_prepare_arena(self);
 }
 
 static thal_status open_session(onnx_session *self)
@@ -142,13 +144,47 @@ static thal_status check_gpu(const thal_host *host, thal_model *model)
     return onnx_check_cuda(&trial);
 }
 
+static void destroy_instance(void *instance_state)
+{
+    onnx_instance *self = instance_state;
+    self->session->api->ReleaseRunOptions(self->run_options);
+    free(self);
+}
+
 static thal_status create_instance(void *model_state, thal_instance *instance,
                                    const thal_instance_info *info, void **out_instance_state)
 {
     (void)instance;
     onnx_session *sessions = model_state;
-    *out_instance_state = *find_session(&sessions, info);
-    return THAL_OK;
+    const onnx_session *session = *find_session(&sessions, info);
+    assert(session);
+    onnx_instance *self = calloc(1, sizeof *self);
+    if (!self)
+        return onnx_fail_memory(session);
+    self->session = session;
+    thal_status status = ONNX_CALL(session, CreateRunOptions, &self->run_options);
+    if (!status && session->shrunk_arenas)
+        status = ONNX_CALL(session, AddRunConfigEntry, self->run_options, ONNX_SHRINK_KEY,
+                           session->shrunk_arenas);
+    if (status)
+        destroy_instance(self);
+    else
+        *out_instance_state = self;
+    return status;
+}
+
+/* ONNX Runtime looks at the flag between nodes, those of a loop's body included. */
+static void interrupt(void *instance_state)
+{
+    const onnx_instance *self = instance_state;
+    const OrtApi *api = self->session->api;
+    api->ReleaseStatus(api->RunOptionsSetTerminate(self->run_options));
+}
+
+static void trim(void *instance_state)
+{
+    const onnx_session *session = ((onnx_instance *)instance_state)->session;
+    session->host->status_free(onnx_shrink_arena(session));
 }
 
 static const thal_signature *describe(void *model_state)
@@ -169,6 +205,7 @@ static bool is_repeatable(void *model_state)
 
 typedef struct running {
     const onnx_session *session;
+    const OrtRunOptions *options;
     const thal_run *tensors;
     const char **input_names;
     OrtValue **values; /* The inputs, then the outputs. */
@@ -186,7 +223,7 @@ static void attempt_run(void *context)
         self->api->ReleaseValue(outputs[i]);
         outputs[i] = NULL;
     }
-    job->status = self->api->Run(self->session, self->run_options, job->input_names,
+    job->status = self->api->Run(self->session, job->options, job->input_names,
                                  (const OrtValue *const *)job->values, tensors->input_count,
                                  tensors->output_names, tensors->output_count, outputs);
 }
@@ -208,14 +245,17 @@ static thal_status run_session(running *job)
     return fail_division(self, "check the inputs for such values");
 }
 
-static thal_status run_values(const onnx_session *self, thal_batch *batch, const thal_run *tensors,
-                              const char **input_names, OrtValue **values)
+static thal_status run_values(const onnx_instance *instance, thal_batch *batch,
+                              const thal_run *tensors, const char **input_names, OrtValue **values)
 {
+    const onnx_session *self = instance->session;
+    THAL_TRY(ONNX_CALL(self, RunOptionsUnsetTerminate, instance->run_options));
     OrtValue **outputs = values + tensors->input_count;
     for (size_t i = 0; i < tensors->input_count; i++)
         input_names[i] = tensors->inputs[i].name;
     THAL_TRY(onnx_make_inputs(self, tensors, values));
-    THAL_TRY(run_session(&(running){self, tensors, input_names, values, NULL}));
+    THAL_TRY(
+        run_session(&(running){self, instance->run_options, tensors, input_names, values, NULL}));
     for (size_t i = 0; i < tensors->output_count; i++) {
         OrtValue *output = outputs[i];
         outputs[i] = NULL;
@@ -226,12 +266,13 @@ static thal_status run_values(const onnx_session *self, thal_batch *batch, const
 
 static thal_status run(void *instance_state, thal_batch *batch, const thal_run *tensors)
 {
-    const onnx_session *self = instance_state;
+    const onnx_instance *instance = instance_state;
+    const onnx_session *self = instance->session;
     size_t count = tensors->input_count + tensors->output_count;
     const char **input_names = calloc(tensors->input_count + 1, sizeof(char *));
     OrtValue **values = calloc(count + 1, sizeof(OrtValue *));
     thal_status status = input_names && values
-                             ? run_values(self, batch, tensors, input_names, values)
+                             ? run_values(instance, batch, tensors, input_names, values)
                              : onnx_fail_memory(self);
     for (size_t i = 0; i < count && values; i++)
         self->api->ReleaseValue(values[i]);
@@ -249,10 +290,13 @@ const thal_backend *thal_backend_entry(void)
         .unload = unload,
         .describe = describe,
         .create_instance = create_instance,
+        .destroy_instance = destroy_instance,
         .run = run,
         .check_gpu = check_gpu,
         .is_repeatable = is_repeatable,
         .batching_obstacle = batching_obstacle,
+        .interrupt = interrupt,
+        .trim = trim,
     };
     return &backend;
 }

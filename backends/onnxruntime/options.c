@@ -1,4 +1,4 @@
-/* Turns a config's parameters and optimization settings into session and run options. */
+/* Turns a config's parameters and optimization settings into session options. */
 #include "session.h"
 
 #include "common/settings.h"
@@ -51,7 +51,7 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
     return ONNX_CALL(self, AddSessionConfigEntry, options, "session.inter_op.allow_spinning", "0");
 }
 
-static thal_status configure_memory(const onnx_session *self, OrtSessionOptions *options)
+static thal_status configure_memory(onnx_session *self, OrtSessionOptions *options)
 {
     const thal_host *host = self->host;
     bool arena = true;
@@ -59,6 +59,7 @@ static thal_status configure_memory(const onnx_session *self, OrtSessionOptions 
     bool device_initializers = false;
     const char *key = "enable_mem_arena";
     THAL_TRY(thal_setting_switch(self->host, key, host->model_parameter(self->model, key), &arena));
+    self->has_arena = arena;
     if (!arena)
         THAL_TRY(ONNX_CALL(self, DisableCpuMemArena, options));
     key = "enable_mem_pattern";
@@ -71,9 +72,8 @@ static thal_status configure_memory(const onnx_session *self, OrtSessionOptions 
                                  &device_initializers));
     if (device_initializers)
         THAL_TRY(ONNX_CALL(self, AddSessionConfigEntry, options, key, "1"));
-    key = "memory.enable_memory_arena_shrinkage";
-    const char *devices = host->model_parameter(self->model, key);
-    return devices ? ONNX_CALL(self, AddRunConfigEntry, self->run_options, key, devices) : THAL_OK;
+    self->shrunk_arenas = host->model_parameter(self->model, ONNX_SHRINK_KEY);
+    return THAL_OK;
 }
 
 static thal_status configure_graph(onnx_session *self, OrtSessionOptions *options)
@@ -99,7 +99,6 @@ static thal_status configure_graph(onnx_session *self, OrtSessionOptions *option
 
 thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options)
 {
-    THAL_TRY(ONNX_CALL(self, CreateRunOptions, &self->run_options));
     THAL_TRY(configure_threads(self, options));
     THAL_TRY(configure_memory(self, options));
     THAL_TRY(configure_graph(self, options));

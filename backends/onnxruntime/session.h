@@ -22,12 +22,22 @@ typedef struct onnx_session {
     OrtAllocator *allocator;
     OrtMemoryInfo *host_memory;
     OrtSession *session;
-    OrtRunOptions *run_options;
+    const char *shrunk_arenas; /* The devices whose arenas shrink after each run, or NULL. */
+    bool has_arena;
     thal_tensor_spec *specs; /* The inputs, then the outputs. */
     thal_signature signature;
     thal_text batching_obstacle; /* A C string, or empty. */
     bool has_custom_operators;
 } onnx_session;
+
+/* Each has run options of its own, so that interrupting it leaves the session's other runs alone.
+ */
+typedef struct onnx_instance {
+    const onnx_session *session;
+    OrtRunOptions *run_options;
+} onnx_instance;
+
+#define ONNX_SHRINK_KEY "memory.enable_memory_arena_shrinkage"
 
 /* Calls a function of ONNX Runtime's and gives its result as a thal_status. */
 #define ONNX_CALL(self, function, ...) onnx_check(self, (self)->api->function(__VA_ARGS__))
@@ -39,6 +49,10 @@ thal_status onnx_fail_memory(const onnx_session *self);
 
 /* options.c */
 thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options);
+
+/* arena.c. Prepare a session once, before it runs. */
+thal_status onnx_prepare_arena(const onnx_session *self);
+thal_status onnx_shrink_arena(const onnx_session *self);
 
 /* providers.c */
 thal_status onnx_append_providers(const onnx_session *self, OrtSessionOptions *options);

@@ -111,6 +111,7 @@ enum {
     X(ov_status_e, ov_infer_request_get_output_tensor_by_index, (const ov_infer_request_t *,       \
                                                                  size_t, ov_tensor_t **))          \
     X(ov_status_e, ov_infer_request_infer, (ov_infer_request_t *))                                 \
+    X(ov_status_e, ov_infer_request_cancel, (ov_infer_request_t *))                                \
     X(ov_status_e, ov_infer_request_get_profiling_info, (const ov_infer_request_t *,               \
                                                          ov_profiling_info_list_t *))              \
     X(void, ov_profiling_info_list_free, (ov_profiling_info_list_t *))                             \

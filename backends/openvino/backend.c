@@ -123,10 +123,24 @@ static thal_status create_instance(void *model_state, thal_instance *handle,
                                    const thal_instance_info *info, void **out_instance_state)
 {
     (void)handle, (void)info;
-    openvino_runner *runner = NULL;
-    THAL_TRY(openvino_create_runner(model_state, &runner));
-    *out_instance_state = runner;
-    return THAL_OK;
+    openvino_instance *self = malloc(sizeof *self);
+    if (!self)
+        return openvino_fail_memory(model_state);
+    *self = (openvino_instance){.network = model_state, .lock = PTHREAD_MUTEX_INITIALIZER};
+    thal_status status = openvino_create_runner(model_state, &self->own);
+    if (status)
+        free(self);
+    else
+        *out_instance_state = self;
+    return status;
+}
+
+static void destroy_instance(void *instance_state)
+{
+    openvino_instance *self = instance_state;
+    openvino_destroy_runner(self->own);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
 }
 
 static bool keeps_state(void *model_state)
@@ -150,10 +164,12 @@ const thal_backend *thal_backend_entry(void)
         .unload = unload,
         .describe = describe,
         .create_instance = create_instance,
-        .destroy_instance = openvino_destroy_runner,
+        .destroy_instance = destroy_instance,
         .run = openvino_run,
         .is_repeatable = is_repeatable,
         .keeps_state = keeps_state,
+        .interrupt = openvino_interrupt,
+        .trim = openvino_trim,
     };
     return &backend;
 }

@@ -74,6 +74,7 @@ static thal_status find_all(openvino_network *self, void *library)
     if (missing)
         return fail_too_old(self, missing);
     *(void **)&self->api.ov_core_add_extension = dlsym(library, "ov_core_add_extension");
+    *(void **)&self->release_memory = dlsym(library, "_ZN2ov13CompiledModel14release_memoryEv");
     return THAL_OK;
 }
 

@@ -8,6 +8,8 @@
 
 #include <thalassa/backend.h>
 
+#include <pthread.h>
+
 /* What a spec points to. */
 typedef struct openvino_port {
     char *name;
@@ -21,6 +23,9 @@ typedef struct openvino_network {
     ov_core_t *core;
     ov_model_t *graph; /* Only while loading. */
     ov_compiled_model_t *compiled;
+    /* ov::CompiledModel::release_memory, which the C interface lacks. May be NULL. */
+    void (*release_memory)(void *compiled_model);
+    bool is_on_cpu;
     int64_t fixed_rows; /* Above 0, the only batch size that the compiled model takes. */
     bool pads;          /* Smaller batches are filled up to that with zeros. */
     bool is_stateful;
@@ -38,6 +43,13 @@ typedef struct openvino_runner {
     ov_infer_request_t *request;
     bool has_failed; /* A run failed inside OpenVINO, so its state may be half updated. */
 } openvino_runner;
+
+typedef struct openvino_instance {
+    const openvino_network *network;
+    openvino_runner *own;
+    pthread_mutex_t lock;      /* Guards `borrowed`. */
+    openvino_runner *borrowed; /* The runner of a stateful model's run, while that lasts. */
+} openvino_instance;
 
 /* Calls a function of OpenVINO's and gives its result as a thal_status. */
 #define OPENVINO_CALL(self, function, ...)                                                         \
@@ -65,6 +77,8 @@ thal_status openvino_find_state(openvino_network *self, const ov_compiled_model_
 thal_status openvino_create_runner(const openvino_network *self, openvino_runner **out_runner);
 void openvino_destroy_runner(void *runner);
 thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run *tensors);
+void openvino_interrupt(void *instance_state);
+void openvino_trim(void *instance_state);
 
 /* ranges.c. Refuses a value that OpenVINO would change. */
 thal_status openvino_check_range(const openvino_network *self, const thal_tensor *input);

@@ -244,7 +244,8 @@ thal_status openvino_compile(openvino_network *self)
 {
     const char *device = read_device(self);
     properties list = {0};
-    THAL_TRY(choose_properties(self, strcmp(device, "CPU") == 0, &list));
+    self->is_on_cpu = strcmp(device, "CPU") == 0;
+    THAL_TRY(choose_properties(self, self->is_on_cpu, &list));
     /* It reads only as many of the arguments as it is told. */
     ov_status_e result = self->api.ov_core_compile_model(
         self->core, self->graph, device, 2 * list.count, &self->compiled, list.keys[0],

@@ -43,9 +43,26 @@ void openvino_destroy_runner(void *runner)
     free(self);
 }
 
-static thal_status run_in_sequence(const openvino_network *self, thal_batch *batch,
+static void set_borrowed(openvino_instance *instance, openvino_runner *runner)
+{
+    pthread_mutex_lock(&instance->lock);
+    instance->borrowed = runner;
+    pthread_mutex_unlock(&instance->lock);
+}
+
+static thal_status run_borrowed(openvino_instance *instance, openvino_runner *runner,
+                                thal_batch *batch, const thal_run *tensors)
+{
+    set_borrowed(instance, runner);
+    thal_status status = openvino_infer(runner, batch, tensors);
+    set_borrowed(instance, NULL);
+    return status;
+}
+
+static thal_status run_in_sequence(openvino_instance *instance, thal_batch *batch,
                                    const thal_run *tensors)
 {
+    const openvino_network *self = instance->network;
     thal_sequence_state *state = tensors->sequence_state;
     if (!state->context) {
         openvino_runner *runner = NULL;
@@ -59,19 +76,52 @@ static thal_status run_in_sequence(const openvino_network *self, thal_batch *bat
         return self->host->fail(THAL_INVALID_ARG,
                                 "an earlier request of this sequence failed inside OpenVINO, and "
                                 "may have changed a part of its state; start the sequence again");
-    return openvino_infer(runner, batch, tensors);
+    return run_borrowed(instance, runner, batch, tensors);
 }
 
 thal_status openvino_run(void *instance_state, thal_batch *batch, const thal_run *tensors)
 {
-    openvino_runner *runner = instance_state;
-    const openvino_network *self = runner->network;
+    openvino_instance *instance = instance_state;
+    const openvino_network *self = instance->network;
     if (!self->is_stateful)
-        return openvino_infer(runner, batch, tensors);
+        return openvino_infer(instance->own, batch, tensors);
     if (tensors->sequence_state)
-        return run_in_sequence(self, batch, tensors);
-    THAL_TRY(openvino_create_runner(self, &runner));
-    thal_status status = openvino_infer(runner, batch, tensors);
+        return run_in_sequence(instance, batch, tensors);
+    openvino_runner *runner = NULL;
+    thal_status status = openvino_create_runner(self, &runner);
+    if (!runner)
+        return status;
+    status = run_borrowed(instance, runner, batch, tensors);
     openvino_destroy_runner(runner);
     return status;
+}
+
+/* The CPU device stops between operations, but not inside a loop. */
+void openvino_interrupt(void *instance_state)
+{
+    openvino_instance *instance = instance_state;
+    pthread_mutex_lock(&instance->lock);
+    const openvino_runner *runner = instance->borrowed ? instance->borrowed : instance->own;
+    instance->network->api.ov_infer_request_cancel(runner->request);
+    pthread_mutex_unlock(&instance->lock);
+}
+
+/* An infer request keeps its largest outputs, and the compiled model its largest intermediates.
+ * `release_memory` throws if the model is in use, and a sequence's runner is freed at any time, so
+ * a stateful model is left alone. */
+void openvino_trim(void *instance_state)
+{
+    openvino_instance *instance = instance_state;
+    const openvino_network *self = instance->network;
+    if (self->is_stateful || !self->is_on_cpu)
+        return;
+    openvino_runner *fresh = NULL;
+    self->host->status_free(openvino_create_runner(self, &fresh));
+    if (fresh) {
+        openvino_destroy_runner(instance->own);
+        instance->own = fresh;
+    }
+    /* The C handle holds one shared_ptr, whose first word is the C++ object. */
+    if (self->release_memory)
+        self->release_memory(*(void **)self->compiled);
 }

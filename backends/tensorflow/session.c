@@ -1,10 +1,15 @@
 /* Creates, prepares, shares and runs sessions. */
 #include "model.h"
 
+#include "base/clock.h"
 #include "common/settings.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    RUN_OPTIONS_TIMEOUT_MS = 2, /* A field number in TensorFlow's config.proto. */
+};
 
 /* The arguments of one run: the inputs, then the outputs. */
 typedef struct tf_call {
@@ -13,6 +18,7 @@ typedef struct tf_call {
     const char **output_names;
     size_t input_count;
     size_t output_count;
+    thal_text options; /* A RunOptions message, or empty. */
 } tf_call;
 
 /* It has room for `outputs`, but starts with none. */
@@ -32,6 +38,7 @@ static void call_deinit(const tf_model *self, tf_call *call)
     free(call->tensors);
     free(call->ports);
     free(call->output_names);
+    thal_text_deinit(&call->options);
 }
 
 static thal_status call_run(const tf_session *session, tf_call *call, const TF_Operation *target,
@@ -39,9 +46,11 @@ static thal_status call_run(const tf_session *session, tf_call *call, const TF_O
 {
     const tf_api *api = session->model->api;
     TF_Status *status = api->NewStatus();
-    api->SessionRun(session->session, NULL, call->ports, call->tensors, (int)call->input_count,
-                    call->ports + call->input_count, call->tensors + call->input_count,
-                    (int)call->output_count, &target, target != NULL, NULL, status);
+    TF_Buffer options = {.data = call->options.data, .length = call->options.size};
+    api->SessionRun(session->session, options.length ? &options : NULL, call->ports, call->tensors,
+                    (int)call->input_count, call->ports + call->input_count,
+                    call->tensors + call->input_count, (int)call->output_count, &target,
+                    target != NULL, NULL, status);
     return tf_check(session->model, status, purpose);
 }
 
@@ -256,6 +265,12 @@ static thal_status run_batch(const tf_session *session, tf_call *call, thal_batc
     }
     for (size_t i = 0, cursor = 0; i < run->output_count; i++)
         THAL_TRY(fetch_or_echo(session, call, batch, run, run->output_names[i], &cursor));
+    /* Only closing a session interrupts its runs, and with it go its variables. */
+    if (run->time_limit_ns)
+        thal_wire_add_integer(&call->options, RUN_OPTIONS_TIMEOUT_MS,
+                              run->time_limit_ns / THAL_NS_PER_MS + 1);
+    if (call->options.failed)
+        return tf_fail_memory(self);
     if (call->output_count)
         THAL_TRY(call_run(session, call, NULL, NULL));
     for (size_t i = 0; i < call->output_count; i++) {

@@ -85,6 +85,9 @@ typedef struct thal_run {
     size_t output_count;
     /* NULL unless the model `keeps_state` and the request is part of a sequence. */
     thal_sequence_state *sequence_state;
+    /* EXECUTION_TIME_LIMIT_SECONDS, or 0, for a framework that takes a timeout but has no way to
+     * `interrupt`. */
+    uint64_t time_limit_ns;
 } thal_run;
 
 typedef void thal_callback(void *context);
@@ -270,7 +273,8 @@ typedef struct thal_backend {
     void (*execute)(void *instance_state, thal_batch *batch, thal_request *const *requests,
                     size_t count);
 
-    /* Optional, asked when a client checks readiness, also during a batch. May block briefly. */
+    /* Optional, asked when a client checks readiness, also during a batch. May block, but an answer
+     * that takes more than 5 seconds counts as false. */
     bool (*is_ready)(void *instance_state);
 
     /* Optional, asked before `load`. True leaves the model to the model.py in the backend's folder,
@@ -298,6 +302,21 @@ typedef struct thal_backend {
      * whole batch rather than one for each row. Each request then runs alone, with its
      * `sequence_state`. */
     bool (*keeps_state)(void *model_state);
+
+    /* Optional, for when `is_ready` has something to check for some models only. Asked once, of the
+     * first instance. */
+    bool (*has_readiness_check)(void *instance_state);
+
+    /* Optional, for `run`: makes the instance's run fail soon, because all of its clients have gone
+     * or its time is up. Called on another thread, ten times a second until `run` returns, and must
+     * not block. A call can come just before `run` begins or just after it ends, so `run` should
+     * first clear what an earlier call has left. */
+    void (*interrupt)(void *instance_state);
+
+    /* Optional, for `run`: frees the memory that the instance keeps only to make later runs faster.
+     * Called when the model has been idle for some seconds; none of its instances runs meanwhile.
+     */
+    void (*trim)(void *instance_state);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */

@@ -82,5 +82,5 @@ void thal_batch_clear(thal_batch *batch)
     thal_batch_drop_tensors(batch);
     batch->count = 0;
     batch->rows = 0;
-    batch->is_prefetched = false;
+    batch->is_prefetched = batch->is_answered = false;
 }

@@ -17,6 +17,7 @@ struct thal_batch {
     uint32_t rows;
     bool is_prefetched; /* Its requests run one by one; see instance_run_ahead. */
     bool is_trial;      /* See thal_request. */
+    bool is_answered;   /* See thal_watchdog_run. */
     thal_timing timing;
 
     /* For backends that take joined tensors. */

@@ -193,7 +193,10 @@ thal_status thal_gather(const thal_config *config, thal_batch *batch, thal_reque
     for (size_t i = 0; i < config->batch_input_count; i++)
         THAL_TRY(make_batch_input(&job, &config->batch_inputs[i], &batch->inputs[given + i]));
 
-    *out_run = (thal_run){batch->inputs, batch->input_count, names, 0, requests[0]->sequence_state};
+    *out_run = (thal_run){.inputs = batch->inputs,
+                          .input_count = batch->input_count,
+                          .output_names = names,
+                          .sequence_state = requests[0]->sequence_state};
     for (size_t i = 0; i < config->output_count; i++) {
         if (is_wanted(&job, config->outputs[i].name))
             names[out_run->output_count++] = config->outputs[i].name;

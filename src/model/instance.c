@@ -6,6 +6,7 @@
 #include "base/offload.h"
 #include "model/gather.h"
 #include "model/scatter.h"
+#include "model/watchdog.h"
 
 thal_status thal_instance_init(thal_instance *instance, thal_model *model,
                                const thal_instance_info *info)
@@ -66,7 +67,9 @@ static thal_status run_joined(thal_instance *instance, thal_request *const *requ
     timing->compute_start_ns = thal_now_ns();
     THAL_TRY(thal_gather(model->config, batch, requests, count, &run));
     timing->input_end_ns = thal_now_ns();
-    THAL_TRY(hide_shared_error(model, count, model->backend.run(instance->state, batch, &run)));
+    bool was_cut_short;
+    thal_status status = thal_watchdog_run(instance, requests, count, &run, &was_cut_short);
+    THAL_TRY(was_cut_short ? status : hide_shared_error(model, count, status));
     timing->output_start_ns = thal_now_ns();
     THAL_TRY(thal_scatter_check(model->config, batch, requests, count));
     timing->compute_end_ns = thal_now_ns();
@@ -90,6 +93,10 @@ static void answer(thal_instance *instance, thal_request *const *requests, size_
     thal_tensors_release(instance->batch.inputs, instance->batch.input_count);
     for (size_t i = 0; i < count; i++) {
         thal_request *request = requests[i];
+        if (instance->batch.is_answered) {
+            thal_request_release(request);
+            continue;
+        }
         request->timing.compute_start_ns = timing->compute_start_ns;
         if (status) {
             thal_request_fail(request, thal_status_clone(status));
@@ -112,7 +119,7 @@ static void run_singly(thal_instance *instance)
     for (size_t i = 0; i < batch->count; i++) {
         thal_request *const *request = &batch->requests[i];
         answer(instance, request, 1,
-               thal_request_is_cancelled(*request)
+               batch->is_answered || thal_request_is_cancelled(*request)
                    ? thal_fail(THAL_CANCELLED, "the request was cancelled before model '%s' ran it",
                                instance->model->info.name)
                    : run_joined(instance, request, 1));
@@ -193,28 +200,4 @@ void thal_instance_start(thal_instance *instance)
         thal_turn_defer(&instance->task);
     else
         thal_pool_submit(model->runtime->executors, &instance->task);
-}
-
-void thal_instance_set_health(thal_instance *instance, thal_health health, const char *reason)
-{
-    if (health == THAL_HEALTH_DOWN) {
-        pthread_mutex_lock(&instance->reason_lock);
-        thal_status_free(instance->down_reason);
-        instance->down_reason =
-            thal_fail(THAL_UNAVAILABLE, "model '%s' has no working instance: %s",
-                      instance->model->info.name, reason ? reason : "the backend gave no reason");
-        pthread_mutex_unlock(&instance->reason_lock);
-    }
-    atomic_store(&instance->health, health);
-    thal_feeder *feeder = atomic_load(&instance->feeder);
-    if (feeder && feeder->on_health)
-        feeder->on_health(feeder);
-}
-
-thal_status thal_instance_explain_down(thal_instance *instance)
-{
-    pthread_mutex_lock(&instance->reason_lock);
-    thal_status status = thal_status_clone(instance->down_reason);
-    pthread_mutex_unlock(&instance->reason_lock);
-    return status;
 }

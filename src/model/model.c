@@ -7,7 +7,9 @@
 #include "model/files/model_file.h"
 #include "model/instance.h"
 #include "model/model_settings.h"
+#include "model/probe.h"
 #include "model/warmup.h"
+#include "model/watchdog.h"
 
 #include <stdlib.h>
 
@@ -100,6 +102,9 @@ static thal_status create_instances(thal_model *model)
     }
     if (model->backend.create_instance)
         THAL_TRY(thal_model_file_explain(model, create_all_in_backend(model)));
+    THAL_TRY(thal_probe_create(model, &model->probe));
+    if (model->backend.run)
+        THAL_TRY(thal_watchdog_create(model, &model->watchdog));
     for (size_t i = 0; i < model->instance_count; i++) {
         if (!model->instances[i].info.passive)
             THAL_TRY(thal_instance_warm_up(&model->instances[i]));
@@ -181,6 +186,8 @@ thal_status thal_model_create(const thal_runtime *runtime, thal_config *config, 
 void thal_model_close(thal_model *model)
 {
     thal_pins_drain(&model->activity, THAL_NEVER);
+    thal_watchdog_destroy(model->watchdog);
+    thal_probe_destroy(model->probe);
     for (size_t i = 0; i < model->instance_count; i++) {
         if (model->instances[i].created && model->backend.destroy_instance)
             model->backend.destroy_instance(model->instances[i].state);
@@ -232,14 +239,13 @@ thal_status thal_model_check_health(thal_model *model)
 
 bool thal_model_is_ready(thal_model *model)
 {
+    if (atomic_load(&model->stuck_count) || (model->probe && !thal_probe_passes(model->probe)))
+        return false;
     bool any_active = false;
     bool any_alive = false;
     for (size_t i = 0; i < model->instance_count; i++) {
         thal_instance *instance = &model->instances[i];
         thal_health health = atomic_load(&instance->health);
-        if (health == THAL_HEALTH_UP && model->backend.is_ready &&
-            !model->backend.is_ready(instance->state))
-            return false;
         any_active |= !instance->info.passive;
         any_alive |= !instance->info.passive && health != THAL_HEALTH_DOWN;
     }

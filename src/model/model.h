@@ -18,6 +18,9 @@ typedef struct thal_model_source {
     bool is_private;   /* The server put them there, so nothing will change them. */
 } thal_model_source;
 
+typedef struct thal_probe thal_probe;
+typedef struct thal_watchdog thal_watchdog;
+
 struct thal_model {
     const thal_runtime *runtime;
     thal_config *config; /* Borrowed. */
@@ -38,7 +41,10 @@ struct thal_model {
     size_t instance_count;
     thal_backlogs *backlogs; /* NULL unless it is decoupled. */
 
-    thal_pins activity; /* Held by each batch, and by each call into the backend for one. */
+    thal_pins activity;      /* Held by each batch, and by each call into the backend for one. */
+    thal_probe *probe;       /* NULL unless it has a readiness check of its own. */
+    thal_watchdog *watchdog; /* NULL unless its backend has `run`. */
+    atomic_int stuck_count;  /* Instances whose run should have ended. */
 
     pthread_mutex_t settings_lock; /* Instances read settings while they are being created. */
     /* The config's parameters that the backend has looked at. */
@@ -78,7 +84,8 @@ static inline bool thal_model_is_repeatable(const thal_model *model)
 /* Fails, with the reason, if every instance is down. Does not block. */
 THAL_MUST_USE thal_status thal_model_check_health(thal_model *model);
 
-/* Whether it is healthy and, if the backend has a check of its own, passes that. */
+/* Whether it is healthy, has no stuck instance, and passed its probe's last question. Does not
+ * block. */
 bool thal_model_is_ready(thal_model *model);
 
 #endif

@@ -21,11 +21,13 @@ thal_status thal_runtime_init(thal_runtime *runtime)
     THAL_TRY(thal_pool_create("row-check", runtime->cpu_count, &runtime->row_checks));
     THAL_TRY(thal_timers_create(&runtime->timers));
     THAL_TRY(thal_intake_create(&runtime->intake));
+    THAL_TRY(thal_heap_trimmer_create(runtime->timers, runtime->executors, &runtime->heap_trimmer));
     return thal_watches_create(&runtime->watches);
 }
 
 void thal_runtime_deinit(thal_runtime *runtime)
 {
+    thal_heap_trimmer_destroy(runtime->heap_trimmer);
     thal_pool_destroy(runtime->row_checks);
     thal_pool_destroy(runtime->executors);
     thal_watches_destroy(runtime->watches);

@@ -3,6 +3,7 @@
 #define THAL_MODEL_RUNTIME_H
 
 #include "device/gpu.h"
+#include "model/heap_trimmer.h"
 #include "observe/metrics/metrics.h"
 #include "os/intake.h"
 #include "os/pool.h"
@@ -35,6 +36,7 @@ typedef struct thal_runtime {
     thal_timers *timers;
     thal_watches *watches;
     thal_intake *intake; /* Whoever brings requests adds its queues. */
+    thal_heap_trimmer *heap_trimmer;
     uint32_t cpu_count;
 } thal_runtime;
 

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 /* Where an operation runs. */
@@ -10,38 +11,44 @@ typedef enum executor {
     CALLER,        /* It never blocks, so an event loop may run it. */
     CALLER_LOADED, /* The same, once the model that it names has been loaded. */
     CALL_POOL,
-    LOAD_POOL, /* It may take minutes, so it must not hold a thread that health checks need. */
+    LOAD_POOL, /* It may take minutes, so it must not hold a thread that quick calls need. */
 } executor;
 
 struct thal_operation {
     const char *method;
     thal_api api;
-    thal_operation_function *run;
     executor executor;
+    thal_operation_function *run;
+    void (*start)(thal_call *call); /* In place of `run`, for one that waits without a thread. */
 };
 
 static const thal_operation operations[] = {
-    {"ServerLive", THAL_API_HEALTH, thal_operation_server_live, CALLER},
-    {"ServerReady", THAL_API_HEALTH, thal_operation_server_ready, CALL_POOL},
-    {"ServerMetadata", THAL_API_METADATA, thal_operation_server_metadata, CALLER},
-    {"ModelReady", THAL_API_HEALTH, thal_operation_model_ready, CALL_POOL},
-    {"ModelMetadata", THAL_API_METADATA, thal_operation_model_metadata, CALLER_LOADED},
-    {"ModelConfig", THAL_API_MODEL_CONFIG, thal_operation_model_config, CALLER_LOADED},
-    {"ModelStatistics", THAL_API_STATISTICS, thal_operation_model_statistics, CALL_POOL},
-    {"RepositoryIndex", THAL_API_MODEL_REPOSITORY, thal_operation_repository_index, CALL_POOL},
-    {"RepositoryModelLoad", THAL_API_MODEL_REPOSITORY, thal_operation_model_load, LOAD_POOL},
-    {"RepositoryModelUnload", THAL_API_MODEL_REPOSITORY, thal_operation_model_unload, LOAD_POOL},
-    {"SystemSharedMemoryStatus", THAL_API_SHARED_MEMORY, thal_operation_system_status, CALL_POOL},
-    {"SystemSharedMemoryRegister", THAL_API_SHARED_MEMORY, thal_operation_system_register,
-     CALL_POOL},
-    {"SystemSharedMemoryUnregister", THAL_API_SHARED_MEMORY, thal_operation_system_unregister,
-     CALL_POOL},
-    {"CudaSharedMemoryStatus", THAL_API_SHARED_MEMORY, thal_operation_cuda_status, CALL_POOL},
-    {"CudaSharedMemoryRegister", THAL_API_SHARED_MEMORY, thal_operation_cuda_register, CALL_POOL},
-    {"CudaSharedMemoryUnregister", THAL_API_SHARED_MEMORY, thal_operation_cuda_unregister,
-     CALL_POOL},
-    {"TraceSetting", THAL_API_TRACE, thal_operation_trace_setting, CALLER},
-    {"LogSettings", THAL_API_LOGGING, thal_operation_log_settings, CALLER},
+    {"ServerLive", THAL_API_HEALTH, CALLER, .run = thal_operation_server_live},
+    {"ServerReady", THAL_API_HEALTH, CALLER, .start = thal_operation_server_ready},
+    {"ServerMetadata", THAL_API_METADATA, CALLER, .run = thal_operation_server_metadata},
+    {"ModelReady", THAL_API_HEALTH, CALLER, .start = thal_operation_model_ready},
+    {"ModelMetadata", THAL_API_METADATA, CALLER_LOADED, .run = thal_operation_model_metadata},
+    {"ModelConfig", THAL_API_MODEL_CONFIG, CALLER_LOADED, .run = thal_operation_model_config},
+    {"ModelStatistics", THAL_API_STATISTICS, CALL_POOL, .run = thal_operation_model_statistics},
+    {"RepositoryIndex", THAL_API_MODEL_REPOSITORY, CALL_POOL,
+     .run = thal_operation_repository_index},
+    {"RepositoryModelLoad", THAL_API_MODEL_REPOSITORY, LOAD_POOL, .run = thal_operation_model_load},
+    {"RepositoryModelUnload", THAL_API_MODEL_REPOSITORY, LOAD_POOL,
+     .run = thal_operation_model_unload},
+    {"SystemSharedMemoryStatus", THAL_API_SHARED_MEMORY, CALL_POOL,
+     .run = thal_operation_system_status},
+    {"SystemSharedMemoryRegister", THAL_API_SHARED_MEMORY, CALL_POOL,
+     .run = thal_operation_system_register},
+    {"SystemSharedMemoryUnregister", THAL_API_SHARED_MEMORY, CALL_POOL,
+     .run = thal_operation_system_unregister},
+    {"CudaSharedMemoryStatus", THAL_API_SHARED_MEMORY, CALL_POOL,
+     .run = thal_operation_cuda_status},
+    {"CudaSharedMemoryRegister", THAL_API_SHARED_MEMORY, CALL_POOL,
+     .run = thal_operation_cuda_register},
+    {"CudaSharedMemoryUnregister", THAL_API_SHARED_MEMORY, CALL_POOL,
+     .run = thal_operation_cuda_unregister},
+    {"TraceSetting", THAL_API_TRACE, CALLER, .run = thal_operation_trace_setting},
+    {"LogSettings", THAL_API_LOGGING, CALLER, .run = thal_operation_log_settings},
 };
 
 const thal_operation *thal_service_operation(const char *method)
@@ -81,6 +88,7 @@ void thal_call_deinit(thal_call *call)
 
 void thal_service_call_blocking(thal_call *call)
 {
+    assert(call->operation->run);
     if (!call->store.failed)
         call->status = call->operation->run(call->service, call->request, call->response);
     if (!call->status && call->store.failed)
@@ -89,8 +97,13 @@ void thal_service_call_blocking(thal_call *call)
 
 static void complete_call(thal_call *call)
 {
-    thal_service_call_blocking(call);
-    call->done(call);
+    const thal_operation *operation = call->operation;
+    if (call->store.failed)
+        thal_call_finish(call, THAL_OK);
+    else if (operation->start)
+        operation->start(call);
+    else
+        thal_call_finish(call, operation->run(call->service, call->request, call->response));
 }
 
 static void run_call(thal_task *task)

@@ -1,6 +1,7 @@
 #include "service/operations.h"
 
 #include "base/checked.h"
+#include "service/readiness.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,49 +13,21 @@ thal_status thal_operation_server_live(thal_service *service, thal_pb request, t
     return THAL_OK;
 }
 
-// NOLINTBEGIN(misc-no-recursion): the depth is capped at THAL_MAX_CALL_DEPTH.
-
-static bool model_is_ready(thal_service *service, const char *name, int64_t number, unsigned depth);
-
-/* Whether it can serve now; for an ensemble, whether each step can. May block briefly. */
-static bool version_is_ready(thal_service *service, thal_version *version, unsigned depth)
+static void on_readiness(void *context, thal_status status, bool ready)
 {
-    for (size_t i = 0; i < version->dependencies.count; i++) {
-        thal_dependency step = version->dependencies.items[i];
-        if (depth == THAL_MAX_CALL_DEPTH ||
-            !model_is_ready(service, step.name, step.number, depth + 1))
-            return false;
-    }
-    return !version->model || thal_model_is_ready(version->model);
+    thal_call *call = context;
+    thal_pb_set_int(call->response, "ready", ready);
+    thal_call_finish(call, status);
 }
 
-static bool model_is_ready(thal_service *service, const char *name, int64_t number, unsigned depth)
+void thal_operation_server_ready(thal_call *call)
 {
-    thal_version *version;
-    thal_status_free(thal_repository_acquire(service->repository, name, number, &version));
-    if (!version)
-        return thal_repository_can_demand(service->repository, name);
-    bool ready = version_is_ready(service, version, depth);
-    thal_pins_remove(&version->pins);
-    return ready;
-}
-
-// NOLINTEND(misc-no-recursion)
-
-thal_status thal_operation_server_ready(thal_service *service, thal_pb request, thal_pb response)
-{
-    (void)request;
-    bool ready = atomic_load(&service->phase) == THAL_PHASE_SERVING;
-    if (ready && service->options.strict_readiness) {
-        thal_version_list list;
-        THAL_TRY(thal_repository_acquire_all(service->repository, NULL, &list));
-        ready = thal_repository_failed_count(service->repository) == 0;
-        for (size_t i = 0; i < list.count && ready; i++)
-            ready = version_is_ready(service, list.versions[i], 0);
-        thal_version_list_release(&list);
-    }
-    thal_pb_set_int(response, "ready", ready);
-    return THAL_OK;
+    thal_service *service = call->service;
+    bool is_serving = atomic_load(&service->phase) == THAL_PHASE_SERVING;
+    if (is_serving && service->options.strict_readiness)
+        thal_readiness_ask(service, NULL, THAL_LATEST_VERSION, on_readiness, call);
+    else
+        on_readiness(call, THAL_OK, is_serving);
 }
 
 thal_status thal_operation_server_metadata(thal_service *service, thal_pb request, thal_pb response)
@@ -96,20 +69,15 @@ static thal_status acquire(thal_service *service, thal_pb request, thal_version 
                                    out_version);
 }
 
-bool thal_service_model_is_ready(thal_service *service, const char *name, int64_t number)
-{
-    return model_is_ready(service, name, number, 0);
-}
-
-thal_status thal_operation_model_ready(thal_service *service, thal_pb request, thal_pb response)
+void thal_operation_model_ready(thal_call *call)
 {
     int64_t number;
-    THAL_TRY(read_version(request, &number));
-    bool is_leaving = atomic_load(&service->phase) >= THAL_PHASE_DRAINING;
-    thal_pb_set_int(response, "ready",
-                    !is_leaving && thal_service_model_is_ready(
-                                       service, thal_pb_string(request, "name"), number));
-    return THAL_OK;
+    thal_status status = read_version(call->request, &number);
+    if (status || atomic_load(&call->service->phase) >= THAL_PHASE_DRAINING)
+        on_readiness(call, status, false);
+    else
+        thal_readiness_ask(call->service, thal_pb_string(call->request, "name"), number,
+                           on_readiness, call);
 }
 
 static void describe_tensors(const thal_config *config, const thal_config_tensor *tensors,

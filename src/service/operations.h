@@ -8,9 +8,7 @@ typedef thal_status thal_operation_function(thal_service *service, thal_pb reque
                                             thal_pb response);
 
 thal_operation_function thal_operation_server_live;
-thal_operation_function thal_operation_server_ready;
 thal_operation_function thal_operation_server_metadata;
-thal_operation_function thal_operation_model_ready;
 thal_operation_function thal_operation_model_metadata;
 thal_operation_function thal_operation_model_config;
 thal_operation_function thal_operation_model_statistics;
@@ -25,6 +23,17 @@ thal_operation_function thal_operation_system_unregister;
 thal_operation_function thal_operation_cuda_status;
 thal_operation_function thal_operation_cuda_register;
 thal_operation_function thal_operation_cuda_unregister;
+
+/* These never block, and end the call with thal_call_finish: later, or before they return. */
+void thal_operation_server_ready(thal_call *call);
+void thal_operation_model_ready(thal_call *call);
+
+/* Takes `status`. */
+static inline void thal_call_finish(thal_call *call, thal_status status)
+{
+    call->status = !status && call->store.failed ? thal_fail_memory() : status;
+    call->done(call);
+}
 
 /* Takes the error, and returns its message as THAL_INVALID_ARG. That is Triton's code for an
  * unknown model in statistics and trace settings, and clients check for it. */

@@ -1,6 +1,7 @@
 /* Answers INPUT0 as OUTPUT0, but only for one row at a time, so the server must retry its batches.
  * It logs each run, and waits in it while the file that FUSSY_GATE names exists. With
- * FUSSY_STATEFUL set, it cannot be run again. */
+ * FUSSY_STATEFUL set, it cannot be run again. FUSSY_READY_GATE holds up `is_ready` in the same way.
+ */
 #include "thalassa/backend.h"
 
 #include <stdlib.h>
@@ -18,13 +19,18 @@ static void unload(void *state)
     (void)state;
 }
 
+static void wait_at(const char *variable)
+{
+    for (const char *gate = getenv(variable); gate && access(gate, F_OK) == 0;)
+        usleep(1000);
+}
+
 static thal_status run(void *state, thal_batch *batch, const thal_run *tensors)
 {
     const thal_host *host = state;
     thal_tensor output = tensors->inputs[0];
     host->log(THAL_LOG_INFO, "running %d rows", (int)output.shape[0]);
-    for (const char *gate = getenv("FUSSY_GATE"); gate && access(gate, F_OK) == 0;)
-        usleep(1000);
+    wait_at("FUSSY_GATE");
     if (output.shape[0] > 1)
         return host->fail(THAL_INTERNAL, "too many rows");
     output.name = "OUTPUT0";
@@ -37,6 +43,20 @@ static bool is_repeatable(void *state)
     return !getenv("FUSSY_STATEFUL");
 }
 
+static bool has_readiness_check(void *state)
+{
+    (void)state;
+    return getenv("FUSSY_READY_GATE");
+}
+
+static bool is_ready(void *state)
+{
+    const thal_host *host = state;
+    host->log(THAL_LOG_INFO, "checking readiness");
+    wait_at("FUSSY_READY_GATE");
+    return true;
+}
+
 const thal_backend *thal_backend_entry(void)
 {
     static const thal_backend backend = {
@@ -46,6 +66,8 @@ const thal_backend *thal_backend_entry(void)
         .unload = unload,
         .run = run,
         .is_repeatable = is_repeatable,
+        .is_ready = is_ready,
+        .has_readiness_check = has_readiness_check,
     };
     return &backend;
 }

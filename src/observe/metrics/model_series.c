@@ -190,6 +190,11 @@ static void write_pending(thal_series series, const snapshot *model)
     thal_series_real(series, "", (double)model->stats->pending);
 }
 
+static void write_stuck(thal_series series, const snapshot *model)
+{
+    thal_series_real(series, "", (double)model->stats->stuck);
+}
+
 static void write_load_duration(thal_series series, const snapshot *model)
 {
     thal_series_real(series, "", (double)model->stats->load_duration_ns / THAL_NS_PER_S);
@@ -303,6 +308,8 @@ static const family families[] = {
      THAL_PHASE_REQUEST},
     PLAIN("thalassa_requests_refused_total", "counter", write_refusals,
           "Requests that were refused before the queue"),
+    PLAIN("thalassa_stuck_instances", "gauge", write_stuck,
+          "Instances whose run should have ended, and goes on"),
     {"thalassa_request_duration_seconds", "histogram", write_latencies,
      "Time that a successful request spent in the server", ALWAYS, THAL_PHASE_REQUEST},
     {"thalassa_queue_duration_seconds", "histogram", write_latencies,

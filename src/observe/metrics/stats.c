@@ -91,6 +91,11 @@ void thal_stats_add_pending(thal_stats *stats, int64_t change)
     atomic_fetch_add_explicit(&stats->pending, change, memory_order_relaxed);
 }
 
+void thal_stats_add_stuck(thal_stats *stats, int64_t change)
+{
+    atomic_fetch_add_explicit(&stats->stuck, change, memory_order_relaxed);
+}
+
 /* 0 unless both points were reached. */
 static uint64_t span(uint64_t start_ns, uint64_t end_ns)
 {

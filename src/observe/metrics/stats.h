@@ -35,6 +35,9 @@ void thal_stats_destroy(thal_stats *stats);  /* Accepts NULL. */
 /* Requests that have been accepted and have not started to run. */
 void thal_stats_add_pending(thal_stats *stats, int64_t change);
 
+/* Instances whose run should have ended, and goes on. */
+void thal_stats_add_stuck(thal_stats *stats, int64_t change);
+
 /* A request has ended. On success every point of `timing` is set, in order, unless it
  * was a cache hit. */
 void thal_stats_record_request(thal_stats *stats, const thal_timing *timing, uint64_t end_ns,

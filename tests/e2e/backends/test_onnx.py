@@ -4,7 +4,6 @@ import os
 import platform
 import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,7 +13,7 @@ from tritonclient.utils import triton_to_np_dtype
 
 from harness import infer, json_input, onnx_models, serve_and_fail, tensor_config
 from harness.models.onnx_models import graph, node, tensor
-from harness.procfs import of_each_thread
+from harness.procfs import of_each_thread, status_number
 from harness.traffic import FOREVER_MS, enqueue, send
 
 DATATYPES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES".split()
@@ -148,18 +147,13 @@ def test_an_unknown_output_lists_the_real_ones(server):
     assert "output 'logits' for model 'dense'; its outputs are: 'OUTPUT0'" in reply.error
 
 
-def status_number(server, field):
-    lines = Path(f"/proc/{server.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field))
-
-
 def test_instances_share_one_copy_of_the_weights(serve, repository):
     weights_kb = 2048 * 2048 * 4 // 1024
     used_kb = {}
     for count in (1, 9):
         config = f"instance_group {{ count: {count} }}"
         folder = repository.add_onnx(f"m{count}", onnx_models.dense((2048, 2048)), config)
-        used_kb[count] = status_number(serve(folder), "VmRSS")
+        used_kb[count] = status_number(serve(folder).pid, "VmRSS")
     assert used_kb[9] - used_kb[1] < 2 * weights_kb
 
 

@@ -26,3 +26,8 @@ def open_paths(pid: int) -> Iterator[Path]:
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):
             yield descriptor.readlink()
+
+
+def status_number(pid: int, field: str) -> int:
+    """A field of the process's status, such as VmRSS, which is in KiB."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"\n{field}:")[1].split()[0])

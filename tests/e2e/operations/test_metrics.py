@@ -64,7 +64,7 @@ def test_the_families_and_their_types(server):
     gauges = """nv_inference_pending_request_count nv_model_load_duration_secs nv_cpu_utilization
         nv_cpu_memory_total_bytes nv_cpu_memory_used_bytes nv_pinned_memory_pool_total_bytes
         nv_pinned_memory_pool_used_bytes thalassa_byte_budget_limit_bytes
-        thalassa_byte_budget_used_bytes"""
+        thalassa_byte_budget_used_bytes thalassa_stuck_instances"""
     histograms = ["request_duration_seconds", "queue_duration_seconds", "batch_size"]
     expected = [(f"nv_inference_{name}", "counter") for name in counters]
     expected += [(name, "gauge") for name in gauges.split()]

@@ -6,6 +6,7 @@
 #include "config/fixture.h"
 #include "expect.h"
 #include "model/instance.h"
+#include "model/watchdog.h"
 
 typedef struct mock_server {
     fixture *files;
@@ -52,6 +53,8 @@ static inline thal_model *mock_load(mock_server *server, const char *name, const
     model->instances = THAL_ARENA_NEW(&model->arena, thal_instance, model->instance_count);
     for (size_t i = 0; i < model->instance_count; i++)
         expect_ok(thal_instance_init(&model->instances[i], model, &model->plan.instances[i]));
+    if (backend.run)
+        expect_ok(thal_watchdog_create(model, &model->watchdog));
     return model;
 }
 
