@@ -12,6 +12,9 @@ PYTHON := python3
 FUZZ_SECONDS ?= 600
 FUZZERS ?=
 SOAK_SECONDS ?= 600
+SOAK_SEEDS ?=
+SOAK_FEATURES ?=
+SOAK ?= $(if $(SOAK_SEEDS)$(SOAK_FEATURES),,mixed) combinations
 
 ifeq ($(SANITIZE),)
 BUILD := build
@@ -170,9 +173,15 @@ fuzz: deps-fuzz
 	@PATH="$(dir $(CLANG)):$$PATH" $(BIN)/python tests/fuzz/run.py build/fuzz \
 		--seconds $(FUZZ_SECONDS) --jobs $(JOBS) $(FUZZERS)
 
+SOAK_TEST_mixed := tests/e2e/soak/test_soak.py
+SOAK_TEST_combinations := tests/e2e/soak/test_combinations.py::test_many_combinations
+soak_test = $(or $(SOAK_TEST_$(1)),$(error SOAK has '$(1)'; use mixed or combinations, or both))
+
 soak: configure-tests
 	@$(COMPILE) thalassa thalassa_onnxruntime thalassa_python
-	@$(WITH_BUILD) THALASSA_SOAK_SECONDS=$(SOAK_SECONDS) pytest -q -s tests/e2e/soak $(ARGS)
+	@$(WITH_BUILD) THALASSA_SOAK_SECONDS=$(SOAK_SECONDS) THALASSA_SOAK_SEEDS="$(SOAK_SEEDS)" \
+		THALASSA_SOAK_FEATURES="$(SOAK_FEATURES)" \
+		pytest -q -s $(foreach each,$(SOAK),$(call soak_test,$(each))) $(ARGS)
 
 clean:
 	rm -rf build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

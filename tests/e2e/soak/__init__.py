@@ -1,1 +1,1 @@
-"""The soak: every kind of traffic and fault at once, with every answer checked."""
+"""Traffic and faults with every answer checked: all at once, and in drawn combinations."""

@@ -13,9 +13,24 @@ from .client import PATIENCE_S
 from .traffic import make_job, make_sequence
 from .usage import workers
 
+KILLED = ["python", "quick", "tokens", "tally"]
 
-def _control(client, model, verb):
+
+def write(repository, model, ledger, setup):
+    models.write(repository, model, ledger.next_factor(model), setup.settings)
+
+
+def control(client, model, verb):
     return client.post(f"/v2/repository/models/{model}/{verb}")
+
+
+def swap(repository, model, client):
+    write(repository, model, client.ledger, client.setup)
+    reply = control(client, model, "load")
+    assert reply.status == 200 or client.ledger.is_stopping, reply.body
+    if reply.status == 200:
+        client.ledger.loaded(model)
+        client.ledger.count(f"reloads: {model}")
 
 
 def reload(repository, model, client):
@@ -23,18 +38,14 @@ def reload(repository, model, client):
         stats = client.server.get(f"/v2/models/{model}/stats").ok()["model_stats"][0]
         if stats["inference_stats"]["success"]["count"] > stats["execution_count"]:
             client.ledger.count(f"versions that batched: {model}")
-    models.write(repository, model, client.ledger.next_factor(model))
-    reply = _control(client, model, "load")
-    assert reply.status == 200, reply.body
-    client.ledger.loaded(model)
-    client.ledger.count(f"reloads: {model}")
+    swap(repository, model, client)
 
 
 def fail_to_reload(repository, client):
     """The version that serves must go on, so this explains no error."""
     path = repository.path / "onnx/1/model.onnx"
     path.write_bytes(path.read_bytes()[:20])
-    assert "onnx" in _control(client, "onnx", "load").error
+    assert "onnx" in control(client, "onnx", "load").error
     client.ledger.count("reloads that failed on purpose")
     client.ask(make_job(client, "onnx"), "HTTP binary")
     reload(repository, "onnx", client)
@@ -42,9 +53,9 @@ def fail_to_reload(repository, client):
 
 def unload(client):
     with client.ledger.fault("unload", "fleeting"):
-        assert _control(client, "fleeting", "unload").status == 200
+        assert control(client, "fleeting", "unload").status == 200
         assert client.ask(make_job(client, "fleeting"), "gRPC raw").error
-        assert _control(client, "fleeting", "load").status == 200
+        assert control(client, "fleeting", "load").status == 200
     client.ledger.count("unloads")
 
 
@@ -66,7 +77,9 @@ def _kill(client, model, pid):
         wait_until(lambda: pid not in workers(server), timeout=PATIENCE_S)
         noticed = f"(Restarting the Python worker of|successfully unloaded) '{model}"
         server.wait_for_log(noticed, since, PATIENCE_S)
-        wait_until(lambda: not _probe(client, model).error, timeout=PATIENCE_S)
+        wait_until(
+            lambda: not _probe(client, model).error or client.ledger.is_stopping, timeout=PATIENCE_S
+        )
         client.ledger.count(f"workers killed: {model}")
 
 
@@ -88,19 +101,18 @@ def kill_in_a_request(note, model, client):
         assert asked.result().error
 
 
-def reloads(repository):
-    each = [partial(reload, repository, model) for model in models.RELOADED]
+def reloads(repository, names):
+    each = [partial(reload, repository, model) for model in names]
     return [*each, partial(fail_to_reload, repository), unload]
 
 
 def kills(note):
     ways = [kill_at_any_moment, partial(kill_in_a_request, note)]
-    return [partial(way, model) for way in ways for model in models.KILLED]
+    return [partial(way, model) for way in ways for model in KILLED]
 
 
 EVENTS = [
-    *(f"reloads: {model}" for model in models.RELOADED),
-    *(f"workers killed: {model}" for model in models.KILLED),
+    *(f"workers killed: {model}" for model in KILLED),
     "versions that batched: onnx",
     "versions that batched: python",
     "reloads that failed on purpose",

@@ -1,10 +1,9 @@
 """Rounds of traffic and faults. After each, the server must come to rest where it began."""
 
 import os
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,14 +11,28 @@ import pytest
 from harness import wait_until
 
 from . import faults, models, traffic, usage
-from .client import PATIENCE_S, Client
+from .actors import Actor, run_round
+from .client import PATIENCE_S, ROUTES, Client, Setup
 from .ledger import Ledger
 
 SECONDS = float(os.environ.get("THALASSA_SOAK_SECONDS", "10"))
 ROUNDS = int(np.clip(SECONDS // 5, 1, 20))
 IS_LONG = SECONDS >= 60  # A shorter run is all warm-up.
 CLIENTS = 6
-EVENTS = traffic.EVENTS + faults.EVENTS
+MODELS = "onnx fleeting python quick relay pipeline tokens token_pipeline sums tally".split()
+RELOADED = [name for name in MODELS if name != "relay"]  # So that a leak in its worker adds up.
+SETUP = Setup(
+    MODELS,
+    models.Settings(batcher="max_queue_delay_microseconds: 1000", instances="count: 2"),
+    list(ROUTES),
+    traffic.SMALL_WIDTHS + traffic.LARGE_WIDTHS,
+)
+EVENTS = [
+    *traffic.EVENTS,
+    *faults.EVENTS,
+    *(f"answered by model: {model}" for model in MODELS),
+    *(f"reloads: {model}" for model in RELOADED),
+]
 FAULT_PAUSE_S = 0.5 if IS_LONG else 0.05
 MEMORY_TOLERANCE = 0.05
 FLAGS = [
@@ -29,38 +42,8 @@ FLAGS = [
 ]
 
 
-class Actor:
-    """Goes through its actions again and again, in a new order each time."""
-
-    def __init__(self, seed, actions, pause_s=0):
-        self.random = np.random.default_rng(seed)
-        self.actions, self.pause_s, self.due = actions, pause_s, []
-
-    def act(self, server, ledger, stop):
-        try:
-            with closing(Client(server, ledger, self.random)) as client:
-                while not stop.wait(self.pause_s):
-                    self.due = self.due or list(self.random.permutation(self.actions))
-                    self.due.pop()(client)
-        finally:
-            stop.set()
-
-
-def run_round(server, ledger, actors, is_over):
-    stop = threading.Event()
-    with ThreadPoolExecutor(len(actors)) as pool:
-        running = [pool.submit(actor.act, server, ledger, stop) for actor in actors]
-        try:
-            wait_until(lambda: stop.is_set() or is_over(), timeout=SECONDS + PATIENCE_S)
-        finally:
-            stop.set()
-    failures = [error for each in running if (error := each.exception())]
-    if failures:
-        raise BaseExceptionGroup("the soak failed", failures)
-
-
 def ask_once(server, ledger, model):
-    with closing(Client(server, ledger, np.random.default_rng(0))) as client:
+    with closing(Client(server, ledger, SETUP, np.random.default_rng(0))) as client:
         job = traffic.make_job(client, model, count=1)
         return client.ask(job, "gRPC stream").answers[0].parameters
 
@@ -75,7 +58,7 @@ def come_to_rest(server, ledger, level):
 def trim_heap(server, repository, ledger):
     """The server returns its free heap at each unload, so readings are alike just after one."""
     since = len(server.log)
-    models.write(repository, "pipeline", ledger.next_factor("pipeline"))
+    faults.write(repository, "pipeline", ledger, SETUP)
     assert server.post("/v2/repository/models/pipeline/load").status == 200
     server.wait_for_log("successfully unloaded 'pipeline'", since)
 
@@ -94,8 +77,8 @@ def growth(samples):
 @pytest.mark.timeout(2 * SECONDS + 5 * PATIENCE_S)
 def test_soak(serve, repository, tmp_path):
     ledger = Ledger()
-    for model in models.STAGES:
-        models.write(repository, model, ledger.next_factor(model))
+    for model in MODELS:
+        faults.write(repository, model, ledger, SETUP)
     server = serve(repository, *FLAGS)
     level, first_threads = usage.counts(server), usage.threads(server)
     gauge = usage.Gauge(server, oldest_worker=ask_once(server, ledger, "relay")["pid"])
@@ -104,7 +87,7 @@ def test_soak(serve, repository, tmp_path):
     actors = [Actor(seed, traffic.ACTIONS) for seed in range(CLIENTS)]
     actors += [
         Actor(99, traffic.NATIVE, 0.005),
-        Actor(100, faults.reloads(repository), FAULT_PAUSE_S),
+        Actor(100, faults.reloads(repository, RELOADED), FAULT_PAUSE_S),
         Actor(101, faults.kills(tmp_path / "victim"), 2 * FAULT_PAUSE_S),
         Actor(102, [traffic.scrape], 0.2),
     ]
@@ -120,12 +103,12 @@ def test_soak(serve, repository, tmp_path):
             end = started + SECONDS * number / ROUNDS
             # A slow machine gets the time that it needs for everything to happen.
             run_round(
-                server,
-                ledger,
+                partial(Client, server, ledger, SETUP),
                 actors + (warmers if number <= ROUNDS // 4 else []),
                 lambda end=end, is_last=number == ROUNDS: (
                     time.monotonic() > end and not (is_last and missing_events())
                 ),
+                SECONDS + PATIENCE_S,
             )
             come_to_rest(server, ledger, level)
             trim_heap(server, repository, ledger)

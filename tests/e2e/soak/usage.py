@@ -38,14 +38,21 @@ def list_descriptors(server):
     return "\n".join(f"{pid}: {[path.name for path in procfs.open_paths(pid)]}" for pid in pids)
 
 
-def counts(server):
-    """What must be the same whenever the server is at rest."""
-    descriptors = len(os.listdir(f"/proc/{server.pid}/fd"))  # Before these questions add theirs.
-    metrics, children = server.metrics(), workers(server)
-    states = [row.get("state") for row in server.post("/v2/repository/index").ok()]
+def in_flight(server):
+    metrics = server.metrics()
     return {
         "pending requests": int(sum(metrics.values("nv_inference_pending_request_count"))),
         "budgeted bytes": int(metrics.value("thalassa_byte_budget_used_bytes")),
+    }
+
+
+def counts(server):
+    """What must be the same whenever the server is at rest."""
+    descriptors = len(os.listdir(f"/proc/{server.pid}/fd"))  # Before these questions add theirs.
+    children = workers(server)
+    states = [row.get("state") for row in server.post("/v2/repository/index").ok()]
+    return {
+        **in_flight(server),
         "versions not ready": len(states) - states.count("READY"),
         "workers": len(children),
         WORKER_FILES: sum(map(_open_files, children)),
