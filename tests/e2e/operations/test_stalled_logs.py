@@ -103,6 +103,7 @@ def test_a_python_model_that_prints_to_a_stalled_reader_answers(repository):
     with ThreadPoolExecutor() as pool, detached(repository, output=writer) as server:
         os.close(writer)
         assert infer(server.client("http"), "m", {"IN": np.array([7], np.int32)})["OUT"] == [7]
+        server.post("/v2/logging", {"log_info": False}).ok()  # Or "Got SIGTERM" may be lost too.
         reading = pool.submit(read_to_end, reader)
         assert server.terminate() == 0
         log = reading.result(TIMEOUT_S)
