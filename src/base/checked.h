@@ -23,6 +23,12 @@ static inline bool thal_size_mul(size_t a, size_t b, size_t *out_product)
     return !__builtin_mul_overflow(a, b, out_product);
 }
 
+/* a - b, or 0 if that is negative. */
+static inline uint64_t thal_minus(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
 /* Accepts one or more decimal digits and nothing else. */
 static inline bool thal_parse_u64(const char *text, size_t size, uint64_t *out_value)
 {

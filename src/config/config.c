@@ -125,6 +125,7 @@ static thal_status complete(thal_config *config, const thal_signature *signature
     THAL_CONFIG_ALSO(config, status, thal_config_settle_scheduler(config));
     THAL_TRY(status);
     THAL_TRY(thal_config_settle_table(config));
+    THAL_TRY(thal_config_settle_padding(config));
     if (!thal_pb_has(message, "ensemble_scheduling")) {
         thal_config_settle_instances(config);
         fill_optimization(config);

@@ -6,6 +6,7 @@
 #define THAL_CONFIG_H
 
 #include "base/arena.h"
+#include "base/view.h"
 #include "device/gpu.h"
 #include "proto/message.h"
 #include "request/name_map.h"
@@ -25,6 +26,10 @@ typedef struct thal_config_tensor {
     bool any_datatype;         /* The backend converts, or refuses, whichever a client sends. */
     const char *const *labels; /* The lines of label_filename. */
     size_t label_count;
+    /* A bit for each dimension that is padded or trimmed, as the model sees them. Bit 0 stands for
+     * the batch dimension, and is never set. */
+    uint32_t padded_dims;
+    thal_view pad_element; /* Of a padded input, as a tensor holds it. */
 } thal_config_tensor;
 
 /* Numbered like BatchInput.Kind in model_config.proto. */
@@ -84,6 +89,7 @@ typedef struct thal_config {
      * rows, and its inputs may differ in their first dimensions. */
     bool takes_any_rows;
     bool batches_unasked; /* Auto-complete added the batching, so the row check must pass first. */
+    bool is_padded;       /* It has dynamic_batching.padding. */
     bool decoupled;
     bool has_sequence_step; /* An ensemble with a step that keeps sequences, at any depth. */
     bool cached;            /* It asks for the response cache, and the server has one. */
@@ -196,6 +202,17 @@ static inline int64_t thal_config_row_limit(thal_pb message)
 {
     bool is_automatic = thal_pb_find(message, "parameters", THAL_AUTOMATIC_BATCHING).message;
     return is_automatic ? 0 : thal_pb_int(message, "max_batch_size");
+}
+
+/* What it sets, or else the default for the device; 0 without padding. */
+uint64_t thal_config_max_padded_elements(const thal_config *config, bool uses_gpu);
+
+static inline bool thal_config_has_ragged_batches(const thal_config *config)
+{
+    bool found = config->batch_input_count || config->batch_output_count;
+    for (size_t i = 0; i < config->input_count; i++)
+        found |= config->inputs[i].ragged;
+    return found;
 }
 
 /* False also for an input that the config does not list, such as a sequence's state. */

@@ -82,6 +82,9 @@ THAL_MUST_USE thal_status thal_config_validate(const thal_config *config);
 /* schedulers.c: fills in the defaults of whichever scheduler is set, and checks it. */
 THAL_MUST_USE thal_status thal_config_settle_scheduler(thal_config *config);
 
+/* padding.c: once the tensors are built, marks those that are padded or trimmed. */
+THAL_MUST_USE thal_status thal_config_settle_padding(thal_config *config);
+
 /* instances.c */
 THAL_MUST_USE thal_status thal_config_check_instances(const thal_config *config);
 void thal_config_settle_instances(thal_config *config);

@@ -39,8 +39,27 @@ static thal_status check_order(const thal_config *config, thal_pb batcher, thal_
     return THAL_OK;
 }
 
+static thal_status check_latency_target(const thal_config *config, thal_pb batcher)
+{
+    const char *field = "latency_target_microseconds";
+    if (!thal_pb_has(batcher, field))
+        return THAL_OK;
+    if (!thal_pb_int(batcher, field))
+        return thal_config_fail(config, batcher, field,
+                                "no request takes 0 microseconds; write the latency that 99 in 100 "
+                                "requests should stay within, or remove %s",
+                                field);
+    if (thal_pb_has(batcher, "max_queue_delay_microseconds"))
+        return thal_config_fail(config, batcher, field,
+                                "with %s the server picks the wait; remove "
+                                "max_queue_delay_microseconds",
+                                field);
+    return THAL_OK;
+}
+
 static thal_status settle_dynamic(const thal_config *config, thal_pb batcher)
 {
+    THAL_TRY(check_latency_target(config, batcher));
     THAL_TRY(settle_preferred_sizes(config, batcher));
     uintmax_t levels = (uint64_t)thal_pb_int(batcher, "priority_levels");
     uintmax_t usual = (uint64_t)thal_pb_int(batcher, "default_priority_level");

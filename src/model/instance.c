@@ -34,6 +34,13 @@ static bool refill(thal_instance *instance)
     return feeder->on_finish(feeder, instance);
 }
 
+static void prepare(thal_instance *instance)
+{
+    const thal_feeder *feeder = atomic_load(&instance->feeder);
+    for (size_t i = 0; feeder->prepare && i < instance->batch.count; i++)
+        feeder->prepare(instance->batch.requests[i]);
+}
+
 /* NULL for a batch that is not counted. */
 static thal_stats *stats_of(const thal_instance *instance)
 {
@@ -132,6 +139,7 @@ static void run_batches(thal_task *task)
     thal_model *model = instance->model;
     thal_batch *batch = &instance->batch;
     for (bool more = true; more;) {
+        prepare(instance);
         thal_status status = run_joined(instance, batch->requests, batch->count);
         bool singly = status && batch->count > 1 && thal_model_is_repeatable(model);
         if (singly) {
@@ -154,6 +162,7 @@ static void execute_batch(thal_task *task)
     thal_instance *instance = THAL_CONTAINER(task, thal_instance, task);
     thal_model *model = instance->model;
     thal_batch *batch = &instance->batch;
+    prepare(instance);
     uint64_t now_ns = thal_now_ns();
     batch->timing.compute_start_ns = batch->timing.input_end_ns = now_ns;
     for (size_t i = 0; i < batch->count; i++) {

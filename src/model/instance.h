@@ -12,6 +12,8 @@ typedef struct thal_feeder {
     /* The batch is over and empty. Returns true after filling it again, which starts it. */
     bool (*on_finish)(struct thal_feeder *feeder, thal_instance *instance);
     void (*on_health)(struct thal_feeder *feeder); /* Optional. */
+    /* Optional: for each request of a batch, on the thread that is about to run it. */
+    void (*prepare)(thal_request *request);
 } thal_feeder;
 
 struct thal_instance {

@@ -91,6 +91,7 @@ struct thal_request {
     thal_link expiry_link;
     uint64_t expiry_ns;
     uint64_t deferred_until_ns; /* See thal_queue_defer. */
+    uint32_t length;            /* Of its padded dimensions, or 0 if it cannot be padded. */
     void *queue_level;
     void *order_entry;
     struct thal_sequence_state *sequence_state; /* As in thal_run. */

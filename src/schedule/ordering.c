@@ -96,3 +96,8 @@ void thal_ordering_enter(thal_request *request)
     thal_list_insert(&its->ordering->entries, &its->link);
     pthread_mutex_unlock(&its->ordering->lock);
 }
+
+bool thal_ordering_has_entered(const thal_request *request)
+{
+    return request->deliver == hold;
+}

@@ -23,4 +23,6 @@ THAL_MUST_USE thal_status thal_ordering_prepare(thal_ordering *ordering, thal_re
 /* Gives a prepared request the next place in line. Calls nothing, so any lock may be held. */
 void thal_ordering_enter(thal_request *request);
 
+bool thal_ordering_has_entered(const thal_request *request);
+
 #endif

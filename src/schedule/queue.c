@@ -156,6 +156,13 @@ thal_request *thal_queue_next(const thal_queue *queue, const thal_request *reque
     return request_of(request->queue_link.next);
 }
 
+thal_request *thal_queue_next_peer(const thal_request *request)
+{
+    const level *its = request->queue_level;
+    const thal_link *next = request->queue_link.next;
+    return next == &its->requests || next == its->first_delayed ? NULL : request_of(next);
+}
+
 static void end_deferral(thal_queue *queue, thal_request *request)
 {
     queue->deferred_count -= request->deferred_until_ns != 0;

@@ -54,6 +54,9 @@ THAL_MUST_USE thal_status thal_queue_push(thal_queue *queue, thal_request *reque
 thal_request *thal_queue_first(const thal_queue *queue);
 thal_request *thal_queue_next(const thal_queue *queue, const thal_request *request);
 
+/* The same, but NULL also where the priority changes, or delayed or deferred requests begin. */
+thal_request *thal_queue_next_peer(const thal_request *request);
+
 void thal_queue_remove(thal_queue *queue, thal_request *request);
 
 /* Moves the request behind the others of its level until `until_ns`, and then back to the front.

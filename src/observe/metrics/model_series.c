@@ -113,6 +113,31 @@ static thal_status init_first_response(thal_stats *stats, thal_pb config)
     return stats->first_response_buckets ? THAL_OK : thal_fail_memory();
 }
 
+static thal_status init_batching(thal_stats *stats, thal_pb config)
+{
+    static const struct {
+        const char *label;
+        const char *field; /* Of dynamic_batching, without which it cannot occur. */
+    } reasons[] = {
+        [THAL_CLOSED_QUEUE_EMPTY] = {"queue_empty", NULL},
+        [THAL_CLOSED_SHAPES] = {"shapes", NULL},
+        [THAL_CLOSED_LENGTHS] = {"lengths", "padding"},
+        [THAL_CLOSED_PADDED_ELEMENTS] = {"padded_elements", "padding"},
+        [THAL_CLOSED_FULL] = {"full", NULL},
+        [THAL_CLOSED_PREFERRED_SIZE] = {"preferred_size", NULL},
+        [THAL_CLOSED_DELAY] = {"delay", "max_queue_delay_microseconds"},
+        [THAL_CLOSED_LATENCY_TARGET] = {"latency_target", "latency_target_microseconds"},
+        [THAL_CLOSED_OVERLOAD] = {"overload", NULL},
+    };
+    thal_pb batching = thal_pb_child(config, "dynamic_batching");
+    stats->is_padded = thal_pb_has(batching, "padding");
+    for (size_t i = 0; i < THAL_COUNT(reasons) && batching.message; i++) {
+        if (!reasons[i].field || thal_pb_has(batching, reasons[i].field))
+            THAL_TRY(render_labels(stats, config, reasons[i].label, &stats->close_labels[i]));
+    }
+    return THAL_OK;
+}
+
 thal_status thal_model_series_init(thal_stats *stats, thal_pb config)
 {
     static const char *const reasons[] = {
@@ -129,6 +154,7 @@ thal_status thal_model_series_init(thal_stats *stats, thal_pb config)
     THAL_TRY(render_labels(stats, config, NULL, &stats->labels));
     for (size_t i = THAL_OUTCOME_REJECTED; i < THAL_COUNT(reasons); i++)
         THAL_TRY(render_labels(stats, config, reasons[i], &stats->failure_labels[i]));
+    THAL_TRY(init_batching(stats, config));
     return init_first_response(stats, config);
 }
 
@@ -143,6 +169,8 @@ typedef enum family_switch {
     COUNTER_LATENCIES,
     HISTOGRAM_LATENCIES,
     SUMMARY_LATENCIES,
+    IF_BATCHED,
+    IF_PADDED,
 } family_switch;
 
 typedef struct family {
@@ -253,6 +281,25 @@ static void write_batch_sizes(thal_series series, const snapshot *model)
                           model->totals.batch_buckets, (double)model->totals.executed_rows);
 }
 
+static void write_closings(thal_series series, const snapshot *model)
+{
+    for (size_t i = 0; i < THAL_CLOSE_REASON_COUNT; i++) {
+        series.labels = model->stats->close_labels[i];
+        if (series.labels)
+            thal_series_count(series, "", model->totals.closed_batches[i]);
+    }
+}
+
+static void write_elements(thal_series series, const snapshot *model)
+{
+    thal_series_count(series, "", model->totals.elements);
+}
+
+static void write_padding(thal_series series, const snapshot *model)
+{
+    thal_series_count(series, "", model->totals.padding_elements);
+}
+
 #define PLAIN(name, type, write, help) {name, type, write, help, ALWAYS, THAL_PHASE_REQUEST}
 #define DURATION(name, phase, what)                                                                \
     {"nv_inference_" name "_duration_us",                                                          \
@@ -315,6 +362,13 @@ static const family families[] = {
     {"thalassa_queue_duration_seconds", "histogram", write_latencies,
      "Time that a successful request spent in the queue", ALWAYS, THAL_PHASE_QUEUE},
     PLAIN("thalassa_batch_size", "histogram", write_batch_sizes, "Rows in each batch that was run"),
+    {"thalassa_batches_closed_total", "counter", write_closings,
+     "Batches that the dynamic batcher formed, by why it added no more requests", IF_BATCHED,
+     THAL_PHASE_REQUEST},
+    {"thalassa_batch_elements_total", "counter", write_elements,
+     "Rows times padded length, over all batches", IF_PADDED, THAL_PHASE_REQUEST},
+    {"thalassa_batch_padding_elements_total", "counter", write_padding,
+     "Those elements that were padding", IF_PADDED, THAL_PHASE_REQUEST},
 };
 
 /* While a version is being replaced it is published twice, and only the newer one may show. */
@@ -333,12 +387,21 @@ static size_t take_snapshots(thal_metrics *metrics, snapshot *out_models, size_t
     return count;
 }
 
-/* The cache's families have only the models that ask for it, and are absent without any. */
+static bool applies_to(const family *self, const thal_stats *stats)
+{
+    if (self->shown == IF_BATCHED)
+        return stats->close_labels[THAL_CLOSED_FULL] != NULL;
+    if (self->shown == IF_PADDED)
+        return stats->is_padded;
+    return self->phase < THAL_PHASE_CACHE_HIT || stats->cached;
+}
+
+/* A family that applies to no model is absent. */
 static void write_family(const family *self, snapshot *models, size_t count, thal_text *text)
 {
     bool begun = false;
     for (size_t i = 0; i < count; i++) {
-        if (self->phase >= THAL_PHASE_CACHE_HIT && !models[i].stats->cached)
+        if (!applies_to(self, models[i].stats))
             continue;
         if (!begun)
             thal_exposition_family(text, self->name, self->type, self->help);
@@ -366,6 +429,8 @@ void thal_model_series_write(thal_metrics *metrics, thal_text *text)
         [COUNTER_LATENCIES] = metrics->counter_latencies,
         [HISTOGRAM_LATENCIES] = metrics->histogram_latencies,
         [SUMMARY_LATENCIES] = metrics->summary_latencies,
+        [IF_BATCHED] = true,
+        [IF_PADDED] = true,
     };
     for (const family *each = families; each < families + THAL_COUNT(families); each++) {
         if (shown[each->shown])

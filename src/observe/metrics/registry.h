@@ -72,6 +72,9 @@ typedef struct thal_totals {
     uint64_t executions;
     uint64_t executed_rows;
     uint64_t batch_buckets[THAL_BATCH_BOUND_COUNT + 1];
+    uint64_t closed_batches[THAL_CLOSE_REASON_COUNT];
+    uint64_t elements;
+    uint64_t padding_elements;
 } thal_totals;
 
 struct thal_stats {
@@ -81,7 +84,9 @@ struct thal_stats {
     const char *name;
     int64_t version;
     bool cached;
+    bool is_padded;
     const char *labels;
+    const char *close_labels[THAL_CLOSE_REASON_COUNT]; /* NULL for a reason that cannot occur. */
     const char *failure_labels[THAL_OUTCOME_OTHER + 1];
     const double *first_response_bounds_ms;
     size_t first_response_bound_count;

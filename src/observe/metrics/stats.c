@@ -222,6 +222,16 @@ void thal_stats_record_execution(thal_stats *stats, uint32_t rows)
     pthread_mutex_unlock(&stats->lock);
 }
 
+void thal_stats_record_closing(thal_stats *stats, thal_close_reason reason, uint64_t elements,
+                               uint64_t padding_elements)
+{
+    pthread_mutex_lock(&stats->lock);
+    stats->totals.closed_batches[reason]++;
+    stats->totals.elements += elements;
+    stats->totals.padding_elements += padding_elements;
+    pthread_mutex_unlock(&stats->lock);
+}
+
 /* NULL when there is no room for a new size. */
 static batch_totals *find_batch(thal_stats *stats, uint32_t rows)
 {

@@ -24,6 +24,21 @@ typedef enum thal_response_kind {
     THAL_RESPONSE_CANCELLED,
 } thal_response_kind;
 
+/* Why the dynamic batcher added no more requests to a batch. Of the first five, a later one is the
+ * stronger reason, and from the fourth on no arrival could join. */
+typedef enum thal_close_reason {
+    THAL_CLOSED_QUEUE_EMPTY,
+    THAL_CLOSED_SHAPES,
+    THAL_CLOSED_LENGTHS, /* The rest would need too much padding. */
+    THAL_CLOSED_PADDED_ELEMENTS,
+    THAL_CLOSED_FULL,
+    THAL_CLOSED_PREFERRED_SIZE,
+    THAL_CLOSED_DELAY,
+    THAL_CLOSED_LATENCY_TARGET,
+    THAL_CLOSED_OVERLOAD,
+    THAL_CLOSE_REASON_COUNT,
+} thal_close_reason;
+
 /* `config` is the completed inference.ModelConfig, read only during this call. The series appear
  * in `metrics` from thal_stats_publish until thal_stats_destroy. */
 THAL_MUST_USE thal_status thal_stats_create(thal_metrics *metrics, thal_pb config, int64_t version,
@@ -55,6 +70,10 @@ void thal_stats_record_first_response(thal_stats *stats, uint64_t duration_ns);
 /* A batch of `rows` counts as executed; and, separately, how long its compute phases took. */
 void thal_stats_record_execution(thal_stats *stats, uint32_t rows);
 void thal_stats_record_batch(thal_stats *stats, uint32_t rows, const thal_timing *timing);
+
+/* The dynamic batcher has formed a batch. `elements` is its rows times its padded length. */
+void thal_stats_record_closing(thal_stats *stats, thal_close_reason reason, uint64_t elements,
+                               uint64_t padding_elements);
 
 /* Fills an inference.ModelStatistics. */
 void thal_stats_describe(thal_stats *stats, thal_pb out_statistics);

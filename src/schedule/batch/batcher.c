@@ -229,6 +229,8 @@ static thal_status submit(thal_scheduler *scheduler, thal_request *request)
 {
     batcher *self = THAL_CONTAINER(scheduler, batcher, scheduler);
     THAL_TRY(thal_pending_check_rows(&self->pending, &request->body));
+    if (self->pending.model->config->is_padded)
+        request->length = thal_padding_length_of(self->pending.model->config, request);
     thal_row_check_observe(self->pending.row_check, request);
     if (self->pending.rules.queue.preserve_ordering)
         THAL_TRY(thal_ordering_prepare(&self->ordering, request));
@@ -314,7 +316,7 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
                       .stop = stop,
                       .note_cancelled = note_cancelled,
                       .destroy = destroy},
-        .feeder = {on_finish, on_health},
+        .feeder = {on_finish, on_health, model->config->is_padded ? thal_padding_fill : NULL},
         .pending = {.model = model, .own_runner.run = run_own},
         .timer = thal_timer_create(model->runtime->timers, on_timer, self),
         .sweep_timer = thal_timer_create(model->runtime->timers, on_sweep_timer, self),
@@ -325,11 +327,9 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
     thal_list_init(&self->pending.own_requests);
     thal_pins_init(&self->kicks);
     thal_ordering_init(&self->ordering);
-    thal_status status =
-        self->timer && self->sweep_timer
-            ? thal_batching_rules_read(model->config, model->runtime->default_max_queue_size,
-                                       &self->arena, &self->pending.rules)
-            : thal_fail_memory();
+    thal_status status = self->timer && self->sweep_timer
+                             ? thal_batching_rules_read(model, &self->arena, &self->pending.rules)
+                             : thal_fail_memory();
     if (!status)
         status = thal_permits_create(model, on_permit, self, &self->pending.permits);
     if (!status)
@@ -338,7 +338,7 @@ thal_status thal_batcher_create(thal_model *model, thal_scheduler **out_schedule
         destroy(&self->scheduler);
         return status;
     }
-    thal_queue_init(&self->pending.queue, &self->pending.rules.queue);
+    thal_pending_start(&self->pending);
     for (size_t i = 0; i < model->instance_count; i++)
         atomic_store(&model->instances[i].feeder, &self->feeder);
     thal_row_check_start(self->pending.row_check);

@@ -26,11 +26,6 @@ static void prolong(thal_losses *losses, uint64_t now_ns)
     losses->until_ns = THAL_MAX(losses->until_ns, now_ns + memory_ns(losses));
 }
 
-static uint64_t minus(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : 0;
-}
-
 /* The steps of a sequence must all run, and in order. A stream is often stopped on purpose. */
 static bool is_exempt(const thal_request *request)
 {
@@ -40,7 +35,7 @@ static bool is_exempt(const thal_request *request)
 void thal_overload_note_loss(thal_overload *self, const thal_run_times *times,
                              const thal_request *request, uint64_t now_ns)
 {
-    thal_patience patience = {minus(now_ns, request->timing.queued_ns), now_ns};
+    thal_patience patience = {thal_minus(now_ns, request->timing.queued_ns), now_ns};
     /* A client that would not have waited for an idle model says nothing about the load. */
     if (is_exempt(request) || !(request->deadline_ns || request->may_hang_up) ||
         patience.ns <= thal_run_times_typical(times, request->rows))
@@ -53,7 +48,7 @@ void thal_overload_note_loss(thal_overload *self, const thal_run_times *times,
         losses->is_overloaded = true;
     if (!request->deadline_ns && request->timing.compute_start_ns)
         self->waste += WASTE_OF_A_LOSS;
-    uint64_t stale_ns = minus(now_ns, memory_ns(losses));
+    uint64_t stale_ns = thal_minus(now_ns, memory_ns(losses));
     if (patience.ns <= losses->shortest.ns || losses->shortest.seen_ns < stale_ns)
         losses->shortest = patience;
     if (patience.ns >= losses->longest.ns || losses->longest.seen_ns < stale_ns)
@@ -63,7 +58,7 @@ void thal_overload_note_loss(thal_overload *self, const thal_run_times *times,
 
 void thal_overload_note_run(thal_overload *self, size_t request_count)
 {
-    self->waste = minus(self->waste, request_count);
+    self->waste = thal_minus(self->waste, request_count);
     if (self->waste > MOST_WASTE) {
         self->hang_ups.is_overloaded = true;
         self->waste = MOST_WASTE;
@@ -91,7 +86,7 @@ static uint64_t allowed_ns(const thal_overload *self, const thal_request *reques
     if (is_exempt(request))
         return THAL_NEVER;
     if (request->deadline_ns) {
-        uint64_t allowed = minus(request->deadline_ns, request->timing.queued_ns);
+        uint64_t allowed = thal_minus(request->deadline_ns, request->timing.queued_ns);
         return is_overloaded(&self->deadlines, now_ns) && allowed <= 2 * self->deadlines.longest.ns
                    ? allowed
                    : THAL_NEVER;
@@ -122,14 +117,14 @@ bool thal_overload_admits(thal_overload *self, const thal_capacity *capacity,
         return true;
     uint32_t rows = batch_rows(capacity, allowed);
     uint64_t run_ns = thal_run_times_typical(capacity->times, THAL_MAX(rows, request->rows));
-    uint64_t slack_ns = minus(allowed, run_ns);
+    uint64_t slack_ns = thal_minus(allowed, run_ns);
     /* With so little time, only the latest arrivals can run next, so none can be turned away. */
     if (!run_ns || slack_ns < 3 * run_ns)
         return true;
 
     /* A burst may use all its time. A queue that never empties only adds latency, so it gets half,
      * which also leaves time for an ensemble's later steps. */
-    if (minus(now_ns, self->last_empty_ns) > 2 * allowed)
+    if (thal_minus(now_ns, self->last_empty_ns) > 2 * allowed)
         slack_ns = THAL_MAX(slack_ns / 2, 2 * run_ns);
     thal_queue_extent ahead = thal_queue_ahead_of(queue, request);
     uint64_t batches = capacity->max_rows == 1 ? ahead.count : ahead.rows / rows;
@@ -144,8 +139,8 @@ static bool keep(thal_overload *self, const thal_capacity *capacity, thal_queue 
                  thal_request *request, uint32_t rows, uint64_t now_ns, thal_link *out_late)
 {
     uint64_t slack_ns =
-        minus(allowed_ns(self, request, now_ns), thal_run_times_slow(capacity->times, rows));
-    uint64_t waited_ns = minus(now_ns, request->timing.queued_ns);
+        thal_minus(allowed_ns(self, request, now_ns), thal_run_times_slow(capacity->times, rows));
+    uint64_t waited_ns = thal_minus(now_ns, request->timing.queued_ns);
     if (!request->deadline_ns)
         return waited_ns <= slack_ns / 2 ||
                !thal_queue_defer(queue, request, patient_from_ns(self, request));

@@ -58,6 +58,16 @@ void thal_dropped_answer(const thal_model *model, thal_dropped *out)
     thal_status_free(out->reason);
 }
 
+void thal_pending_start(thal_pending *self)
+{
+    thal_queue_init(&self->queue, &self->rules.queue);
+    thal_padding_init(&self->padding, self->model, &self->own_runner);
+    /* The cap, of eleven days, lets the target be added to a time. */
+    self->latency.target_ns =
+        THAL_MIN(self->rules.latency_target_us, 1000000000000U) * THAL_NS_PER_US;
+    self->latency.instance_count = self->model->instance_count;
+}
+
 void thal_pending_drop_own(thal_pending *self, thal_dropped *out)
 {
     THAL_LIST_EACH (link, &self->own_requests) {
@@ -120,45 +130,148 @@ void thal_pending_note_run(thal_pending *self, const thal_instance *instance)
     if (timing->compute_end_ns > timing->compute_start_ns)
         thal_run_times_add(&self->run_times, instance->run_rows,
                            timing->compute_end_ns - timing->compute_start_ns);
+    if (self->latency.target_ns)
+        thal_latency_target_note_end(&self->latency, instance->run_rows, self->queue.rows,
+                                     capacity_of(self).max_rows, thal_now_ns());
 }
 
-static thal_decision decide(thal_pending *self, uint64_t now_ns, thal_dropped *out)
+/* Cuts the chosen batch short, or holds it back. */
+static thal_decision meet_latency_target(thal_pending *self, thal_decision decision,
+                                         thal_request *const *chosen, uint64_t now_ns)
+{
+    thal_ready_batch ready = {.oldest_ns = THAL_NEVER};
+    for (size_t i = 0; i < decision.count; i++) {
+        ready.rows += chosen[i]->rows;
+        ready.oldest_ns = THAL_MIN(ready.oldest_ns, chosen[i]->timing.queued_ns);
+    }
+    if (decision.reason == THAL_CLOSED_QUEUE_EMPTY) {
+        uint64_t until_ns =
+            thal_latency_target_wait(&self->latency, &self->run_times, ready, now_ns);
+        if (until_ns > now_ns)
+            return (thal_decision){.wait_ns = until_ns};
+    }
+    uint32_t most = thal_latency_target_rows(&self->latency, &self->run_times, ready, now_ns);
+    while (ready.rows > most && decision.count > 1) {
+        ready.rows -= chosen[--decision.count]->rows;
+        decision.reason = THAL_CLOSED_LATENCY_TARGET;
+    }
+    return decision;
+}
+
+/* Leaves the chosen requests in the empty batch's array, and in the queue. */
+static thal_decision decide(thal_pending *self, thal_batch *batch, uint64_t now_ns,
+                            thal_dropped *out)
 {
     thal_batch_policy policy = self->rules.batch;
     thal_capacity capacity = capacity_of(self);
     policy.max_rows =
         thal_overload_shed(&self->overload, &capacity, &self->queue, now_ns, &out->late);
     thal_queue_sweep(&self->queue, policy.max_rows, &out->cancelled);
+    size_t wanted = THAL_MIN(policy.max_rows, self->queue.count);
+    size_t room = thal_batch_reserve(batch, wanted);
+    if (room < wanted)
+        policy.max_rows = (uint32_t)room;
     if (policy.config->batches_unasked && capacity.max_rows == 1)
         policy.delay_us = 0;
-    return thal_policy_decide(&policy, &self->queue, now_ns);
+    if (atomic_load_explicit(&self->padding.changes_answers, memory_order_relaxed))
+        policy.max_padded_elements = 0;
+
+    thal_decision decision = thal_policy_decide(&policy, &self->queue, now_ns, batch->requests);
+    if (decision.reason == THAL_CLOSED_FULL && policy.max_rows < capacity.max_rows)
+        decision.reason = THAL_CLOSED_OVERLOAD;
+    return decision.count && self->latency.target_ns
+               ? meet_latency_target(self, decision, batch->requests, now_ns)
+               : decision;
 }
 
-/* The request itself, or its first part if it has more rows than a batch and may be split. */
-static thal_request *first_to_run(thal_pending *self, thal_request *request)
+/* The most rows of the request that may run at once, or 0 if it must run whole. */
+static uint32_t part_rows_of(const thal_pending *self, const thal_request *request)
 {
     const thal_config *config = self->model->config;
-    if (!config->takes_any_rows || request->rows <= config->max_batch_size)
-        return request;
-    uint32_t shown_rows = thal_row_check_shown_rows(self->row_check);
-    return shown_rows && thal_policy_can_join(config, request, request)
-               ? thal_parts_begin(request, shown_rows, &self->own_runner)
-               : request;
+    uint64_t rows = config->takes_any_rows && request->rows > config->max_batch_size
+                        ? thal_row_check_shown_rows(self->row_check)
+                        : 0;
+    if (request->length && thal_padding_fixes_outputs(config)) {
+        uint64_t fitting = THAL_MAX(self->rules.batch.max_padded_elements / request->length, 1);
+        rows = rows ? THAL_MIN(rows, fitting) : fitting;
+    }
+    return rows && rows < request->rows && thal_policy_can_join(config, request, request)
+               ? (uint32_t)rows
+               : 0;
 }
 
-static void take_queued(thal_pending *self, thal_instance *instance, size_t due_count)
+/* Under preserve_ordering, a request that is skipped keeps its place among the responses. */
+static void keep_order(thal_pending *self, thal_request *const *chosen, size_t count)
 {
-    size_t prefetched = prefetch_count(self, instance);
-    size_t count = thal_batch_reserve(&instance->batch, THAL_MAX(due_count, prefetched));
-    instance->batch.is_prefetched = prefetched > 1;
+    thal_request *next = thal_queue_first(&self->queue);
     for (size_t i = 0; i < count; i++) {
-        thal_request *request = thal_queue_first(&self->queue);
-        thal_queue_remove(&self->queue, request);
-        if (self->rules.queue.preserve_ordering)
-            thal_ordering_enter(request);
-        thal_batch_add(&instance->batch, first_to_run(self, request));
+        for (; !thal_ordering_has_entered(chosen[i]); next = thal_queue_next(&self->queue, next)) {
+            if (!thal_ordering_has_entered(next))
+                thal_ordering_enter(next);
+        }
     }
+}
+
+static void choose_prefetched(const thal_pending *self, thal_batch *batch, size_t count)
+{
+    batch->requests[0] = thal_queue_first(&self->queue);
+    for (size_t i = 1; i < count; i++)
+        batch->requests[i] = thal_queue_next(&self->queue, batch->requests[i - 1]);
+    batch->is_prefetched = count > 1;
+}
+
+/* Adds a request that has left the queue to the batch, padded to `length` if it is shorter. */
+static void add_to_batch(thal_pending *self, thal_batch *batch, thal_request *request,
+                         uint32_t length, thal_dropped *out)
+{
+    thal_status status = request->length < length
+                             ? thal_padding_begin(&self->padding, request, length, &request)
+                             : THAL_OK;
+    if (status) {
+        thal_status_free(out->reason);
+        out->reason = status;
+        thal_list_insert(&out->failed_own, &request->queue_link);
+    } else {
+        thal_batch_add(batch, request);
+    }
+}
+
+static void take_chosen(thal_pending *self, thal_instance *instance, thal_decision decision,
+                        thal_dropped *out)
+{
+    thal_batch *batch = &instance->batch;
+    size_t count = decision.count;
+    size_t prefetched = prefetch_count(self, instance);
+    if (prefetched > 1) {
+        count = thal_batch_reserve(batch, prefetched);
+        choose_prefetched(self, batch, count);
+    }
+    if (self->rules.queue.preserve_ordering)
+        keep_order(self, batch->requests, count);
+
+    uint32_t length = 0;
+    uint64_t rows = 0;
+    uint64_t elements = 0;
+    for (size_t i = 0; i < count; i++) {
+        const thal_request *request = batch->requests[i];
+        length = THAL_MAX(length, request->length);
+        rows += request->rows;
+        elements += (uint64_t)request->length * request->rows;
+    }
+    if (self->rules.is_dynamic)
+        thal_stats_record_closing(self->model->stats, decision.reason, rows * length,
+                                  rows * length - elements);
     thal_stats_add_pending(self->model->stats, -(int64_t)count);
+
+    for (size_t i = 0; i < count; i++) {
+        thal_request *request = batch->requests[i];
+        thal_queue_remove(&self->queue, request);
+        uint32_t part_rows = count == 1 ? part_rows_of(self, request) : 0;
+        if (part_rows)
+            thal_batch_add(batch, thal_parts_begin(request, part_rows, &self->own_runner));
+        else
+            add_to_batch(self, batch, request, length, out);
+    }
 }
 
 static void take_own(thal_pending *self, thal_instance *instance)
@@ -173,9 +286,9 @@ bool thal_pending_fill(thal_pending *self, thal_instance *instance, uint64_t now
 {
     thal_queue *queue = &self->queue;
     thal_queue_expire(queue, now_ns, &out->expired);
-    thal_decision decision = {0, THAL_NEVER};
+    thal_decision decision = {.wait_ns = THAL_NEVER};
     if (instance)
-        decision = decide(self, now_ns, out);
+        decision = decide(self, &instance->batch, now_ns, out);
     else
         drop_all_if_down(self, out);
     bool runs_own = instance && !thal_list_is_empty(&self->own_requests) &&
@@ -185,12 +298,14 @@ bool thal_pending_fill(thal_pending *self, thal_instance *instance, uint64_t now
         if (runs_own)
             take_own(self, instance);
         else
-            take_queued(self, instance, decision.count);
+            take_chosen(self, instance, decision, out);
         self->ran_own_last = runs_own;
         const thal_batch *batch = &instance->batch;
         instance->run_rows = batch->is_prefetched ? batch->requests[0]->rows : batch->rows;
         instance->run_request_count = batch->count;
         instance->busy = true;
+        if (self->latency.target_ns)
+            thal_latency_target_note_start(&self->latency, instance->run_rows);
     }
     uint64_t expiry_ns = thal_queue_next_expiry(queue);
     *out_due_ns = THAL_MIN(decision.wait_ns, expiry_ns);

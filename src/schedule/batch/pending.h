@@ -3,7 +3,9 @@
 #ifndef THAL_SCHEDULE_BATCH_PENDING_H
 #define THAL_SCHEDULE_BATCH_PENDING_H
 
+#include "schedule/batch/latency_target.h"
 #include "schedule/batch/overload.h"
+#include "schedule/batch/padding.h"
 #include "schedule/batch/row_check.h"
 #include "schedule/batch/rules.h"
 #include "schedule/limiter.h"
@@ -19,6 +21,8 @@ typedef struct thal_pending {
     bool ran_own_last;
     thal_run_times run_times;
     thal_overload overload;
+    thal_padding padding;
+    thal_latency_target latency;
 } thal_pending;
 
 /* Requests that have left without running, to be answered once the lock is dropped. */
@@ -33,6 +37,9 @@ typedef struct thal_dropped {
 
 void thal_dropped_init(thal_dropped *out);
 void thal_dropped_answer(const thal_model *model, thal_dropped *out);
+
+/* Once the rules have been read. */
+void thal_pending_start(thal_pending *self);
 
 static inline bool thal_pending_has_work(const thal_pending *self)
 {

@@ -232,20 +232,12 @@ void thal_row_check_destroy(thal_row_check *check)
         free_check(check);
 }
 
-static bool is_ragged(const thal_config *config)
-{
-    bool found = config->batch_input_count || config->batch_output_count;
-    for (size_t i = 0; i < config->input_count; i++)
-        found |= config->inputs[i].ragged;
-    return found;
-}
-
 /* Why trial rows cannot show anything, or NULL. */
 static const char *find_obstacle(const thal_model *model)
 {
     if (!model->has_signature || model->config->decoupled || !thal_model_is_repeatable(model))
         return "it may keep state or have side effects, so trial rows cannot be run";
-    if (is_ragged(model->config))
+    if (thal_config_has_ragged_batches(model->config))
         return "ragged batches cannot be tried; write dynamic_batching {} to ask for them";
     return model->config->batches_unasked ? model->batching_obstacle : NULL;
 }

@@ -14,9 +14,11 @@ static thal_queue_policy read_policy(thal_pb policy, uint64_t priority, uint32_t
     };
 }
 
-thal_status thal_batching_rules_read(const thal_config *config, uint32_t default_max_queue_size,
-                                     thal_arena *arena, thal_batching_rules *out_rules)
+thal_status thal_batching_rules_read(const thal_model *model, thal_arena *arena,
+                                     thal_batching_rules *out_rules)
 {
+    const thal_config *config = model->config;
+    uint32_t default_max_queue_size = model->runtime->default_max_queue_size;
     thal_pb batching = thal_pb_child(config->message, "dynamic_batching");
     size_t policy_count = thal_pb_count(batching, "priority_queue_policy");
     size_t preferred_count = thal_pb_count(batching, "preferred_batch_size");
@@ -46,7 +48,10 @@ thal_status thal_batching_rules_read(const thal_config *config, uint32_t default
         .preferred_count = preferred_count,
         .delay_us = (uint64_t)thal_pb_int(batching, "max_queue_delay_microseconds"),
         .config = config,
+        .max_padded_elements = thal_config_max_padded_elements(config, model->plan.uses_gpu),
     };
+    out_rules->latency_target_us = (uint64_t)thal_pb_int(batching, "latency_target_microseconds");
+    out_rules->is_dynamic = batching.message != NULL;
     out_rules->is_plain = !batching.message && !default_max_queue_size;
     return THAL_OK;
 }

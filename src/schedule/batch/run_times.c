@@ -16,11 +16,20 @@ static bool is_known(const thal_run_times *times, const thal_run_time *time)
     return time->count && times->run_count - time->last_run < REMEMBERED_RUNS;
 }
 
+static size_t size_of(const thal_run_times *times, uint32_t rows)
+{
+    return THAL_MIN((size_t)(31 - __builtin_clz(rows | 1)), THAL_COUNT(times->by_size) - 1);
+}
+
+bool thal_run_times_has_seen(const thal_run_times *times, uint32_t rows)
+{
+    return is_known(times, &times->by_size[size_of(times, rows)]);
+}
+
 void thal_run_times_add(thal_run_times *times, uint32_t rows, uint64_t run_ns)
 {
     rows = THAL_MAX(rows, 1);
-    size_t size = (size_t)(31 - __builtin_clz(rows));
-    thal_run_time *time = &times->by_size[THAL_MIN(size, THAL_COUNT(times->by_size) - 1)];
+    thal_run_time *time = &times->by_size[size_of(times, rows)];
     if (!is_known(times, time))
         *time = (thal_run_time){.ns = (float)run_ns};
     time->count = THAL_MIN(time->count + 1, AVERAGED_RUNS);

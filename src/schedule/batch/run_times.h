@@ -3,6 +3,7 @@
 #ifndef THAL_SCHEDULE_BATCH_RUN_TIMES_H
 #define THAL_SCHEDULE_BATCH_RUN_TIMES_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Moving averages over the batches whose rows lie between two powers of two. */
@@ -20,6 +21,9 @@ typedef struct thal_run_times {
 } thal_run_times;
 
 void thal_run_times_add(thal_run_times *times, uint32_t rows, uint64_t run_ns);
+
+/* Whether a batch of about that size has run recently. */
+bool thal_run_times_has_seen(const thal_run_times *times, uint32_t rows);
 
 /* Sizes between those that have run are interpolated. For others, time is taken to be proportional
  * to rows. */

@@ -92,7 +92,7 @@ thal_decision thal_slots_decide(thal_slots *slots, thal_sequence_instance *insta
     if (rules->is_direct)
         return thal_policy_decide_rows(&rules->batch, rules->least_rows, &instance->ready,
                                        slots->now_ns);
-    return thal_policy_decide(&rules->batch, &instance->ready, slots->now_ns);
+    return thal_policy_decide(&rules->batch, &instance->ready, slots->now_ns, NULL);
 }
 
 static void add_step(thal_slots *slots, thal_sequence *sequence, thal_batch *batch)

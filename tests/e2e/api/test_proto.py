@@ -97,6 +97,15 @@ def configs():
     return [fill(random.Random(seed), ModelConfig()) for seed in range(100)]
 
 
+def drop_our_own_fields(file):
+    for n, message in reversed(list(enumerate(file.message_type))):
+        if message.name == "ModelPadding":
+            del file.message_type[n]
+        elif message.name == "ModelDynamicBatching":
+            assert [field.number for field in message.field[-2:]] == [1001, 1002]
+            del message.field[-2:], message.oneof_decl[:]
+
+
 def drop_json_names(messages):
     """protoc spells these out in a descriptor set, but not in generated code."""
     for message in messages:
@@ -113,6 +122,7 @@ def test_descriptors_equal_tritonclients(module, tmp_path):
         [DEPS / "bin/protoc", "-I", ROOT / "src/proto", "-o", compiled, theirs.name], check=True
     )
     (ours,) = FileDescriptorSet.FromString(compiled.read_bytes()).file
+    drop_our_own_fields(ours)
     drop_json_names([*ours.message_type, *theirs.message_type])
     assert str(ours) == str(theirs)
 

@@ -2,13 +2,14 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 from harness import infer, json_input, onnx_models, tensor_config, wait_until
 from harness.protocols.wire import budget_used
-from harness.traffic import enqueue, occupy, pending, send
+from harness.traffic import FOREVER_MS, enqueue, occupy, pending, send
 
 HOUR_US = 3_600_000_000
 
@@ -97,16 +98,47 @@ def test_a_short_batch_leaves_when_its_delay_is_up(serve, repository):
     server = serve(repository)
     assert send(server, "m", rows()).reply().status == 200
     assert server.stats("m")["inference_stats"]["queue"]["ns"] >= 30_500_000
+    assert server.metrics().value("thalassa_batches_closed_total", reason="delay") == 1
 
 
-def test_only_equal_shapes_share_a_batch_and_none_is_skipped(serve, repository):
+def test_equal_shapes_share_a_batch_wherever_they_are_in_the_queue(serve, repository):
     add_script(repository, "dynamic_batching {}")
     server = serve(repository)
     gate = occupy(server, "m", rows(8))
     waiting = [enqueue(server, "m", rows(width=width)) for width in (2, 2, 2, 5, 5, 2)]
     gate.hang_up()
     assert all(request.reply().status == 200 for request in waiting)
-    wait_until(lambda: batches(server) == {8: 1, 3: 1, 2: 1, 1: 1})
+    wait_until(lambda: batches(server) == {8: 1, 4: 1, 2: 1})
+    closed = partial(server.metrics().value, "thalassa_batches_closed_total")
+    assert [closed(reason=reason) for reason in ("full", "shapes", "queue_empty")] == [1, 1, 1]
+
+
+def test_an_equal_shape_does_not_pass_a_higher_priority(serve, repository):
+    add_script(repository, "dynamic_batching { priority_levels: 2 default_priority_level: 2 }")
+    server = serve(repository)
+    gate = occupy(server, "m", rows())
+    waiting = [
+        enqueue(server, "m", rows(width=width), priority=priority, hold=True, serial=True)
+        for width, priority in [(2, 2), (2, 1), (5, 1)]
+    ]
+    gate.hang_up()
+    assert serials(waiting) == [2, 0, 1]
+
+
+@pytest.mark.concurrency
+def test_preserve_ordering_holds_back_an_answer_that_passed_another_shape(serve, repository):
+    add_script(repository, "dynamic_batching { preserve_ordering: true }")
+    server = serve(repository)
+    gate = occupy(server, "m", rows(8))
+    first = enqueue(server, "m", rows())
+    skipped = enqueue(server, "m", rows(width=5), hold=True, delay_ms=FOREVER_MS)
+    third = enqueue(server, "m", rows(), serial=True)
+    gate.hang_up()
+    assert first.reply().status == 200
+    wait_until(lambda: server.metrics().value("script_responses_total") == 2)
+    assert server.stats("m")["inference_stats"]["success"]["count"] == 1
+    skipped.hang_up()
+    assert third.reply().status == 200
 
 
 def test_higher_priorities_go_first(serve, repository):
@@ -343,3 +375,21 @@ def test_a_shared_failure_that_is_not_run_again_keeps_its_text_from_clients(serv
     server.wait_for_log("failed a batch of 2 requests: too many rows")
     alone = send(server, "m", [json_input("INPUT0", np.ones((2, 1), np.float32))])
     assert "too many rows" in alone.reply().error
+
+
+def test_a_latency_target_waits_for_a_client_that_was_just_answered(serve, repository):
+    """With no wait, each of two clients would arrive during the other's run, for ever."""
+    add_script(repository, f"dynamic_batching {{ latency_target_microseconds: {HOUR_US} }}")
+    server = serve(repository)
+
+    def two_clients_merge():
+        first = occupy(server, "m", rows())
+        second = enqueue(server, "m", rows())
+        started = time.monotonic()
+        wait_until(lambda: time.monotonic() > started + 0.2)  # The wait is in proportion to this.
+        first.hang_up()
+        wait_until(lambda: sum(batches(server).values()) == server.stats("m")["execution_count"])
+        assert send(server, "m", rows()).reply().status == second.reply().status == 200
+        return batches(server).get(2)
+
+    wait_until(two_clients_merge)

@@ -90,7 +90,7 @@ static int set_up(void **state)
     if (!self)
         return -1;
     mock_server_init(&self->server);
-    self->feeder = (thal_feeder){on_finish, on_health};
+    self->feeder = (thal_feeder){.on_finish = on_finish, .on_health = on_health};
     thal_latch_init(&self->idle, 1);
     return 0;
 }

@@ -73,8 +73,10 @@ static void decides_as_triton_documents(void **state)
         thal_queue_init(&self.queue, &(thal_queue_rules){0});
         for (const char *rows = cases[i].rows; *rows; rows++)
             push(&self, (uint32_t)(*rows - '0'), 10, 0, 0);
-        thal_batch_policy policy = {8, preferred, 2, cases[i].delay_us, NULL};
-        thal_decision decision = thal_policy_decide(&policy, &self.queue, cases[i].now_us * US);
+        thal_batch_policy policy = {8, preferred, 2, cases[i].delay_us, NULL, 0};
+        thal_request *batch[8];
+        thal_decision decision =
+            thal_policy_decide(&policy, &self.queue, cases[i].now_us * US, batch);
         assert_int_equal(decision.count, cases[i].expected);
         assert_int_equal(decision.wait_ns, cases[i].expected ? THAL_NEVER : 17 * US);
         finish(&self);

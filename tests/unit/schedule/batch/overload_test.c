@@ -154,7 +154,7 @@ static void start_run(world *self, execution *run)
                                                                &self->queue, now_ns, &late)};
     THAL_LIST_EACH (link, &late)
         conclude(self, THAL_CONTAINER(link, thal_request, queue_link)->context, REFUSED);
-    run->count = thal_policy_decide(&policy, &self->queue, now_ns).count;
+    run->count = thal_policy_decide(&policy, &self->queue, now_ns, NULL).count;
     run->ends_ms = self->now_ms + run_ms(&self->model, run->count);
     for (size_t i = 0; i < run->count; i++) {
         run->clients[i] = thal_queue_first(&self->queue)->context;
