@@ -4,6 +4,7 @@
 #define THAL_IO_H
 
 #include <errno.h>
+#include <limits.h>
 #include <stdint.h>
 #include <string.h>
 #include <unistd.h>
@@ -37,6 +38,20 @@ static inline int thal_write_all_at(int fd, const void *bytes, size_t size, uint
             return errno;
     }
     return 0;
+}
+
+/* How much of `text` to write next: whole lines. A pipe keeps a write of up to PIPE_BUF in one
+ * piece, so nobody else's output lands inside a line. */
+static inline size_t thal_line_piece_size(const char *text, size_t size)
+{
+    if (size <= PIPE_BUF)
+        return size;
+    for (size_t end = PIPE_BUF; end; end--) {
+        if (text[end - 1] == '\n')
+            return end;
+    }
+    const char *newline = memchr(text + PIPE_BUF, '\n', size - PIPE_BUF);
+    return newline ? (size_t)(newline - text) + 1 : size;
 }
 
 /* The message for an errno, which may lie in `buffer`. */

@@ -8,13 +8,13 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "os/os.h"
 #include "os/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -112,20 +112,6 @@ static void wait_for_room(thal_log_file *file)
     pthread_mutex_unlock(&file->lock);
 }
 
-/* Whole lines. A pipe keeps a write of up to PIPE_BUF in one piece, so nobody else's
- * output lands inside a line. */
-static size_t piece_size(const char *text, size_t size)
-{
-    if (size <= PIPE_BUF)
-        return size;
-    for (size_t end = PIPE_BUF; end; end--) {
-        if (text[end - 1] == '\n')
-            return end;
-    }
-    const char *newline = memchr(text + PIPE_BUF, '\n', size - PIPE_BUF);
-    return newline ? (size_t)(newline - text) + 1 : size;
-}
-
 static const char *name_of(const thal_log_file *file)
 {
     return file->options.path ? file->options.path : "-";
@@ -146,7 +132,8 @@ static size_t write_text(thal_log_file *file, const char *text, size_t size)
 {
     size_t done = 0;
     while (done < size) {
-        ssize_t count = write(file->fd, text + done, piece_size(text + done, size - done));
+        ssize_t count =
+            write(file->fd, text + done, thal_line_piece_size(text + done, size - done));
         if (count > 0) {
             done += (size_t)count;
             file->mid_line = text[done - 1] != '\n';
@@ -202,7 +189,7 @@ static void write_batch(thal_log_file *file, const thal_text *batch, size_t over
     size_t done = 0;
     for (bool open = close_gap(file); open && done < batch->size;) {
         const char *piece = batch->data + done;
-        size_t size = piece_size(piece, batch->size - done);
+        size_t size = thal_line_piece_size(piece, batch->size - done);
         size_t written = write_text(file, piece, size);
         open = written == size;
         done += written;
