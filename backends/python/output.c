@@ -1,16 +1,18 @@
 #include "output.h"
 
+#include "base/checked.h"
+#include "base/io.h"
 #include "os/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum {
     READ_SIZE = 16 << 10,
-    MOST_READS = 4, /* Enough to empty a pipe, but a model that never stops cannot hold us. */
 };
 
 static bool streams_are_one_file(void)
@@ -52,20 +54,43 @@ void output_close(python_output *output)
     close_pipe(&output->errors);
 }
 
+/* Leaves at most `spare` bytes, which it moves to the front and counts. */
+static size_t write_lines(char *text, size_t size, size_t spare, FILE *stream)
+{
+    size_t done = 0;
+    while (size - done > spare) {
+        size_t piece = thal_line_piece_size(text + done, size - done);
+        fwrite(text + done, 1, piece, stream);
+        done += piece;
+    }
+    memmove(text, text + done, size - done);
+    return size - done;
+}
+
+/* Takes just what the pipe holds now. That ends where one of the model's writes did, so no other
+ * output lands inside a line, and a model that never stops cannot hold us. */
 static void empty_pipe(python_output *output, int *fd, FILE *stream)
 {
     char text[READ_SIZE];
-    ssize_t size = READ_SIZE;
-    for (int i = 0; *fd >= 0 && size == READ_SIZE && i < MOST_READS; i++) {
-        size = read(*fd, text, sizeof text);
-        if (size == 0)
-            close_pipe(fd);
-        if (size <= 0)
-            return;
-        output->is_used = true;
-        fwrite(text, 1, (size_t)size, stream);
-        fflush(stream);
+    ssize_t count = *fd >= 0 ? read(*fd, text, sizeof text) : -1;
+    if (count == 0)
+        close_pipe(fd);
+    if (count <= 0)
+        return;
+    output->is_used = true;
+    size_t size = (size_t)count;
+    int left = 0;
+    if (size == sizeof text)
+        ioctl(*fd, FIONREAD, &left);
+    for (; left > 0; left -= (int)count) {
+        size = write_lines(text, size, PIPE_BUF, stream);
+        count = read(*fd, text + size, THAL_MIN((size_t)left, sizeof text - size));
+        if (count <= 0)
+            break;
+        size += (size_t)count;
     }
+    write_lines(text, size, 0, stream);
+    fflush(stream);
 }
 
 void output_pass_on(python_output *output)

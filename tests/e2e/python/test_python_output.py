@@ -48,6 +48,27 @@ def test_all_of_it_arrives_in_order(serve, printing):
     assert "no end of line" in server.log
 
 
+def test_other_output_does_not_land_inside_a_line(serve, repository):
+    """The server finds a long backlog of lines, and a log entry that is due."""
+    writing = source("""
+        def execute(self, requests):
+            import fcntl, signal
+
+            fcntl.fcntl(2, fcntl.F_SETPIPE_SZ, 1 << 19)
+            os.kill(os.getppid(), signal.SIGSTOP)
+            for _ in range(400):
+                os.write(2, b"x" * 999 + b"\\n")
+            pb_utils.Logger.log_info("an entry")
+            os.kill(os.getppid(), signal.SIGCONT)
+            return [answer(value(requests[0]))]
+    """)
+    repository.add_python("m", writing, config())
+    server = serve(repository)
+    print_lines(server, 1)
+    server.stop()
+    assert server.log.splitlines().count("x" * 999) == 400
+
+
 def test_output_and_errors_stay_apart(serve, printing, tmp_path):
     output = tmp_path / "output"
     server = serve(printing, launcher=with_output_to(output))
