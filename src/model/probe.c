@@ -26,6 +26,7 @@ struct thal_probe {
     pthread_mutex_t lock; /* Guards the rest. */
     question question;
     uint64_t asked_ns;
+    uint64_t failed_ns; /* When the instance that is being asked has had its time. */
     bool has_answer;
     thal_task_queue waiters;
     thal_task_queue patient_waiters;
@@ -54,14 +55,15 @@ static void on_timer(void *context)
 {
     thal_probe *self = context;
     pthread_mutex_lock(&self->lock);
-    uint64_t open_ns = self->question == QUESTION_NONE ? 0 : thal_now_ns() - self->asked_ns;
-    if (open_ns >= FAILED_NS) {
+    uint64_t now_ns = thal_now_ns();
+    bool is_open = self->question != QUESTION_NONE;
+    if (is_open && now_ns >= self->failed_ns) {
         self->question = QUESTION_FAILED;
         self->has_answer = true;
         atomic_store(&self->passes, false);
-    } else if (open_ns >= LATE_NS) {
+    } else if (is_open && now_ns - self->asked_ns >= LATE_NS) {
         self->question = QUESTION_LATE;
-        thal_timer_set(self->timer, self->asked_ns + FAILED_NS);
+        thal_timer_set(self->timer, self->failed_ns);
     }
     release_waiters(self);
 }
@@ -73,6 +75,9 @@ static void ask_backend(thal_task *task)
     bool passes = true;
     for (size_t i = 0; i < model->instance_count && passes; i++) {
         thal_instance *instance = &model->instances[i];
+        pthread_mutex_lock(&self->lock);
+        self->failed_ns = thal_now_ns() + FAILED_NS;
+        pthread_mutex_unlock(&self->lock);
         passes = atomic_load(&instance->health) != THAL_HEALTH_UP ||
                  model->backend.is_ready(instance->state);
     }
@@ -97,6 +102,7 @@ void thal_probe_ask(thal_probe *probe, thal_task *waiter, bool patient)
     }
     probe->question = QUESTION_FRESH;
     probe->asked_ns = thal_now_ns();
+    probe->failed_ns = probe->asked_ns + FAILED_NS;
     thal_timer_set(probe->timer, probe->asked_ns + LATE_NS);
     thal_pins_add(&model->activity);
     pthread_mutex_unlock(&probe->lock);

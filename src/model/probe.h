@@ -17,7 +17,7 @@ void thal_probe_destroy(thal_probe *probe);
  * answer to fall back on. Never blocks. */
 void thal_probe_ask(thal_probe *probe, thal_task *waiter, bool patient);
 
-/* The latest answer. False before the first, and once a question has been open for too long. */
+/* The latest answer. False before the first, and once an instance has taken too long. */
 bool thal_probe_passes(thal_probe *probe);
 
 #endif

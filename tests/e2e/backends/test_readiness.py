@@ -94,3 +94,20 @@ def test_a_busy_model_is_ready(server, tmp_path):
     assert server.get("/v2/health/ready").status == 200
     (tmp_path / "execute").unlink()
     assert [request.reply().status for request in requests] == [200] * 3
+
+
+@pytest.mark.full
+def test_each_instance_has_its_own_time_for_the_check(serve, repository):
+    slow = source("""
+        def execute(self, requests):
+            pass
+
+        def is_ready(self):
+            import time
+            time.sleep(1.5)
+            return True
+    """)
+    repository.add_python("m", slow, config().replace("KIND_CPU", "KIND_CPU count: 4"))
+    server = serve(repository)
+    assert server.get("/v2/models/m/ready").status == 200
+    assert server.get("/v2/health/ready").status == 200
