@@ -91,6 +91,12 @@ static void add(const thal_batch_policy *policy, group *found, thal_request *req
     }
 }
 
+static bool is_in_a_sequence(const thal_request *request)
+{
+    return request->body.sequence_id || request->body.sequence_name;
+}
+
+/* No step of a sequence passes another, since a stateful model may come next in an ensemble. */
 static group group_equal_shapes(const thal_batch_policy *policy, const thal_queue *queue,
                                 thal_request **out_requests)
 {
@@ -99,13 +105,16 @@ static group group_equal_shapes(const thal_batch_policy *policy, const thal_queu
     thal_request *first = thal_queue_first(queue);
     add(policy, &found, first, out_requests);
     size_t skipped = 0;
+    bool has_skipped_a_step = false;
     for (thal_request *request = first; found.rows < policy->max_rows;) {
         request = skipped ? thal_queue_next_peer(request) : thal_queue_next(queue, request);
         if (!request)
             return found;
         if (out_requests && thal_request_is_cancelled(request))
             continue;
-        if (!can_join(policy->config, first, request, false)) {
+        if (request->length != first->length || (has_skipped_a_step && is_in_a_sequence(request)) ||
+            !can_join(policy->config, first, request, false)) {
+            has_skipped_a_step |= is_in_a_sequence(request);
             found.reason = THAL_CLOSED_SHAPES;
             if (!out_requests || ++skipped == most_searched(policy))
                 return found;
