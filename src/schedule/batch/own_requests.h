@@ -11,6 +11,18 @@ typedef struct thal_own_runner {
     void (*run)(struct thal_own_runner *runner, thal_request *request);
 } thal_own_runner;
 
+/* A request that the backend cannot tell from the client's, which becomes its parent. */
+THAL_MUST_USE static inline thal_status thal_own_copy(thal_request *request,
+                                                      thal_request **out_copy)
+{
+    THAL_TRY(thal_request_create_from(&request->body, request, out_copy));
+    thal_request_body *body = &(*out_copy)->body;
+    body->input_order = request->body.input_order;
+    body->trace_context = request->body.trace_context;
+    body->call_depth = request->body.call_depth;
+    return THAL_OK;
+}
+
 /* For the callback of such a request. A backend may send its one response before the final flag, so
  * this keeps it in *held. Takes `response`. Returns NULL until `final`, and then the answer, unless
  * memory is short. */

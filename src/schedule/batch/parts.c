@@ -22,7 +22,7 @@ static thal_status create_part(parts *self)
 {
     thal_request *whole = self->whole;
     thal_request *part;
-    THAL_TRY(thal_request_create_from(&whole->body, whole, &part));
+    THAL_TRY(thal_own_copy(whole, &part));
     thal_request_set_rows(part, THAL_MIN(self->part_rows, whole->rows - self->done_rows));
     thal_request_take_rows(part, whole, self->offsets);
     part->on_response = on_response;
