@@ -22,6 +22,10 @@ CONFIG = """max_batch_size: 8 instance_group { kind: KIND_CPU count: 1 }
 dynamic_batching { max_queue_delay_microseconds: 1000000 }"""
 
 
+def fetch_model() -> Path:
+    return Path(output_of(full_python(), "-c", FETCH).strip())
+
+
 def run(settings: Settings) -> Iterator[Result]:
-    model = Path(output_of(full_python(), "-c", FETCH).strip())
+    model = fetch_model()
     yield compare(settings, "Sentences/s of 32 tokens", Work(model, CONFIG, BATCH, calls=12))
