@@ -29,6 +29,7 @@ typedef struct thal_runtime {
     uint32_t default_max_queue_size;
     thal_gpus gpus;
     struct thal_limiter *limiter; /* NULL unless rates are limited. */
+    struct thal_lineup *lineup;   /* Orders the sequences that pass through ensembles. */
 
     /* Set by thal_runtime_init. */
     thal_pool *executors;

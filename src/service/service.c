@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "model/discovery/detect.h"
+#include "schedule/ensemble/lineup.h"
 #include "schedule/limiter.h"
 
 #include <stdlib.h>
@@ -47,6 +48,7 @@ static thal_status init(thal_service *service)
     service->options.metrics.gpus = &runtime->gpus;
     THAL_TRY(thal_metrics_create(&options->metrics, &service->budget, &runtime->metrics));
     THAL_TRY(thal_runtime_init(runtime));
+    THAL_TRY(thal_lineup_create(&runtime->lineup));
     if (options->rate_limit)
         THAL_TRY(thal_limiter_create(options->resource_limits, options->resource_limit_count,
                                      &runtime->limiter));
@@ -149,6 +151,7 @@ bool thal_service_destroy(thal_service *service)
         return false;
     thal_access_log_destroy(service->access_log);
     thal_runtime_deinit(&service->runtime);
+    thal_lineup_destroy(service->runtime.lineup);
     thal_limiter_destroy(service->runtime.limiter);
     thal_metrics_destroy(service->runtime.metrics);
     thal_schema_destroy(service->schema);

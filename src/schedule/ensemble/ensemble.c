@@ -47,6 +47,7 @@ static thal_ensemble_run *create_run(thal_ensemble *self, thal_request *request)
         .request = request,
         .drive.run = drive,
         .driven = true,
+        .place = {.body = &request->body, .wake = thal_ensemble_wake_later, .context = run},
         .stages = THAL_ARENA_NEW(arena, thal_ensemble_stage, plan->node_count),
         .used = THAL_ARENA_NEW(arena, bool, plan->edge_count),
         .heads = THAL_ARENA_NEW(arena, thal_ensemble_item *, plan->edge_count),
@@ -78,6 +79,8 @@ static thal_status submit(thal_scheduler *scheduler, thal_request *request)
     request->timing.compute_start_ns = thal_now_ns();
     thal_pins_add(&self->runs);
     thal_request_retain(request);
+    if (self->plan.lined_up_count)
+        thal_lineup_join(self->lineup, &run->place);
     thal_request_watch(request, thal_ensemble_wake_later, run);
     thal_turn_defer(&run->drive);
     return THAL_OK;
@@ -109,6 +112,7 @@ thal_status thal_ensemble_create(const thal_runtime *runtime, const thal_ensembl
     self->scheduler = (thal_scheduler){.submit = submit, .flush = flush, .destroy = destroy};
     self->host = &runtime->host;
     self->plan = *plan;
+    self->lineup = runtime->lineup;
     self->stats = stats;
     thal_pins_init(&self->runs);
     pthread_mutex_init(&self->lock, NULL);

@@ -153,7 +153,12 @@ static thal_status add_step(builder *self, size_t number)
         plan->edges[plan->edge_count - 1].required = !input->optional;
     }
     self->streams[index] = node->decoupled ? index : self->streams[node->inputs[0].from];
-    return settle_level(self, node);
+    THAL_TRY(settle_level(self, node));
+    /* Behind a decoupled step, a request would hold up the next for as long as its stream lasts. */
+    for (size_t i = 0; i < node->input_count && node->leads_to_sequence && !node->level; i++)
+        node->is_lined_up |= node->inputs[i].from > 0;
+    plan->lined_up_count += node->is_lined_up;
+    return THAL_OK;
 }
 
 /* Adds a step after all that it reads from: a depth-first search, whose stack is the `waiter`s. */

@@ -28,6 +28,7 @@ typedef struct thal_ensemble_node {
     bool decoupled;
     bool model_recurs;      /* A later step uses the same model. */
     bool leads_to_sequence; /* It, or a step that depends on it, keeps sequences. */
+    bool is_lined_up;       /* It keeps sequences, and reads a step that could reorder them. */
     size_t level;           /* How many decoupled steps its inputs have come through. */
     thal_ensemble_edge *inputs;
     size_t input_count;
@@ -48,6 +49,7 @@ typedef struct thal_ensemble_plan {
     const thal_named *output_order; /* Of the last node's inputs, in a response. */
     thal_name_map outputs;          /* Those edges, by name. */
     bool decoupled;
+    size_t lined_up_count; /* Of nodes. */
     uint32_t max_inflight; /* For each step, over all requests. 0 for no limit. */
 } thal_ensemble_plan;
 

@@ -218,6 +218,9 @@ static bool has_room(const thal_ensemble_run *run, size_t node)
 
 static void start_calls(thal_ensemble_run *run, size_t node)
 {
+    bool is_lined_up = run->plan->nodes[node].is_lined_up;
+    if (is_lined_up && atomic_load(&run->place.is_behind))
+        return;
     while (is_due(run, node) && has_room(run, node)) {
         if (!thal_ensemble_gate_enter(run, node))
             return;
@@ -227,6 +230,8 @@ static void start_calls(thal_ensemble_run *run, size_t node)
             thal_ensemble_gate_leave(run, node);
             fail_step(run, node, index, error);
         }
+        if (is_lined_up && ++run->lined_up_calls == run->plan->lined_up_count)
+            thal_lineup_leave(run->ensemble->lineup, &run->place);
     }
     thal_ensemble_gate_withdraw(run, node);
 }
@@ -258,6 +263,7 @@ static void record_success(thal_ensemble_run *run)
 static void finish(thal_ensemble_run *run, thal_response *last)
 {
     run->answered = true;
+    thal_lineup_leave(run->ensemble->lineup, &run->place);
     for (size_t node = 1; node < run->plan->node_count; node++)
         thal_ensemble_gate_withdraw(run, node);
     thal_ensemble_drop_items(run);

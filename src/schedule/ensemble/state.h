@@ -9,6 +9,7 @@
 #include "os/pins.h"
 #include "request/response.h"
 #include "schedule/ensemble/ensemble.h"
+#include "schedule/ensemble/lineup.h"
 
 /* One step's max_inflight_requests. */
 typedef struct thal_ensemble_gate {
@@ -20,6 +21,7 @@ typedef struct thal_ensemble {
     thal_scheduler scheduler;
     const thal_host *host;
     thal_ensemble_plan plan;
+    thal_lineup *lineup;
     thal_stats *stats;
     thal_pins runs;
     thal_timer *timer;
@@ -78,6 +80,10 @@ struct thal_ensemble_run {
     thal_link calls;
     size_t awaited; /* The calls whose results still matter. */
     bool answered;
+
+    /* It keeps its place until it has called each step that is lined up, or has been answered. */
+    thal_lineup_place place;
+    size_t lined_up_calls;
 
     /* An error ends the stream of one level at one index. What came before is still answered. */
     thal_status error;

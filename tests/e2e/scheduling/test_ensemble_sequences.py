@@ -6,7 +6,7 @@ from harness import tensor_config, wait_until
 from harness.models import sequences as seq
 from harness.models.ensembles import step
 from harness.models.sequences import add
-from harness.traffic import pending, send
+from harness.traffic import FOREVER_MS, pending, send
 
 TENSORS = "max_batch_size: 4\n" + "".join(
     tensor_config(kind, name, "INT32", [-1]) for kind, name in [("input", "IN"), ("output", "OUT")]
@@ -122,3 +122,35 @@ def test_a_sequence_in_the_backlog_does_not_use_up_max_inflight_requests(serve, 
     wait_until(lambda: pending(server, "sum"))
     assert add(server, model, 1, 1, end=True) == 2
     assert waiting.reply().ok()["outputs"][0]["data"] == [7]
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize("event", ["nothing", "reload", "cancellation"])
+def test_a_sequence_keeps_its_order_when_an_earlier_step_does_not(serve, repository, event):
+    tensors = tensor_config("input", "INPUT0", "INT32", [-1])
+    tensors += tensor_config("output", "OUTPUT0", "INT32", [-1])
+    repository.add("slow", f'backend: "script" max_batch_size: 4 {tensors}')
+    seq.add_onnx(repository, "sum")
+    steps = step("slow", "IN", "half") + step("sum", {"IN": "half"}, {"OUT": "OUT"})
+    config = f'platform: "ensemble" {TENSORS} ensemble_scheduling {{ {steps} }}'
+    repository.add("m", config)
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=m")
+    assert add(server, "m", 1, 1, start=True) == 1
+
+    delay_ms = FOREVER_MS if event == "cancellation" else 500
+    first = send(server, "m", seq.inputs(10), delay_ms=delay_ms, **seq.flags(1))
+    wait_until(lambda: server.stats("slow")["execution_count"] == 2)
+    if event == "reload":
+        repository.write("m/config.pbtxt", config + ' parameters { key: "new" value {} }')
+        assert server.post("/v2/repository/models/m/load").status == 200
+    second = send(server, "m", seq.inputs(100), **seq.flags(1, end=True))
+    assert add(server, "m", 2, 5, start=True, end=True) == 5  # Other sequences do not wait.
+    if event == "cancellation":
+        wait_until(lambda: server.stats("slow")["inference_stats"]["success"]["count"] == 3)
+        first.hang_up()
+        assert second.reply().ok()["outputs"][0]["data"] == [101]
+    else:
+        assert [each.reply().ok()["outputs"][0]["data"] for each in (first, second)] == [
+            [11],
+            [111],
+        ]
