@@ -218,6 +218,11 @@ static void write_pending(thal_series series, const snapshot *model)
     thal_series_real(series, "", (double)model->stats->pending);
 }
 
+static void write_loop_executions(thal_series series, const snapshot *model)
+{
+    thal_series_count(series, "", model->stats->loop_executions);
+}
+
 static void write_stuck(thal_series series, const snapshot *model)
 {
     thal_series_real(series, "", (double)model->stats->stuck);
@@ -362,6 +367,8 @@ static const family families[] = {
     {"thalassa_queue_duration_seconds", "histogram", write_latencies,
      "Time that a successful request spent in the queue", ALWAYS, THAL_PHASE_QUEUE},
     PLAIN("thalassa_batch_size", "histogram", write_batch_sizes, "Rows in each batch that was run"),
+    PLAIN("thalassa_event_loop_batches_total", "counter", write_loop_executions,
+          "Batches that ran on an event loop, with no hand-over to an executor"),
     {"thalassa_batches_closed_total", "counter", write_closings,
      "Batches that the dynamic batcher formed, by why it added no more requests", IF_BATCHED,
      THAL_PHASE_REQUEST},

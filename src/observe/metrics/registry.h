@@ -95,6 +95,7 @@ struct thal_stats {
     thal_link link; /* In the registry's `models`. */
     _Atomic int64_t pending;
     _Atomic int64_t stuck;
+    _Atomic uint64_t loop_executions;
 
     pthread_mutex_t lock; /* Guards the rest. */
     thal_totals totals;

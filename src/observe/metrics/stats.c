@@ -222,6 +222,11 @@ void thal_stats_record_execution(thal_stats *stats, uint32_t rows)
     pthread_mutex_unlock(&stats->lock);
 }
 
+void thal_stats_record_loop_execution(thal_stats *stats)
+{
+    atomic_fetch_add_explicit(&stats->loop_executions, 1, memory_order_relaxed);
+}
+
 void thal_stats_record_closing(thal_stats *stats, thal_close_reason reason, uint64_t elements,
                                uint64_t padding_elements)
 {

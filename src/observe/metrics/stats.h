@@ -71,6 +71,9 @@ void thal_stats_record_first_response(thal_stats *stats, uint64_t duration_ns);
 void thal_stats_record_execution(thal_stats *stats, uint32_t rows);
 void thal_stats_record_batch(thal_stats *stats, uint32_t rows, const thal_timing *timing);
 
+/* One of those batches ran on an event loop. */
+void thal_stats_record_loop_execution(thal_stats *stats);
+
 /* The dynamic batcher has formed a batch. `elements` is its rows times its padded length. */
 void thal_stats_record_closing(thal_stats *stats, thal_close_reason reason, uint64_t elements,
                                uint64_t padding_elements);

@@ -69,7 +69,8 @@ def test_the_families_and_their_types(server):
     expected = [(f"nv_inference_{name}", "counter") for name in counters]
     expected += [(name, "gauge") for name in gauges.split()]
     expected += [(f"thalassa_{name}", "histogram") for name in histograms]
-    expected += [("thalassa_requests_refused", "counter"), ("thalassa_batches_closed", "counter")]
+    ours = ["requests_refused", "batches_closed", "event_loop_batches"]
+    expected += [(f"thalassa_{name}", "counter") for name in ours]
     families = server.metrics().families
     assert sorted((family.name, family.type) for family in families) == sorted(expected)
 
