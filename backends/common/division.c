@@ -65,6 +65,11 @@ static unsigned traps_during(void (*attempt)(void *context), void *context)
            (atomic_load(&shared_traps) != before ? SHARED_THREAD : 0);
 }
 
+bool thal_division_run_alone(void (*attempt)(void *context), void *context)
+{
+    return !(traps_during(attempt, context) & OWN_THREAD);
+}
+
 /* Until each run that began before now has ended or queued. One may be in either count. */
 static void wait_for_earlier_runs(void)
 {

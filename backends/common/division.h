@@ -14,4 +14,7 @@ bool thal_division_guard(void *function);
  * results of the one before. All of the library's computing must go through here. */
 bool thal_division_run(void (*attempt)(void *context), void *context);
 
+/* The same for an attempt that uses no other thread. It calls it once, and never blocks. */
+bool thal_division_run_alone(void (*attempt)(void *context), void *context);
+
 #endif
