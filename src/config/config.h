@@ -53,6 +53,9 @@ typedef struct thal_config_batch_tensor {
 /* The parameter with which auto-complete marks the batching that it added. A saved copy of the
  * config, from `analyze` or `check --print-config`, then behaves as the original did. */
 #define THAL_AUTOMATIC_BATCHING "AUTOMATIC_BATCHING"
+/* Its value where nobody chose the max_batch_size, which is then Triton's default. */
+#define THAL_MEASURED_BATCHING "measured"
+#define THAL_DEFAULT_MAX_BATCH_SIZE 4
 
 /* How the rules differ for a model's backend. model/discovery/traits.c has each backend's. */
 typedef struct thal_config_traits {
@@ -90,6 +93,7 @@ typedef struct thal_config {
     bool takes_any_rows;
     bool batches_unasked; /* Auto-complete added the batching, so the row check must pass first. */
     bool is_padded;       /* It has dynamic_batching.padding. */
+    bool measures_batch_limit; /* That check also finds the limit, in place of max_batch_size. */
     bool decoupled;
     bool has_sequence_step; /* An ensemble with a step that keeps sequences, at any depth. */
     bool cached;            /* It asks for the response cache, and the server has one. */
@@ -124,6 +128,7 @@ typedef struct thal_config_options {
     bool auto_complete;
     const char *config_name;         /* Prefer configs/NAME.pbtxt. May be NULL. */
     uint32_t default_max_batch_size; /* For a model that can batch and does not say how far. */
+    bool measures_batch_limits;      /* The user did not choose that default. */
     bool gpu_fallback;               /* KIND_GPU becomes KIND_CPU where no GPU can be used. */
     bool has_cache;
     bool every_problem;    /* A failure lists all that were found; see below. */

@@ -10,20 +10,24 @@
 
 enum {
     CALL_THREADS = 16,
-    DEFAULT_MAX_BATCH_SIZE = 4,
 };
 
-static thal_status read_default_batch_size(const thal_runtime *runtime, uint32_t *out_size)
+static thal_status read_default_batch_size(const thal_runtime *runtime,
+                                           thal_config_options *options)
 {
     /* Triton also takes it for a single backend; ONNX Runtime's is the one that people set. */
-    const char *text = thal_runtime_setting(runtime, "onnxruntime", "default-max-batch-size");
-    uint64_t size = DEFAULT_MAX_BATCH_SIZE;
+    const char *key = "default-max-batch-size";
+    const char *text = thal_runtime_setting(runtime, "onnxruntime", key);
+    uint64_t size = THAL_DEFAULT_MAX_BATCH_SIZE;
     if (text && (!thal_parse_u64(text, strlen(text), &size) || size > INT32_MAX))
         return thal_fail(THAL_INVALID_ARG,
                          "--backend-config default-max-batch-size is '%s'; give a whole number, or "
                          "0 for no batching",
                          text);
-    *out_size = (uint32_t)size;
+    options->default_max_batch_size = (uint32_t)size;
+    options->measures_batch_limits = true;
+    for (size_t i = 0; i < runtime->setting_count; i++)
+        options->measures_batch_limits &= strcmp(runtime->settings[i].key, key) != 0;
     return THAL_OK;
 }
 
@@ -75,7 +79,7 @@ static thal_status init(thal_service *service)
                    .gpus = &runtime->gpus},
         .retry_count = options->load_retry_count,
     };
-    THAL_TRY(read_default_batch_size(runtime, &loader.config.default_max_batch_size));
+    THAL_TRY(read_default_batch_size(runtime, &loader.config));
     return thal_repository_create(&loader, &options->models, &service->repository);
 }
 
