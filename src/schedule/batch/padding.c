@@ -47,8 +47,12 @@ bool thal_padding_fixes_outputs(const thal_config *config)
 void thal_padding_init(thal_padding *self, const thal_model *model, thal_own_runner *runner)
 {
     *self = (thal_padding){.model = model, .runner = runner};
-    const thal_config *config = model->config;
-    const thal_config_tensor *output = config->is_padded ? find_variable_output(config) : NULL;
+    thal_config *config = model->config;
+    if (!config->is_padded)
+        return;
+    self->agreed_counts = THAL_ARENA_NEW(&config->arena, atomic_uint, config->output_count);
+    self->changes_answers = !self->agreed_counts; /* What cannot be checked is not done. */
+    const thal_config_tensor *output = find_variable_output(config);
     if (output && !thal_model_is_repeatable(model))
         thal_log(THAL_LOG_WARNING,
                  "model '%s' pads its inputs, but does not trim the variable dimension of output "
@@ -56,8 +60,24 @@ void thal_padding_init(thal_padding *self, const thal_model *model, thal_own_run
                  config->name, output->name, output->name);
 }
 
+/* A request's inputs are in the config's order. */
+static bool lacks_a_padded_input(const thal_config *config, const thal_request_body *body)
+{
+    for (size_t i = 0, given = 0; i < config->input_count; i++) {
+        const thal_config_tensor *declared = &config->inputs[i];
+        if (given < body->input_count && strcmp(body->inputs[given].name, declared->name) == 0)
+            given++;
+        else if (declared->padded_dims)
+            return true;
+    }
+    return false;
+}
+
 uint32_t thal_padding_length_of(const thal_config *config, const thal_request *request)
 {
+    const thal_request_body *body = &request->body;
+    if (body->sequence_id || body->sequence_name || lacks_a_padded_input(config, body))
+        return 0;
     int64_t length = 0;
     for (size_t i = 0; i < request->body.input_count; i++) {
         const thal_tensor *input = &request->body.inputs[i];
@@ -130,6 +150,37 @@ static bool is_same(const padded *self, const thal_tensor *output, const thal_te
                              thal_row_magnitude(expected, alone->datatype));
 }
 
+/* NULL for an output that the config does not list, which no client gets. */
+static atomic_uint *agreed_count_of(const thal_padding *padding, const thal_tensor *output)
+{
+    const thal_config *config = padding->model->config;
+    const thal_config_tensor *declared = thal_config_output(config, output->name);
+    return declared ? &padding->agreed_counts[declared - config->outputs] : NULL;
+}
+
+static bool has_unchecked_output(const thal_padding *padding, const thal_response_body *body)
+{
+    for (size_t i = 0; i < body->output_count; i++) {
+        const atomic_uint *agreed = agreed_count_of(padding, &body->outputs[i]);
+        if (agreed && atomic_load(agreed) < ENOUGH_AGREED)
+            return true;
+    }
+    return false;
+}
+
+/* A mistake in the config would otherwise show only as a model that runs everything again. */
+static void report_failure(const padded *self)
+{
+    const thal_model_info *model = &self->padding->model->info;
+    if (!atomic_exchange(&self->padding->has_reported_failure, true))
+        thal_log(THAL_LOG_WARNING,
+                 "a request to model '%s' version %" PRId64 " ran again, because it failed when it "
+                 "was padded from %u to %u, and not alone; unless that is too long for the model, "
+                 "check the pad values and the trimmed outputs: %s",
+                 model->name, model->version, self->request->length, self->length,
+                 thal_status_message(self->trimmed->body.error));
+}
+
 static void judge(const padded *self, const thal_response_body *alone)
 {
     thal_padding *padding = self->padding;
@@ -148,12 +199,16 @@ static void judge(const padded *self, const thal_response_body *alone)
                      self->request->length, self->length);
         return;
     }
-    atomic_fetch_add(&padding->agreed_count, 1);
+    for (size_t i = 0; i < alone->output_count; i++) {
+        atomic_uint *agreed = agreed_count_of(padding, &alone->outputs[i]);
+        if (agreed)
+            atomic_fetch_add(agreed, 1);
+    }
 }
 
 static thal_status create_copy(padded *self, thal_response_callback *on_response)
 {
-    THAL_TRY(thal_request_create_from(&self->request->body, self->request, &self->copy));
+    THAL_TRY(thal_own_copy(self->request, &self->copy));
     self->copy->rows = self->request->rows;
     self->copy->on_response = on_response;
     self->copy->context = self;
@@ -174,7 +229,10 @@ static void on_unpadded_response(void *context, thal_response *response, bool fi
     if (!final)
         return;
     end_copy(self);
-    if (response && !response->body.error && !self->trimmed->body.error)
+    bool has_succeeded = response && !response->body.error;
+    if (has_succeeded && self->trimmed->body.error)
+        report_failure(self);
+    else if (has_succeeded)
         judge(self, &response->body);
     thal_response_destroy(self->trimmed);
     thal_request_respond(self->request, response, true);
@@ -184,7 +242,7 @@ static bool must_run_unpadded(const padded *self, const thal_response *response)
 {
     const thal_padding *padding = self->padding;
     return thal_model_is_repeatable(padding->model) && !thal_request_is_cancelled(self->request) &&
-           (response->body.error || atomic_load(&padding->agreed_count) < ENOUGH_AGREED ||
+           (response->body.error || has_unchecked_output(padding, &response->body) ||
             atomic_load(&padding->changes_answers));
 }
 

@@ -3,6 +3,7 @@
 tests/unit/schedule/grouping_test.c has the same property for how long a request waits.
 """
 
+import json
 import queue
 import random
 
@@ -11,11 +12,13 @@ import pytest
 
 from harness import infer, json_input, tensor_config, wait_until
 from harness.loading import EXPLICIT, load_every_model
+from harness.models import python_models
 from harness.models.ensembles import step
 from harness.models.onnx_models import graph, tensor
 from harness.models.row_graphs import Builder
+from harness.services.traces import NO_PROXY, Collector, trace_flags
 from harness.tensors import make_inputs
-from harness.traffic import enqueue, send
+from harness.traffic import InFlight, enqueue, send
 from harness.waiting import TIMEOUT_S
 
 HOUR_US = 3_600_000_000
@@ -230,6 +233,96 @@ def test_padding_that_changes_answers_is_turned_off_before_one_is_sent(
     assert_solo_answer(text(5), outputs_of(short.reply()))
     assert closed(server, "shapes") == 1
     long.hang_up()
+
+
+def test_each_output_is_checked_whenever_it_is_first_asked_for(serve, repository):
+    add_encoder(repository, "onnx", pairs(PADDED.replace('output { name: "tokens" }', "")))
+    server = serve(repository)
+    for name in ["pooled"] * 9 + ["tokens"]:
+        body = {"inputs": as_json(text(5)), "outputs": [{"name": name}]}
+        short = InFlight(server, "/v2/models/m/infer", body)
+        send(server, "m", as_json(text(8))).reply().ok()
+        assert_solo_answer(text(5), outputs_of(short.reply()))
+    server.wait_for_log("only equal shapes, because output 'tokens' changed")
+
+
+def test_a_pad_value_that_the_model_refuses_is_reported(serve, repository):
+    add_encoder(repository, "onnx", pairs(PADDED.replace("value: 7", f"value: {LONGEST}")))
+    server = serve(repository)
+    for arrays, reply in zip(sent := [text(5), text(8)], run_pair(server, *sent), strict=True):
+        assert_solo_answer(arrays, outputs_of(reply))
+    server.wait_for_log("failed when it was padded from 5 to 8, .*out of data bounds")
+
+
+def test_a_request_that_leaves_out_a_padded_input_is_not_padded(serve, repository):
+    body = """
+        def execute(self, requests):
+            def mean(request):
+                mask = pb_utils.get_input_tensor_by_name(request, "mask")
+                return np.average(value(request), 1, mask and mask.as_numpy(), keepdims=True)
+
+            return [answer(np.float32(mean(request))) for request in requests]
+    """
+    batching = pairs('input { name: "IN" } input { name: "mask" }')
+    config = (
+        tensor_config("input", "IN", "FP32", [-1])
+        + tensor_config("input", "mask", "FP32", [-1], "optional: true")
+        + tensor_config("output", "OUT", "FP32", [1])
+        + f"max_batch_size: 4 dynamic_batching {{ {batching} }}"
+    )
+    repository.add_python("m", python_models.source(body), config)
+    server = serve(repository)
+    short = enqueue(server, "m", as_json({"IN": np.ones((1, 2), np.float32)}))
+    long = send(server, "m", as_json({"IN": np.ones((1, 4), np.float32)}))
+    assert short.reply().ok()["outputs"][0]["data"] == [1]
+    long.hang_up()
+
+
+def test_a_padded_or_split_request_keeps_its_order_of_inputs_and_its_trace(serve, repository):
+    body = """
+        def execute(self, requests):
+            def describe(request):
+                names = [tensor.name() for tensor in request.inputs()]
+                facts = [names, request.trace().get_context() is not None]
+                return answer(np.full((len(value(request)), 1), json.dumps(facts), object))
+
+            return [describe(request) for request in requests]
+    """
+    batching = pairs('input { name: "IN" } input { name: "mask" } max_padded_elements: 64')
+    config = (
+        tensor_config("input", "IN", "FP32", [-1])
+        + tensor_config("input", "mask", "FP32", [-1])
+        + tensor_config("output", "OUT", "STRING", [1])
+        + f"max_batch_size: 4 dynamic_batching {{ {batching} }}"
+    )
+    repository.add_python("m", python_models.source(body), config)
+
+    def arrays(rows, length, names):
+        return {name: np.ones((rows, length), np.float32) for name in names}
+
+    with Collector() as collector:
+        tracing = ["mode=opentelemetry", f"opentelemetry,url={collector.url}", "level=TIMESTAMPS"]
+        server = serve(repository, *trace_flags(*tracing, "rate=1"), env=NO_PROXY)
+        for names in ["IN", "mask"], ["mask", "IN"]:
+            padded, whole = run_pair(server, arrays(1, 5, names), arrays(1, 6, names))
+            split = send(server, "m", as_json(arrays(2, 40, names))).reply()
+            (expected,) = whole.ok()["outputs"][0]["data"]
+            assert json.loads(expected)[1]
+            assert padded.ok()["outputs"][0]["data"] == [expected]
+            assert split.ok()["outputs"][0]["data"] == [expected] * 2
+
+
+def test_classes_are_those_of_the_trimmed_output(serve, repository):
+    batching = pairs('input { name: "INPUT0" value: 9 } output { name: "OUTPUT0" }')
+    repository.add_identity(
+        "m", dims=[-1], max_batch_size=4, extra=f"dynamic_batching {{ {batching} }}"
+    )
+    server = serve(repository)
+    wanted = [{"name": "OUTPUT0", "parameters": {"classification": 1}}]
+    body = {"inputs": as_json({"INPUT0": np.float32([[1, 2]])}), "outputs": wanted}
+    short = InFlight(server, "/v2/models/m/infer", body)
+    send(server, "m", as_json({"INPUT0": np.float32([[1, 2, 3]])})).reply().ok()
+    assert short.reply().ok()["outputs"][0]["data"] == ["2.000000:1"]
 
 
 def test_a_neighbour_that_is_too_long_for_the_model_fails_alone(serve, repository):
