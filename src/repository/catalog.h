@@ -52,6 +52,8 @@ struct thal_repository {
     atomic_bool is_hurried; /* Shutdown has begun. */
     atomic_bool stopping;
     _Atomic(uint64_t) epochs;
+    /* Counts the times that a sequence model or an ensemble began to serve. */
+    _Atomic(uint64_t) sequence_swaps;
 
     pthread_rwlock_t lock;
     thal_entry **entries; /* Sorted by name. */

@@ -199,6 +199,12 @@ static bool lacks_a_step(const thal_entry *entry)
     return lacks;
 }
 
+static thal_status acquire_serving(void *repository, thal_dependency step,
+                                   thal_version **out_version)
+{
+    return thal_repository_acquire(repository, step.name, step.number, out_version);
+}
+
 static bool repeats_a_sequence_model(const thal_entry *entry)
 {
     step_search search = {.repository = entry->repository,
@@ -246,20 +252,60 @@ bool thal_entry_catch_up(thal_entry *entry)
     return atomic_exchange(&entry->missed_step, false) && plan_again(entry, NULL);
 }
 
-/* No name is in a chain twice, and no chain is longer than the depth that ensembles may have. */
+thal_status thal_repository_check_steps(thal_repository *repository, thal_version *ensemble)
+{
+    uint64_t swaps = atomic_load(&repository->sequence_swaps);
+    if (atomic_load(&ensemble->checked_swaps) == swaps)
+        return THAL_OK;
+    thal_step_finder finder = {acquire_serving, repository};
+    THAL_TRY(thal_sequence_steps_check(&finder, ensemble->config));
+    atomic_store(&ensemble->checked_swaps, swaps);
+    return THAL_OK;
+}
+
+/* A model whose dependents are still to follow it. */
+typedef struct change {
+    thal_load_chain chain;
+    struct change *next;
+} change;
+
+/* Adds the entry to the changes after `current`, unless it is among them. */
+static void add_change(thal_entry *entry, change *current, /* NOLINT(misc-no-recursion) */
+                       thal_arena *arena)
+{
+    change *last = current;
+    for (; last->next; last = last->next) {
+        if (last->next->chain.name == entry->name)
+            return;
+    }
+    thal_load_chain chain = {entry->name, &current->chain};
+    last->next = THAL_ARENA_NEW(arena, change, 1);
+    if (last->next)
+        last->next->chain = chain;
+    else
+        thal_dependents_update(entry->repository, &chain);
+}
+
+/* Breadth first, since ensembles that share inner ones have far more paths than steps. No name is
+ * in a chain twice, and no chain is longer than the depth that ensembles may have. */
 void thal_dependents_update(thal_repository *repository, /* NOLINT(misc-no-recursion) */
                             const thal_load_chain *chain)
 {
-    size_t depth = thal_load_chain_length(chain);
-    for (thal_entry *entry = NULL;
-         depth <= THAL_MAX_CALL_DEPTH && (entry = thal_catalog_next(repository, entry));) {
-        if (thal_load_chain_has(chain, entry->name))
-            continue;
-        pthread_rwlock_rdlock(&repository->lock);
-        note_if_missed(entry, chain->name);
-        bool follows = load_using(entry, chain->name);
-        pthread_rwlock_unlock(&repository->lock);
-        if (follows && plan_again(entry, chain->name))
-            thal_dependents_update(repository, &(thal_load_chain){entry->name, chain});
+    thal_arena arena = {0};
+    change first = {.chain = *chain};
+    for (change *each = &first; each && thal_load_chain_length(&each->chain) <= THAL_MAX_CALL_DEPTH;
+         each = each->next) {
+        const char *step = each->chain.name;
+        for (thal_entry *entry = NULL; (entry = thal_catalog_next(repository, entry));) {
+            if (thal_load_chain_has(&each->chain, entry->name))
+                continue;
+            pthread_rwlock_rdlock(&repository->lock);
+            note_if_missed(entry, step);
+            bool follows = load_using(entry, step);
+            pthread_rwlock_unlock(&repository->lock);
+            if (follows && plan_again(entry, step))
+                add_change(entry, each, &arena);
+        }
     }
+    thal_arena_deinit(&arena);
 }

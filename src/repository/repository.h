@@ -96,6 +96,11 @@ thal_version *thal_repository_follow(thal_repository *repository, const thal_req
 void thal_repository_supersede(thal_repository *repository, const thal_version *taker,
                                int64_t number, const thal_request_body *body);
 
+/* Fails if a swap has made the pinned ensemble use a sequence model twice. It covers the steps that
+ * were pinned before the call, and costs two loads unless there has been such a swap. */
+THAL_MUST_USE thal_status thal_repository_check_steps(thal_repository *repository,
+                                                      thal_version *ensemble);
+
 /* Pinned versions, by name and then by number. */
 typedef struct thal_version_list {
     thal_version **versions;

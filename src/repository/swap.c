@@ -90,6 +90,7 @@ static bool replace_serving(thal_entry *entry, thal_load *load, bool keep_failur
     thal_load before = entry->serving;
     thal_load failed = {0};
     bool changed = before.count != load->count;
+    bool may_add_sequences = false;
     for (size_t i = 0; i < before.count; i++) {
         if (!thal_load_holds(load, before.versions[i]))
             thal_stats_withdraw(before.versions[i]->stats);
@@ -98,11 +99,14 @@ static bool replace_serving(thal_entry *entry, thal_load *load, bool keep_failur
         if (!thal_load_holds(&before, load->versions[i])) {
             thal_stats_publish(load->versions[i]->stats, load->versions[i]->load_duration_ns);
             changed = true;
+            may_add_sequences |=
+                !load->versions[i]->model || thal_config_keeps_sequences(load->versions[i]->config);
         }
     }
 
     pthread_rwlock_wrlock(&repository->lock);
     entry->serving = *load;
+    atomic_fetch_add(&repository->sequence_swaps, may_add_sequences);
     entry->loading = false;
     if (!keep_failure) {
         failed = entry->failed;

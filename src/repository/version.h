@@ -34,7 +34,8 @@ struct thal_version {
 
     /* For an ensemble. It pins no step between requests, so they can be unloaded in any order. */
     thal_dependencies dependencies;
-    uint32_t nesting; /* 1 more than its deepest step's; 0 for other models. */
+    uint32_t nesting;                /* 1 more than its deepest step's; 0 for other models. */
+    _Atomic(uint64_t) checked_swaps; /* See thal_repository_check_steps. */
 
     uint64_t loaded_ns;
     uint64_t load_duration_ns;

@@ -24,6 +24,7 @@ typedef struct admission {
     thal_version *version;
     thal_version **steps; /* For an ensemble: one for each of its dependencies. */
     size_t step_count;
+    thal_version *outermost; /* For an ensemble: itself or the one that it is nested in. Pinned. */
     size_t charged;
     thal_tracked tracked; /* Its request is NULL where no version is ever replaced. */
     uint64_t response_count;
@@ -79,7 +80,15 @@ static void record_end(const admission *held, const thal_request *request, uint6
     thal_stats_record_request(held->version->stats, &timing, now_ns, request->rows, held->outcome);
 }
 
-/* An ensemble's request ends on the versions that it began with, whatever is loaded meanwhile. */
+/* The admission of the ensemble whose step this request is, or NULL. */
+static const admission *ensemble_of(const thal_request *request)
+{
+    const admission *caller = request->parent ? request->parent->admission : NULL;
+    return caller && caller->step_count ? caller : NULL;
+}
+
+/* An ensemble's request ends on the versions that it began with, whatever is loaded meanwhile. They
+ * may be newer than its plan, or than the plan of an ensemble around it. */
 static thal_status pin_steps(admission *held, thal_request *request)
 {
     const thal_dependencies *steps = &held->version->dependencies;
@@ -95,7 +104,10 @@ static thal_status pin_steps(admission *held, thal_request *request)
         if (status)
             return thal_status_prefix(status, "in ensemble '%s'", held->version->config->name);
     }
-    return THAL_OK;
+    const admission *outer = ensemble_of(request);
+    held->outermost = outer ? outer->outermost : held->version;
+    thal_pins_add(&held->outermost->pins);
+    return thal_repository_check_steps(held->service->repository, held->outermost);
 }
 
 /* Python's calls have no parent, so a model counts as stateful once it has called one that is. */
@@ -136,6 +148,8 @@ static void withdraw(admission *held)
 {
     for (size_t i = 0; i < held->step_count; i++)
         thal_pins_remove(&held->steps[i]->pins);
+    if (held->outermost)
+        thal_pins_remove(&held->outermost->pins);
     if (held->tracked.request)
         thal_version_untrack(held->version, &held->tracked);
     thal_budget_refund(&held->service->budget, held->charged);
@@ -383,12 +397,13 @@ static thal_status resume(thal_service *service, thal_request *request, unsigned
     return enter(service, version, request, flags);
 }
 
-/* Pins the request's version, unless it fails or has to wait. */
+/* Pins the request's version, unless it fails or has to wait. An ensemble's step never waits: its
+ * version is loaded, and pinned only until the ensemble answers. */
 static thal_status acquire_or_wait(thal_service *service, thal_request *request, unsigned flags,
                                    thal_version **out_version)
 {
     thal_status status = acquire(service, request, out_version);
-    if (!service->options.models.on_demand ||
+    if (!service->options.models.on_demand || ensemble_of(request) ||
         (!status && !thal_repository_has_waiters(service->repository)))
         return status;
     bool waits;

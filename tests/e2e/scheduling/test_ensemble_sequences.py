@@ -1,10 +1,12 @@
 """Sequence models as steps. An ensemble may use each only once."""
 
+import numpy as np
 import pytest
 
-from harness import tensor_config, wait_until
+from harness import json_input, tensor_config, wait_until
 from harness.models import sequences as seq
 from harness.models.ensembles import step
+from harness.models.python_models import source
 from harness.models.sequences import add
 from harness.traffic import FOREVER_MS, pending, send
 
@@ -22,6 +24,12 @@ def chain(*models, setting=""):
         name, version = (model, -1) if isinstance(model, str) else model
         steps += step(name, {"IN": tensors[n]}, {"OUT": tensors[n + 1]}, version)
     return f'platform: "ensemble" {TENSORS} ensemble_scheduling {{\n{steps}{setting}}}'
+
+
+def add_pairing(repository, size=2, padding=""):
+    """`pair` echoes a request once `size` rows wait."""
+    batching = f"preferred_batch_size: {size} max_queue_delay_microseconds: {seq.HOUR_US} {padding}"
+    repository.add_python("pair", source(ECHO), f"{TENSORS} dynamic_batching {{ {batching} }}")
 
 
 def reasons(server):
@@ -108,6 +116,53 @@ def test_ensembles_stop_while_a_repeated_step_is_a_sequence_model(serve, reposit
     repository.write("once/config.pbtxt", chain("m"))
     assert load("m", stateless).status == 200
     assert serving() == set(ensembles)
+
+
+def test_a_request_under_way_does_not_use_a_new_sequence_model_twice(serve, repository):
+    seq.add_python(repository, "m", ECHO, "")
+    stateful = (repository.path / "m/config.pbtxt").read_text()
+    repository.write("m/config.pbtxt", f'backend: "python" {TENSORS}')
+    add_pairing(repository)
+    repository.add("once", chain("m"))
+    repository.add("outer", chain("pair", "once", "once"))
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=*")
+    waiting = send(server, "outer", seq.inputs(7), **seq.flags(1, start=True))
+    wait_until(lambda: pending(server, "pair"))
+    repository.write("m/config.pbtxt", stateful)
+    assert server.post("/v2/repository/models/m/load", {}).status == 200
+    send(server, "pair", seq.inputs(0)).reply().ok()
+    assert "uses the sequence model 'm', which step 2 has" in waiting.reply().error
+    assert server.stats("m")["inference_count"] == 0
+
+
+@pytest.mark.parametrize(
+    "padding",
+    ["", 'padding { input { name: "IN" } output { name: "OUT" } }'],
+    ids=["grouped", "padded"],
+)
+def test_batching_by_shape_keeps_the_order_of_a_sequence(serve, repository, padding):
+    log = """
+        seen = []
+
+        def execute(self, requests):
+            self.seen += [value(each).item(0) for each in requests]
+            return [answer(np.int32([self.seen])) for _ in requests]
+    """
+    add_pairing(repository, 3, padding)
+    seq.add_python(repository, "log", log, "", max_batch_size=1)
+    repository.add("pipeline", chain("pair", "log").replace("size: 4", "size: 1"))
+    server = serve(repository)
+    waiting = []
+    for n, length in enumerate([2, 3, 2]):
+        flags = seq.flags(1, start=n == 0)
+        waiting.append(send(server, "pipeline", seq.inputs(*[n] * length), **flags))
+        if n < 2:
+            wait_until(lambda: pending(server, "pair") == len(waiting))
+    waiting[0].reply().ok()
+    # A full batch behind them ends the wait of the later steps.
+    send(server, "pair", [json_input("IN", np.zeros((4, 99), np.int32))]).reply().ok()
+    seen = [each.reply().ok()["outputs"][0]["data"] for each in waiting[1:]]
+    assert seen == [[0, 1], [0, 1, 2]]
 
 
 @pytest.mark.parametrize("model", ["flat", "outer"])

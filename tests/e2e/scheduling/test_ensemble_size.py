@@ -77,7 +77,7 @@ def test_each_of_many_tensors_reaches_its_own_output(serve, repository):
     }
 
 
-def test_ensembles_that_share_inner_ones_load_in_linear_time(serve, repository):
+def test_ensembles_that_share_inner_ones_are_loaded_and_checked_in_linear_time(serve, repository):
     """There are a billion paths from the top to the model."""
     repository.add("a0", identity())
     repository.add("b0", identity())
@@ -85,4 +85,11 @@ def test_ensembles_that_share_inner_ones_load_in_linear_time(serve, repository):
         steps = step(f"a{level - 1}", "INPUT0", "OUTPUT0"), step(f"b{level - 1}", "INPUT0", "more")
         for name in "ab":
             repository.add(f"{name}{level}", ensemble(*steps, outputs="OUTPUT0 more"))
-    assert ask(serve(repository), "a3", {"INPUT0": 7}) == {"OUTPUT0": 7, "more": 7}
+    server = serve(repository, "--model-control-mode=explicit", "--load-model=*")
+    assert server.get("/v2/models/a30/ready").status == server.get("/v2/health/ready").status == 200
+    for action, is_ready in ("unload", False), ("load", True):
+        assert server.post(f"/v2/repository/models/a0/{action}", {}).status == 200
+        assert (server.get("/v2/models/a30/ready").status == 200) == is_ready
+    repository.write("a0/config.pbtxt", identity() + " instance_group { count: 2 }")
+    assert server.post("/v2/repository/models/a0/load", {}).status == 200
+    assert ask(server, "a3", {"INPUT0": 7}) == {"OUTPUT0": 7, "more": 7}
