@@ -173,7 +173,7 @@ PAIRS = [("http", "grpc"), ("native", "python")]
 MODELS = {
     "onnx": "native",
     "fleeting": "native ensembles",
-    "steady": "native ensembles sequences preserve_ordering",
+    "steady": "native ensembles sequences",
     "python": "python",
     "quick": "python",
     "relay": "calls",

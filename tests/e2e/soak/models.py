@@ -12,7 +12,7 @@ from harness.models.ensembles import step
 STAGES = {
     "onnx": ["onnx"],
     "fleeting": ["fleeting"],  # The same. The soak unloads it now and then.
-    "steady": ["steady"],  # The same, and is never reloaded.
+    "steady": ["steady"],  # The same, but keeps its factor, which goes into a sum.
     "python": ["python"],
     "quick": ["quick"],  # Has no batcher, so its requests are prefetched.
     "relay": ["python", "relay"],  # Calls `python`.
@@ -24,7 +24,7 @@ STAGES = {
     "tally": ["tally"],  # A running sum that the worker keeps.
     "sum_pipeline": ["sums", "onnx"],
     "tally_pipeline": ["tally", "onnx"],
-    "ordered_pipeline": ["steady", "sums"],  # Its sums are right only with preserve_ordering.
+    "ordered_pipeline": ["steady", "sums"],  # Its first step may finish out of order.
 }
 ENSEMBLES = [name for name, stages in STAGES.items() if name not in stages]
 KEEPERS = ["sums", "tally"]
