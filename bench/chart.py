@@ -10,7 +10,6 @@ from .measure import Result, median_interval
 
 # The chart's rows: a label, the benchmark, and its result.
 ROWS = [
-    ("Tiny ONNX model (rivals: through Python)", "tiny_onnx", "Requests/s at 64 connections"),
     ("Small Python model, HTTP", "python_model", "HTTP requests/s at 64 connections"),
     ("Small Python model, gRPC", "python_model", "gRPC requests/s at 64 connections"),
     ("Three-step Python ensemble", "python_model", "Ensemble requests/s at 64 connections"),

@@ -47,10 +47,10 @@ class MLServer(Server):
     """One runtime of models/for_mlserver.py, under its name in lower case.
 
     It runs in the main process, since workers pay only with cores to spare, and logs no requests.
-    Adaptive batching stays off, as it slows these models. `model_settings` go into its settings.
+    Adaptive batching stays off, as it slows these models.
     """
 
-    def __init__(self, settings: Settings, runtime: str, **model_settings: object) -> None:
+    def __init__(self, settings: Settings, runtime: str) -> None:
         super().__init__()
         folder = settings.scratch / f"mlserver-{runtime}"
         folder.mkdir(exist_ok=True)
@@ -61,7 +61,7 @@ class MLServer(Server):
         server |= {"metrics_dir": f"{folder}/metrics", "environments_dir": f"{folder}/envs"}
         model = {"name": runtime.lower(), "implementation": f"for_mlserver.{runtime}"}
         (folder / "settings.json").write_text(json.dumps(server | ports))
-        (folder / "model-settings.json").write_text(json.dumps(model | model_settings))
+        (folder / "model-settings.json").write_text(json.dumps(model))
         program = environment_of("mlserver") / "bin/mlserver"
         self.command = [*settings.pin, str(program), "start", str(folder)]
 

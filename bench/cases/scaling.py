@@ -32,8 +32,10 @@ def connections(settings: Settings, model: Dense) -> Iterator[Result]:
             for count in (640, 64)
         )
         rounds = interleave(settings.pairs, *sides)
-    yield ratio("CPU a request at 640 connections, in µs", [r[:2] for r in rounds], "64", TARGET)
+    yield ratio("CPU a request at 640 connections, in µs", [r[:2] for r in rounds], "64")
     yield ratio("nginx's at 640 connections, in µs", [r[2:] for r in rounds], "64")
+    growths = [(r[0] / r[1], r[2] / r[3]) for r in rounds]
+    yield ratio("Growth from 64 to 640 connections", growths, "nginx", at_most(1.05))
 
 
 def sizes(settings: Settings) -> Result:

@@ -1,47 +1,42 @@
-"""A tiny dense ONNX model, against nginx returning the same reply as a constant, and the rivals.
+"""A tiny dense ONNX model, against nginx returning the same reply as a constant.
 
-Both rivals run it through Python: this Triton has no ONNX backend, and MLServer no ONNX runtime.
+One core of wrk is about as fast as these servers, so rates are judged by the server's CPU time.
 """
 
-import shutil
 from collections.abc import Iterator
 from functools import partial
 
-from harness import Repository, Server
+from harness import Server
 
-from .. import h2load, nginx, rivals, wrk
-from ..dense import REQUEST, ROW, WIDTHS, Dense
-from ..measure import Result, Settings, at_least, at_most, figures, ratio, ratios, run_loads
+from .. import h2load, nginx, usage, wrk
+from ..dense import REQUEST, ROW, Dense
+from ..load import Client
+from ..measure import Result, Settings, at_least, at_most, figures, interleave, ratio, run_loads
 
-
-def against_nginx(settings: Settings, model: Dense, server: Server) -> Iterator[Result]:
-    http = wrk.client(server, REQUEST, model.expected, 64)
-    with nginx.constant_reply(settings, REQUEST.send(server).text) as (address, _):
-        constant = partial(wrk.post, address, REQUEST)
-        rates = figures(run_loads(settings, 64, http, constant), "requests_per_second")
-        yield ratio("Requests/s at 64 connections", rates, "nginx", at_least(0.7))
-        latencies = figures(run_loads(settings, 1, http, constant), "p50_us")
-        yield ratio("p50 at 1 connection, in µs", latencies, "nginx", at_most(2.2))
-    grpc = h2load.client(server, "dense", ROW, model.expected)
-    rates = figures(run_loads(settings, 64, grpc, http), "requests_per_second")
-    yield ratio("gRPC requests/s at 64 connections", rates, "our HTTP", at_least(0.7))
+CONNECTIONS = 64
 
 
-def against_rivals(settings: Settings, model: Dense, server: Server) -> Iterator[Result]:
-    repository = Repository(settings.scratch / "triton")
-    folder = rivals.add_python(repository, "dense", "onnx_in_python", (WIDTHS[:1], WIDTHS[-1:]))
-    shutil.copy(model.file, folder / "1")
-    with (
-        rivals.triton(settings, repository) as triton,
-        rivals.MLServer(settings, "Dense", parameters={"uri": str(model.file)}) as mlserver,
-    ):
-        clients = [wrk.client(s, REQUEST, model.expected, 64) for s in (server, triton, mlserver)]
-        rates = figures(run_loads(settings, 64, *clients), "requests_per_second")
-    yield from ratios("Requests/s at 64 connections", rates, {"Triton": None, "MLServer": None})
+def cpu_rates(settings: Settings, *sides: tuple[int, Client]) -> list[tuple[float, ...]]:
+    """Requests for each second of CPU time. A side is a server's process and its client."""
+
+    def rate(pid: int, client: Client) -> float:
+        return 1e6 / usage.cpu_us_a_request(pid, partial(client, CONNECTIONS, settings.seconds))
+
+    return interleave(settings.pairs, *(partial(rate, *side) for side in sides))
 
 
 def run(settings: Settings) -> Iterator[Result]:
     model = Dense(settings.scratch)
     with Server(model.repository, launcher=settings.pin) as server:
-        yield from against_nginx(settings, model, server)
-        yield from against_rivals(settings, model, server)
+        http = wrk.client(server, REQUEST, model.expected, CONNECTIONS)
+        with nginx.constant_reply(settings, REQUEST.send(server).text) as (address, pid):
+            constant = partial(wrk.post, address, REQUEST)
+            rates = cpu_rates(settings, (server.pid, http), (pid, constant))
+            yield ratio("Requests a CPU second at 64 connections", rates, "nginx", at_least(0.8))
+            latencies = figures(run_loads(settings, 1, http, constant), "p50_us")
+            yield ratio("p50 at 1 connection, in µs", latencies, "nginx", at_most(1.7))
+        grpc = h2load.client(server, "dense", ROW, model.expected)
+        rates = cpu_rates(settings, (server.pid, grpc), (server.pid, http))
+        yield ratio(
+            "gRPC requests a CPU second at 64 connections", rates, "our HTTP", at_least(0.7)
+        )

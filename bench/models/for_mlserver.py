@@ -25,16 +25,3 @@ class Affine(OneArray):
 class Largest(OneArray):
     def compute(self, array: Any) -> Any:
         return array.max(1, keepdims=True)
-
-
-class Dense(OneArray):
-    async def load(self) -> bool:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(self.settings.parameters.uri, options)
-        return True
-
-    def compute(self, array: Any) -> Any:
-        return self.session.run(None, {"INPUT0": array})[0]
