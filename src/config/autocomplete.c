@@ -47,11 +47,13 @@ static void fill_batching(thal_config *config, thal_config_side inputs, thal_con
         return;
     const thal_config_state *state = thal_config_state_of(config);
     bool is_our_limit = state->is_limit_amended;
+    bool is_measured = false;
     if (!thal_pb_has(message, "max_batch_size") && !lists_whole_shape(config, inputs) &&
         !lists_whole_shape(config, outputs)) {
         uint32_t size = state->options.default_max_batch_size;
         thal_pb_set_int(message, "max_batch_size", THAL_MIN(size, (uint32_t)INT32_MAX));
         is_our_limit = size > 0;
+        is_measured = state->options.measures_batch_limits;
     }
     bool has_sequences = thal_pb_has(message, "sequence_batching");
     bool is_asked = has_sequences ? !is_our_limit : thal_pb_has(message, "dynamic_batching");
@@ -60,9 +62,22 @@ static void fill_batching(thal_config *config, thal_config_side inputs, thal_con
         return;
     if (!has_sequences)
         thal_pb_mutable(message, "dynamic_batching");
-    thal_pb_set_string(thal_pb_put(message, "parameters", THAL_AUTOMATIC_BATCHING), "string_value",
-                       "true");
     config->batches_unasked = true;
+    config->measures_batch_limit = is_measured && !has_sequences;
+    thal_pb_set_string(thal_pb_put(message, "parameters", THAL_AUTOMATIC_BATCHING), "string_value",
+                       config->measures_batch_limit ? THAL_MEASURED_BATCHING : "true");
+}
+
+/* False for a copy of a completed config in which someone has since chosen a size. */
+static bool has_default_sizes(thal_pb message)
+{
+    thal_pb batching = thal_pb_child(message, "dynamic_batching");
+    for (size_t i = 0; i < thal_pb_count(batching, "preferred_batch_size"); i++) {
+        if (thal_pb_int_at(batching, "preferred_batch_size", i) != THAL_DEFAULT_MAX_BATCH_SIZE)
+            return false;
+    }
+    return batching.message &&
+           thal_pb_int(message, "max_batch_size") == THAL_DEFAULT_MAX_BATCH_SIZE;
 }
 
 thal_status thal_config_read_automatic_batching(thal_config *config)
@@ -71,16 +86,20 @@ thal_status thal_config_read_automatic_batching(thal_config *config)
     thal_pb parameter = thal_pb_find(message, "parameters", THAL_AUTOMATIC_BATCHING);
     if (!parameter.message)
         return THAL_OK;
+    bool is_measured =
+        thal_view_is(thal_pb_view(parameter, "string_value"), THAL_MEASURED_BATCHING);
     bool is_on;
-    if (!thal_parse_bool(thal_pb_string(parameter, "string_value"), &is_on) || !is_on)
+    if (!is_measured &&
+        (!thal_parse_bool(thal_pb_string(parameter, "string_value"), &is_on) || !is_on))
         return thal_config_fail(config, parameter, NULL,
                                 "parameter " THAL_AUTOMATIC_BATCHING
-                                " can only be \"true\"; remove "
+                                " can only be \"true\" or \"" THAL_MEASURED_BATCHING "\"; remove "
                                 "it, and write dynamic_batching {} to batch with no check, or "
                                 "max_batch_size: 1 not to batch");
     bool has_sequences = thal_pb_has(message, "sequence_batching");
     config->takes_any_rows = thal_pb_has(message, "max_batch_size") && !has_sequences;
     config->batches_unasked = has_sequences || thal_pb_has(message, "dynamic_batching");
+    config->measures_batch_limit = is_measured && has_default_sizes(message);
     return THAL_OK;
 }
 

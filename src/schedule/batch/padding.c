@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "request/resize.h"
-#include "schedule/batch/row_compare.h"
+#include "schedule/batch/check/row_compare.h"
 
 #include <inttypes.h>
 

@@ -127,9 +127,12 @@ void thal_pending_note_run(thal_pending *self, const thal_instance *instance)
     const thal_timing *timing = &instance->batch.timing;
     thal_overload_note_run(&self->overload, instance->run_request_count);
     /* A run that failed, or was stopped, has no end. */
-    if (timing->compute_end_ns > timing->compute_start_ns)
-        thal_run_times_add(&self->run_times, instance->run_rows,
-                           timing->compute_end_ns - timing->compute_start_ns);
+    if (timing->compute_end_ns > timing->compute_start_ns) {
+        uint64_t run_ns = timing->compute_end_ns - timing->compute_start_ns;
+        thal_run_times_add(&self->run_times, instance->run_rows, run_ns);
+        if (!instance->batch.is_trial)
+            thal_row_check_note_run(self->row_check, instance->run_rows, run_ns);
+    }
     if (self->latency.target_ns)
         thal_latency_target_note_end(&self->latency, instance->run_rows, self->queue.rows,
                                      capacity_of(self).max_rows, thal_now_ns());
@@ -158,6 +161,28 @@ static thal_decision meet_latency_target(thal_pending *self, thal_decision decis
     return decision;
 }
 
+static size_t input_size(const thal_request *request)
+{
+    return thal_tensors_size(request->body.inputs, request->body.input_count);
+}
+
+/* Clients' rows can be far larger than those that a limit was measured with. So past
+ * max_batch_size, a batch holds no more bytes than were tried. */
+static thal_decision keep_to_shown_bytes(const thal_pending *self, thal_decision decision,
+                                         thal_request *const *chosen)
+{
+    size_t most = thal_row_check_shown_bytes(self->row_check);
+    uint64_t rows = 0;
+    size_t size = 0;
+    for (size_t i = 0; i < decision.count && most != SIZE_MAX; i++) {
+        rows += chosen[i]->rows;
+        size += input_size(chosen[i]);
+        if (i && rows > self->model->config->max_batch_size && size > most)
+            return (thal_decision){i, THAL_NEVER, THAL_CLOSED_FULL};
+    }
+    return decision;
+}
+
 /* Leaves the chosen requests in the empty batch's array, and in the queue. */
 static thal_decision decide(thal_pending *self, thal_batch *batch, uint64_t now_ns,
                             thal_dropped *out)
@@ -179,6 +204,7 @@ static thal_decision decide(thal_pending *self, thal_batch *batch, uint64_t now_
     thal_decision decision = thal_policy_decide(&policy, &self->queue, now_ns, batch->requests);
     if (decision.reason == THAL_CLOSED_FULL && policy.max_rows < capacity.max_rows)
         decision.reason = THAL_CLOSED_OVERLOAD;
+    decision = keep_to_shown_bytes(self, decision, batch->requests);
     return decision.count && self->latency.target_ns
                ? meet_latency_target(self, decision, batch->requests, now_ns)
                : decision;
@@ -191,6 +217,11 @@ static uint32_t part_rows_of(const thal_pending *self, const thal_request *reque
     uint64_t rows = config->takes_any_rows && request->rows > config->max_batch_size
                         ? thal_row_check_shown_rows(self->row_check)
                         : 0;
+    if (rows) {
+        size_t row_size = THAL_MAX(input_size(request) / request->rows, 1);
+        size_t fitting = thal_row_check_shown_bytes(self->row_check) / row_size;
+        rows = THAL_MIN(rows, THAL_MAX(fitting, config->max_batch_size));
+    }
     if (request->length && thal_padding_fixes_outputs(config)) {
         uint64_t fitting = THAL_MAX(self->rules.batch.max_padded_elements / request->length, 1);
         rows = rows ? THAL_MIN(rows, fitting) : fitting;

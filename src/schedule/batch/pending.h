@@ -3,10 +3,10 @@
 #ifndef THAL_SCHEDULE_BATCH_PENDING_H
 #define THAL_SCHEDULE_BATCH_PENDING_H
 
+#include "schedule/batch/check/row_check.h"
 #include "schedule/batch/latency_target.h"
 #include "schedule/batch/overload.h"
 #include "schedule/batch/padding.h"
-#include "schedule/batch/row_check.h"
 #include "schedule/batch/rules.h"
 #include "schedule/limiter.h"
 

@@ -21,7 +21,9 @@ thal_status thal_batching_rules_read(const thal_model *model, thal_arena *arena,
     uint32_t default_max_queue_size = model->runtime->default_max_queue_size;
     thal_pb batching = thal_pb_child(config->message, "dynamic_batching");
     size_t policy_count = thal_pb_count(batching, "priority_queue_policy");
-    size_t preferred_count = thal_pb_count(batching, "preferred_batch_size");
+    /* By default it is max_batch_size, which a measured limit replaces. */
+    size_t preferred_count =
+        config->measures_batch_limit ? 0 : thal_pb_count(batching, "preferred_batch_size");
     thal_queue_policy *policies = THAL_ARENA_NEW(arena, thal_queue_policy, policy_count);
     uint32_t *preferred = THAL_ARENA_NEW(arena, uint32_t, preferred_count);
     if (!policies || !preferred)

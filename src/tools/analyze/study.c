@@ -123,6 +123,10 @@ thal_pb thal_study_config(const thal_study *study, thal_variant variant)
         thal_pb batching = thal_pb_mutable(config, "dynamic_batching");
         thal_pb_clear(batching, "preferred_batch_size");
         thal_pb_set_int(batching, "max_queue_delay_microseconds", knobs[THAL_KNOB_DELAY]);
+        /* The row check stays, but the limit is now this one. */
+        if (thal_pb_find(config, "parameters", THAL_AUTOMATIC_BATCHING).message)
+            thal_pb_set_string(thal_pb_put(config, "parameters", THAL_AUTOMATIC_BATCHING),
+                               "string_value", "true");
     }
     const char *key = thread_parameter(config);
     if (knobs[THAL_KNOB_THREADS] && key) {

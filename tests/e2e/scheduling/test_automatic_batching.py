@@ -20,6 +20,7 @@ LONG_DELAY = "dynamic_batching { max_queue_delay_microseconds: 3600000000 }\n"
 JOINS = "joins requests into batches of up to"
 ALONE = "runs each request alone, because"
 WAITS = "runs each request alone until clients' requests show"
+FOUR = "--backend-config=default-max-batch-size=4"
 CLIENTS = 8
 
 
@@ -218,7 +219,7 @@ def test_inputs_with_unlike_row_counts(serve, repository):
 
 def test_values_that_cannot_be_made_up_come_from_clients_and_never_reach_the_log(serve, repository):
     repository.add_onnx("words", identity("BYTES", (-1, 2)))
-    server = serve(repository)
+    server = serve(repository, FOUR)
     assert "which values input 'INPUT0' takes" in says(server, "words", WAITS)
     words = np.array([[b"secret" * n, b"%d" % n] for n in range(11)], object)
     client = server.http_client()
@@ -265,7 +266,7 @@ def test_a_clients_bad_values_only_put_the_check_off(serve, repository):
 @pytest.mark.parametrize("rows", [5, 8, 1001])
 def test_any_number_of_rows_runs_in_parts(serve, repository, protocol, rows):
     repository.add_onnx("m", dense())
-    server = serve(repository)
+    server = serve(repository, FOUR)
     says(server, "m", JOINS)
     x = np.random.default_rng(rows).normal(size=(rows, 4)).astype(np.float32)
     got = infer(server.client(protocol), "m", {"INPUT0": x})["OUTPUT0"]
@@ -281,7 +282,7 @@ def test_parts_whose_outputs_do_not_fit_together_run_whole(serve, repository):
         return b("Compress", x, keep, axis=0)
 
     repository.add_onnx("m", build([drops_huge_rows]))
-    server = serve(repository)
+    server = serve(repository, FOUR)
     says(server, "m", JOINS)
     x = np.arange(30, dtype=np.float32).reshape(10, WIDTH)
     x[6] = 1e12
@@ -290,13 +291,62 @@ def test_parts_whose_outputs_do_not_fit_together_run_whole(serve, repository):
 
 def test_a_bad_value_in_a_later_part_fails_only_its_request(serve, repository):
     repository.add_onnx("m", build([], "ids"))
-    server = serve(repository)
+    server = serve(repository, FOUR)
     x = sample("ids", 10, np.random.default_rng(4))
     good = ask(server, "m", x=x)
     says(server, "m", JOINS)
     bad = np.vstack([x, [[0, 999]]])
     assert server.post("/v2/models/m/infer", {"inputs": [json_input("x", bad)]}).status == 400
     np.testing.assert_allclose(ask(server, "m", x=x), good, rtol=1e-6)
+
+
+def test_a_tiny_model_gets_a_measured_limit_and_so_does_its_saved_config(serve, repository):
+    printed = run_tool("check", repository.add_onnx("m", dense()), "--print-config").stdout
+    saved = printed.replace('name: "m"', "")
+    limits = {"m": 256, "saved": 256, "raised": 16, "preferring": 4, "chosen": 4}
+    repository.add_onnx("saved", dense(), saved)
+    raised = saved.replace("max_batch_size: 4", "max_batch_size: 16")
+    repository.add_onnx("raised", dense(), raised)
+    preferring = re.sub(r"(preferred_batch_size: \[? ?)4", r"\g<1>2", saved)
+    repository.add_onnx("preferring", dense(), preferring)
+    repository.add_onnx("chosen", dense(), saved.replace("measured", "true"))
+    server = serve(repository)
+    x = np.random.default_rng(8).normal(size=(600, 4)).astype(np.float32)
+    for name, limit in limits.items():
+        assert says(server, name, JOINS).startswith(f"{limit} rows")
+        np.testing.assert_allclose(ask(server, name, INPUT0=x), solo(dense(), INPUT0=x), atol=1e-6)
+        assert max(batch_sizes(server, name)) == limit
+    assert server.get("/v2/models/m/config").ok()["max_batch_size"] == 4
+
+
+def test_a_measured_limit_holds_no_more_bytes_than_were_tried(serve, repository):
+    mark = MARK.replace("true", "measured")
+    repository.add_onnx("m", identity(shape=(-1, -1)), f"max_batch_size: 4 {mark}{LONG_DELAY}")
+    server = serve(repository)
+    random = np.random.default_rng(9)
+    ask(server, "m", INPUT0=random.random((4, 2), np.float32))
+    assert says(server, "m", JOINS).startswith("256 rows")
+    for width in 16, 1000:  # 512 elements were tried.
+        x = random.random((256, width), np.float32)
+        np.testing.assert_array_equal(ask(server, "m", INPUT0=x).astype(np.float32), x)
+    assert batch_sizes(server, "m") == {32: 8, 4: 1 + 64}
+
+    half = [json_input("INPUT0", random.random((128, 4), np.float32))]
+    first, second = enqueue(server, "m", half), send(server, "m", half)
+    first.reply().ok()
+    assert batch_sizes(server, "m")[128] == 1
+    second.hang_up()
+
+
+def test_requests_join_up_to_a_measured_limit(serve, repository):
+    mark = MARK.replace("true", "measured")
+    repository.add_onnx("m", dense(), f"max_batch_size: 4 {mark}{LONG_DELAY}")
+    server = serve(repository)
+    says(server, "m", JOINS)
+    inputs = [json_input("INPUT0", np.zeros((64, 4), np.float32))]
+    for request in [*(enqueue(server, "m", inputs) for _ in range(3)), send(server, "m", inputs)]:
+        request.reply().ok()
+    assert batch_sizes(server, "m") == {256: 1}
 
 
 def test_limits_that_stand(serve, repository):
@@ -322,7 +372,7 @@ def test_parts_in_an_ensemble_with_a_cache_and_classes(serve, repository):
         + 'ensemble_scheduling { step { model_name: "step" model_version: -1 '
         'input_map { key: "INPUT0" value: "x" } output_map { key: "OUTPUT0" value: "y" } } }',
     )
-    server = serve(repository, "--cache-config=local,size=1M")
+    server = serve(repository, "--cache-config=local,size=1M", FOUR)
     says(server, "step", JOINS)
     x = np.random.default_rng(5).normal(size=(13, 4)).astype(np.float32)
     expected = solo(dense(), INPUT0=x)
@@ -419,6 +469,8 @@ class TritonPythonModel(Framework):
         open(self.gate + ".entered", "w").close()
         while os.path.exists(self.gate):
             time.sleep(0.005)
+        if os.path.exists(self.gate + ".busy"):
+            time.sleep(0.01 * len(x))
         self.count += 1
         changes = {"centred": -x.mean(), "counter": self.count}
         return {"y": x + np.float32(changes.get(self.name, 1))}
@@ -439,7 +491,7 @@ def serve_hosted(serve, repository, tmp_path):
 
 
 def test_frameworks_in_the_python_worker_follow_the_same_rules(serve_hosted):
-    server = serve_hosted("plus_one", "centred", "counter", "declared")
+    server = serve_hosted("plus_one", "centred", "counter", "declared", flags=[FOUR])
     says(server, "plus_one", JOINS)
     assert "changed with the rows beside it" in says(server, "centred", ALONE)
     assert "may keep state" in says(server, "counter", ALONE)
@@ -449,6 +501,20 @@ def test_frameworks_in_the_python_worker_follow_the_same_rules(serve_hosted):
     assert batch_sizes(server, "plus_one") == {4: 2, 1: 1}
     assert ask(server, "centred", x=x).tolist() == (x - 4).tolist()
     assert ask(server, "counter", x=x).tolist() == (x + 1).tolist(), "no trial rows ran"
+
+
+def test_a_limit_is_measured_again_once_the_model_turns_out_quicker(serve_hosted, tmp_path):
+    (tmp_path / "m.busy").touch()
+    server = serve_hosted("m")
+    assert int(says(server, "m", JOINS).split()[0]) <= 16
+    (tmp_path / "m.busy").unlink()
+    x = np.arange(64, dtype=np.float32)[:, None]
+
+    def has_risen():
+        assert ask(server, "m", x=x).tolist() == (x + 1).tolist()
+        return 64 in batch_sizes(server, "m")
+
+    wait_until(has_risen)
 
 
 @pytest.mark.concurrency

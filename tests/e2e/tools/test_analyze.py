@@ -223,6 +223,7 @@ def test_never_turns_on_batching_for_a_model_that_mixes_rows(work, repository, s
     ]
     analyze(work, *endpoints(server, "http"), "-m", repository, *SMALL, *narrow)
     assert "joins requests" not in server.log
+    assert "measured" not in (work / "output_model_repository/slow/config.pbtxt").read_text()
     serve(work / "output_model_repository").wait_for_log("'slow' version 1 runs each request alone")
 
 

@@ -1,6 +1,6 @@
 /* Whether a row's results are the same in two runs of a model. */
-#ifndef THAL_SCHEDULE_BATCH_ROW_COMPARE_H
-#define THAL_SCHEDULE_BATCH_ROW_COMPARE_H
+#ifndef THAL_SCHEDULE_BATCH_CHECK_ROW_COMPARE_H
+#define THAL_SCHEDULE_BATCH_CHECK_ROW_COMPARE_H
 
 #include "base/view.h"
 #include "request/tensor.h"

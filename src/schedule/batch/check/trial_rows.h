@@ -1,6 +1,6 @@
 /* The rows that the row check sends to a model. A row is held as a request of one row. */
-#ifndef THAL_SCHEDULE_BATCH_TRIAL_ROWS_H
-#define THAL_SCHEDULE_BATCH_TRIAL_ROWS_H
+#ifndef THAL_SCHEDULE_BATCH_CHECK_TRIAL_ROWS_H
+#define THAL_SCHEDULE_BATCH_CHECK_TRIAL_ROWS_H
 
 #include "config/config.h"
 #include "request/request.h"

@@ -1,4 +1,4 @@
-#include "schedule/batch/row_trial.h"
+#include "schedule/batch/check/row_trial.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
@@ -102,33 +102,35 @@ static void expect_outcome(mock_model *model, uint64_t ms_per_row, thal_row_outc
 static void separate_rows_pass_up_to_the_full_batch(void **state)
 {
     (void)state;
-    expect_outcome(doubles, 0, (thal_row_outcome){THAL_ROWS_APART, 100, NULL});
-    expect_outcome(rounds_by_batch_size, 0, (thal_row_outcome){THAL_ROWS_APART, 100, NULL});
+    expect_outcome(doubles, 0, (thal_row_outcome){THAL_ROWS_APART, .shown_rows = 100});
+    expect_outcome(rounds_by_batch_size, 0, (thal_row_outcome){THAL_ROWS_APART, .shown_rows = 100});
 }
 
 static void the_batch_stops_growing_at_a_failure_or_a_second_of_work(void **state)
 {
     (void)state;
-    expect_outcome(takes_up_to_32_rows, 0, (thal_row_outcome){THAL_ROWS_APART, 32, NULL});
-    expect_outcome(doubles, 50, (thal_row_outcome){THAL_ROWS_APART, 20, NULL});
+    expect_outcome(takes_up_to_32_rows, 0, (thal_row_outcome){THAL_ROWS_APART, .shown_rows = 32});
+    expect_outcome(doubles, 50, (thal_row_outcome){THAL_ROWS_APART, .shown_rows = 20});
 }
 
 static void rows_that_affect_each_other_are_found(void **state)
 {
     (void)state;
-    thal_row_outcome mixed = {THAL_ROWS_INTERACT, 0, "'y' changed with the rows beside it"};
+    thal_row_outcome mixed = {THAL_ROWS_INTERACT, .reason = "'y' changed with the rows beside it"};
     expect_outcome(adds_its_neighbour, 0, mixed);
     expect_outcome(adds_its_place, 0, mixed);
     expect_outcome(mixes_large_batches, 0, mixed);
     expect_outcome(takes_one_row, 0,
-                   (thal_row_outcome){THAL_ROWS_INTERACT, 0, "failed together (refused)"});
+                   (thal_row_outcome){THAL_ROWS_INTERACT, .reason = "failed together (refused)"});
 }
 
 static void equal_results_and_failures_prove_nothing(void **state)
 {
     (void)state;
-    expect_outcome(is_constant, 0, (thal_row_outcome){THAL_ROWS_UNKNOWN, 0, "the same for all"});
-    expect_outcome(always_fails, 0, (thal_row_outcome){THAL_ROWS_UNKNOWN, 0, "tried (refused)"});
+    expect_outcome(is_constant, 0,
+                   (thal_row_outcome){THAL_ROWS_UNKNOWN, .reason = "the same for all"});
+    expect_outcome(always_fails, 0,
+                   (thal_row_outcome){THAL_ROWS_UNKNOWN, .reason = "tried (refused)"});
 }
 
 int main(void)

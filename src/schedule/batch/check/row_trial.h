@@ -3,11 +3,11 @@
  *
  * It names the requests to run, one at a time, and judges their responses. It starts nothing and
  * reads no clock. Not thread-safe. */
-#ifndef THAL_SCHEDULE_BATCH_ROW_TRIAL_H
-#define THAL_SCHEDULE_BATCH_ROW_TRIAL_H
+#ifndef THAL_SCHEDULE_BATCH_CHECK_ROW_TRIAL_H
+#define THAL_SCHEDULE_BATCH_CHECK_ROW_TRIAL_H
 
 #include "request/response.h"
-#include "schedule/batch/trial_rows.h"
+#include "schedule/batch/check/trial_rows.h"
 
 typedef enum thal_row_finding {
     THAL_ROWS_UNDECIDED,
@@ -18,6 +18,7 @@ typedef enum thal_row_finding {
 
 typedef struct thal_row_trial_options {
     uint32_t max_rows;   /* At least 2. */
+    bool measures;       /* See thal_growth. */
     size_t output_count; /* The most that a response has. */
     bool are_real;       /* The examples come from clients, and are not made up. */
     bool adds_one;       /* See thal_row_set_vary. */
@@ -28,8 +29,10 @@ typedef struct thal_row_trial thal_row_trial;
 
 typedef struct thal_row_outcome {
     thal_row_finding finding;
-    uint32_t shown_rows; /* For THAL_ROWS_APART: the largest batch that was tried. */
+    uint32_t shown_rows; /* For THAL_ROWS_APART: the batch limit. */
     const char *reason;  /* For INTERACT and UNKNOWN. Follows "because"; owned by the trial. */
+    size_t shown_bytes;  /* Of the inputs of a batch at the limit. */
+    bool was_too_slow;   /* Time alone kept the limit from being higher. */
 } thal_row_outcome;
 
 /* The examples are borrowed, and must not be empty. NULL when memory is short. */

@@ -1,4 +1,4 @@
-#include "schedule/batch/trial_rows.h"
+#include "schedule/batch/check/trial_rows.h"
 
 #include "base/checked.h"
 #include "request/element.h"

@@ -1,4 +1,4 @@
-#include "schedule/batch/row_compare.h"
+#include "schedule/batch/check/row_compare.h"
 
 #include "base/checked.h"
 #include "request/element.h"

@@ -3,8 +3,8 @@
  *
  * Trials run on the runtime's `row_checks` pool. The first uses rows made up from the config. Where
  * those cannot be made or prove nothing, later ones use copies of clients' rows. Thread-safe. */
-#ifndef THAL_SCHEDULE_BATCH_ROW_CHECK_H
-#define THAL_SCHEDULE_BATCH_ROW_CHECK_H
+#ifndef THAL_SCHEDULE_BATCH_CHECK_ROW_CHECK_H
+#define THAL_SCHEDULE_BATCH_CHECK_ROW_CHECK_H
 
 #include "model/model.h"
 #include "schedule/batch/own_requests.h"
@@ -24,6 +24,13 @@ void thal_row_check_observe(thal_row_check *check, const thal_request *request);
 
 /* The largest batch in which the model is shown to keep rows apart, or 0. Any lock may be held. */
 uint32_t thal_row_check_shown_rows(const thal_row_check *check);
+
+/* The bytes of that batch's inputs if the limit is a measured one, and otherwise SIZE_MAX. */
+size_t thal_row_check_shown_bytes(const thal_row_check *check);
+
+/* Tells of a client's batch. If full ones turn out to be much quicker than the trial that set a
+ * measured limit, there is another trial. Any lock may be held, but calls must not overlap. */
+void thal_row_check_note_run(thal_row_check *check, uint32_t rows, uint64_t run_ns);
 
 /* Waits for a running trial, which ends early if the runner cancels its request. */
 void thal_row_check_destroy(thal_row_check *check);

@@ -1,9 +1,10 @@
-#include "schedule/batch/row_check.h"
+#include "schedule/batch/check/row_check.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "schedule/batch/row_trial.h"
+#include "schedule/batch/check/growth.h"
+#include "schedule/batch/check/row_trial.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,6 +13,8 @@ enum {
     /* A trial starts with fewer than THAL_TRIAL_ROWS examples after this many requests. */
     REQUESTS_TO_WAIT = 8,
     BACKOFF = 8,
+    /* Quick, full batches before a limit is first measured again. */
+    RUNS_TO_DOUBT = 8,
 };
 
 typedef enum phase {
@@ -27,6 +30,10 @@ struct thal_row_check {
     thal_own_runner *runner;
     thal_task task;
     atomic_uint shown_rows;
+    atomic_size_t shown_bytes;
+    atomic_bool was_too_slow; /* See thal_row_outcome. */
+    uint64_t quick_run_count;
+    uint64_t doubting_run_count; /* The count at which the limit is next measured. */
 
     pthread_mutex_t lock; /* Guards changes of phase, and the rest while collecting. */
     pthread_cond_t trial_ended;
@@ -48,7 +55,7 @@ static void log_unbatched(const thal_model *model, const char *until, const char
 
 static void log_waiting(thal_row_check *self, const char *reason)
 {
-    if (!self->has_logged_waiting)
+    if (!self->has_logged_waiting && !atomic_load(&self->shown_rows))
         log_unbatched(self->model, " until clients' requests show that it keeps rows apart",
                       reason);
     self->has_logged_waiting = true;
@@ -58,9 +65,16 @@ static void report(thal_row_check *self, thal_row_outcome outcome)
 {
     const thal_model *model = self->model;
     const thal_config *config = model->config;
+    if (outcome.finding == THAL_ROWS_INTERACT)
+        atomic_store(&self->shown_rows, 0);
+    atomic_store(&self->was_too_slow, outcome.was_too_slow && config->measures_batch_limit);
     if (outcome.finding == THAL_ROWS_UNKNOWN) {
         log_waiting(self, outcome.reason);
     } else if (outcome.finding == THAL_ROWS_APART) {
+        if (outcome.shown_rows <= atomic_load(&self->shown_rows))
+            return;
+        if (config->measures_batch_limit)
+            atomic_store(&self->shown_bytes, outcome.shown_bytes);
         atomic_store(&self->shown_rows, outcome.shown_rows);
         if (config->batches_unasked)
             thal_log(THAL_LOG_INFO,
@@ -104,6 +118,8 @@ static bool try_request(thal_row_check *self, thal_row_trial *trial, thal_reques
     thal_latch_wait(&got.done, THAL_NEVER);
     thal_latch_deinit(&got.done);
     uint64_t start_ns = request->timing.compute_start_ns;
+    uint64_t end_ns =
+        request->timing.compute_end_ns ? request->timing.compute_end_ns : thal_now_ns();
     thal_request_release(request);
 
     thal_status error = got.response ? got.response->body.error : THAL_OK;
@@ -111,7 +127,7 @@ static bool try_request(thal_row_check *self, thal_row_trial *trial, thal_reques
         thal_response_destroy(got.response);
         return false;
     }
-    thal_row_trial_judge(trial, got.response, start_ns ? thal_now_ns() - start_ns : 0);
+    thal_row_trial_judge(trial, got.response, start_ns ? thal_minus(end_ns, start_ns) : 0);
     return true;
 }
 
@@ -119,7 +135,8 @@ static thal_row_finding run_trial(thal_row_check *self)
 {
     const thal_config *config = self->model->config;
     thal_row_trial_options options = {
-        .max_rows = config->max_batch_size,
+        .max_rows = config->measures_batch_limit ? THAL_MOST_MEASURED_ROWS : config->max_batch_size,
+        .measures = config->measures_batch_limit,
         .output_count = config->output_count,
         .are_real = self->are_real,
         /* On a GPU, one index out of range can leave the device unusable. */
@@ -218,6 +235,26 @@ uint32_t thal_row_check_shown_rows(const thal_row_check *check)
     return check ? atomic_load_explicit(&check->shown_rows, memory_order_relaxed) : 0;
 }
 
+size_t thal_row_check_shown_bytes(const thal_row_check *check)
+{
+    return check ? atomic_load_explicit(&check->shown_bytes, memory_order_relaxed) : SIZE_MAX;
+}
+
+/* The machine may have been busy throughout the trial, as it often is while models load. */
+void thal_row_check_note_run(thal_row_check *check, uint32_t rows, uint64_t run_ns)
+{
+    if (!check || !atomic_load_explicit(&check->was_too_slow, memory_order_relaxed) ||
+        2 * (uint64_t)rows <= thal_row_check_shown_rows(check) ||
+        run_ns > THAL_SHORT_BATCH_NS / 4 || ++check->quick_run_count < check->doubting_run_count)
+        return;
+    pthread_mutex_lock(&check->lock);
+    if (check->phase == PHASE_OVER) {
+        check->phase = PHASE_COLLECTING;
+        check->doubting_run_count = check->quick_run_count * BACKOFF;
+    }
+    pthread_mutex_unlock(&check->lock);
+}
+
 void thal_row_check_destroy(thal_row_check *check)
 {
     if (!check)
@@ -257,8 +294,12 @@ thal_status thal_row_check_create(const thal_model *model, thal_own_runner *runn
     thal_row_check *self = malloc(sizeof *self);
     if (!self)
         return thal_fail_memory();
-    *self = (thal_row_check){
-        .model = model, .runner = runner, .task.run = run_task, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *self = (thal_row_check){.model = model,
+                             .runner = runner,
+                             .task.run = run_task,
+                             .shown_bytes = SIZE_MAX,
+                             .doubting_run_count = RUNS_TO_DOUBT,
+                             .lock = PTHREAD_MUTEX_INITIALIZER};
     thal_cond_init(&self->trial_ended);
     *out_check = self;
     return THAL_OK;

@@ -1,11 +1,12 @@
 /* A round takes up to four rows of very different values, and runs each alone, then all together,
  * then in reverse, then with every second row replaced. Rounds with other values follow, more of
  * them if the model is quick or gives only labels. Last, the batch grows towards its full size. */
-#include "schedule/batch/row_trial.h"
+#include "schedule/batch/check/row_trial.h"
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "schedule/batch/row_compare.h"
+#include "schedule/batch/check/growth.h"
+#include "schedule/batch/check/row_compare.h"
 #include "schedule/batch/rows.h"
 
 #include <stdlib.h>
@@ -17,9 +18,6 @@ enum {
     /* A float reveals any mixing of rows, but a label changes only near a tie, so it takes many. */
     ENOUGH_LABELS = 1024,
     LABEL_ROUNDS_MS = 10000,
-    GROWTH = 8,
-    /* Clients may have to wait for a trial's batch, so it grows no further than this. */
-    LONGEST_BATCH_MS = 1000,
     LARGEST_BATCH = 64 << 20,
 };
 
@@ -57,7 +55,7 @@ struct thal_row_trial {
     stage stage;
     trial_round round;
     trial_round passed; /* The last that passed. The growing batches repeat its rows. */
-    uint64_t batch_ns;  /* How long the largest batch so far took. */
+    thal_growth growth;
 
     /* For the running request: which of the round's rows is at each place. */
     uint8_t *order;
@@ -70,7 +68,10 @@ thal_row_trial *thal_row_trial_create(const thal_row_set *examples,
     thal_row_trial *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (thal_row_trial){.examples = examples, .options = *options};
+    *self =
+        (thal_row_trial){.examples = examples,
+                         .options = *options,
+                         .growth = {.max_rows = options->max_rows, .measures = options->measures}};
     self->has_varied = THAL_ARENA_NEW(&self->arena, bool, options->output_count + 1);
     if (self->has_varied)
         return self;
@@ -152,15 +153,20 @@ static thal_status begin_round(thal_row_trial *self)
                              THAL_MIN(self->options.max_rows, THAL_TRIAL_ROWS), &self->round.rows);
 }
 
-/* The size of the next batch, or 0 if it has grown far enough. */
-static size_t grown_size(const thal_row_trial *self)
+static void begin_growing(thal_row_trial *self)
 {
-    size_t shown = self->outcome.shown_rows;
-    size_t rows = THAL_MIN(shown * GROWTH, self->options.max_rows);
-    rows = THAL_MIN(rows, LARGEST_BATCH / THAL_MAX(thal_row_set_row_size(&self->round.rows), 1));
-    rows = THAL_MIN(rows, shown * LONGEST_BATCH_MS * THAL_NS_PER_MS / THAL_MAX(self->batch_ns, 1));
-    bool is_worthwhile = rows >= THAL_MIN(2 * shown, self->options.max_rows) && rows > shown;
-    return is_worthwhile && !self->options.only_warns ? rows : 0;
+    move_round(&self->round, &self->passed);
+    self->stage = STAGE_GROWING;
+    size_t fitting = LARGEST_BATCH / THAL_MAX(thal_row_set_row_size(&self->round.rows), 1);
+    self->growth.max_rows =
+        self->options.only_warns ? 0 : (uint32_t)THAL_MIN(self->growth.max_rows, fitting);
+}
+
+static void conclude_apart(thal_row_trial *self)
+{
+    self->outcome.finding = THAL_ROWS_APART;
+    self->outcome.shown_rows = self->growth.rows;
+    self->outcome.shown_bytes = self->growth.rows * thal_row_set_row_size(&self->round.rows);
 }
 
 static uint8_t row_at(const thal_row_trial *self, size_t place)
@@ -208,16 +214,16 @@ static thal_status plan(thal_row_trial *self, thal_request **out_request)
             conclude(self, THAL_ROWS_UNKNOWN, explain_lack(self));
             return THAL_OK;
         } else {
-            move_round(&self->round, &self->passed);
-            self->stage = STAGE_GROWING;
+            begin_growing(self);
         }
     }
     size_t count = self->stage == STAGE_ALONE     ? 1
-                   : self->stage == STAGE_GROWING ? grown_size(self)
+                   : self->stage == STAGE_GROWING ? thal_growth_next(&self->growth)
                                                   : self->round.rows.count;
     if (count)
         return make_request(self, count, out_request);
-    self->outcome.finding = THAL_ROWS_APART;
+    conclude_apart(self);
+    self->outcome.was_too_slow = self->growth.rows < self->growth.max_rows;
     return THAL_OK;
 }
 
@@ -325,9 +331,10 @@ static bool check_values(thal_row_trial *self, const thal_response *response)
 static void pass_round(thal_row_trial *self)
 {
     const thal_response_body *first = &self->round.alone[0]->body;
+    size_t row_count = THAL_MIN(self->round.alone_count, (size_t)THAL_TRIAL_ROWS);
     for (size_t i = 0; i < THAL_MIN(first->output_count, self->options.output_count); i++) {
         const thal_tensor *output = &first->outputs[i];
-        for (size_t row = 1; row < self->round.alone_count && !self->has_varied[i]; row++) {
+        for (size_t row = 1; row < row_count && !self->has_varied[i]; row++) {
             self->has_varied[i] =
                 !thal_rows_are_equal(output, output_in(self->round.alone[row], output->name));
             self->varied_count += self->has_varied[i];
@@ -339,7 +346,6 @@ static void pass_round(thal_row_trial *self)
             self->label_count += THAL_MAX(count, 1) * self->round.alone_count;
     }
     self->rounds_passed++;
-    self->outcome.shown_rows = (uint32_t)self->round.rows.count;
     move_round(&self->passed, &self->round);
     self->stage = STAGE_NEW_ROUND;
 }
@@ -349,7 +355,7 @@ static void judge_failure(thal_row_trial *self, thal_status error)
     const char *message = thal_arena_string(&self->arena, thal_status_message(error));
     thal_code code = thal_status_code(error);
     if (self->stage == STAGE_GROWING) {
-        self->outcome.finding = THAL_ROWS_APART;
+        conclude_apart(self);
     } else if (!message || code == THAL_UNAVAILABLE || code == THAL_CANCELLED) {
         conclude(self, THAL_ROWS_UNKNOWN, message);
     } else if (self->stage == STAGE_ALONE) {
@@ -368,16 +374,17 @@ static bool judge_answer(thal_row_trial *self, thal_response *response, uint64_t
     if (!check_shapes(self, response))
         return false;
     if (self->stage == STAGE_ALONE) {
+        thal_growth_note(&self->growth, 1, duration_ns);
         self->round.alone[self->round.alone_count++] = response;
         self->stage += self->round.alone_count == self->round.rows.count;
         return true;
     }
     if (!check_values(self, response))
         return false;
-    self->batch_ns = duration_ns;
+    thal_growth_note(&self->growth, (uint32_t)self->order_count, duration_ns);
     if (self->stage == STAGE_GROWING)
-        self->outcome.shown_rows = (uint32_t)self->order_count;
-    else if (self->stage == STAGE_NEW_NEIGHBOURS)
+        return false;
+    if (self->stage == STAGE_NEW_NEIGHBOURS)
         pass_round(self);
     else if (self->stage++ == STAGE_TOGETHER)
         self->round.together = response;
