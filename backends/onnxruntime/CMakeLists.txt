@@ -6,8 +6,8 @@ if(NOT ONNXRUNTIME_INCLUDE)
   return()
 endif()
 
-thalassa_backend(onnxruntime arena.c backend.c batch_names.c file.c library.c options.c preload.c
-                 providers.c signature.c values.c zipmap.c ../common/division.c
-                 ../common/protobuf.c)
+thalassa_backend(onnxruntime arena.c backend.c batch_names.c bounded.c event_loop.c file.c library.c
+                 options.c preload.c providers.c signature.c values.c zipmap.c
+                 ../common/division.c ../common/protobuf.c)
 target_include_directories(thalassa_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(thalassa_onnxruntime PRIVATE thalassa_helpers)

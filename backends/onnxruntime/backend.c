@@ -10,10 +10,12 @@ static void close_session(onnx_session *self)
 {
     onnx_free_signature(self);
     if (self->api) {
+        onnx_close_event_loop(self);
         self->api->ReleaseSession(self->session);
         self->api->ReleaseMemoryInfo(self->host_memory);
     }
     thal_text_deinit(&self->batching_obstacle);
+    pthread_mutex_destroy(&self->loop.lock);
     free(self);
 }
 
@@ -86,6 +88,7 @@ static thal_status open_file(onnx_session *self, onnx_file *file)
     self->api->ReleaseSessionOptions(options);
     THAL_TRY(status);
     THAL_TRY(onnx_read_signature(self));
+    THAL_TRY(onnx_plan_event_loop(self, file));
     return onnx_prepare_arena(self);
 }
 
@@ -94,6 +97,7 @@ static thal_status open_session(onnx_session *self)
     onnx_file file;
     thal_status status = open_file(self, &file);
     thal_text_deinit(&file.rewritten);
+    thal_text_deinit(&file.original);
     return status;
 }
 
@@ -119,7 +123,8 @@ static thal_status open_sessions(const thal_host *host, thal_model *model, onnx_
         *link = malloc(sizeof **link);
         if (!*link)
             return host->fail(THAL_UNAVAILABLE, "the server is out of memory");
-        **link = (onnx_session){.host = host, .model = model, .place = place};
+        **link = (onnx_session){
+            .host = host, .model = model, .place = place, .loop.lock = PTHREAD_MUTEX_INITIALIZER};
         THAL_TRY(open_session(*link));
     }
     return THAL_OK;
@@ -156,7 +161,7 @@ static thal_status create_instance(void *model_state, thal_instance *instance,
 {
     (void)instance;
     onnx_session *sessions = model_state;
-    const onnx_session *session = *find_session(&sessions, info);
+    onnx_session *session = *find_session(&sessions, info);
     assert(session);
     onnx_instance *self = calloc(1, sizeof *self);
     if (!self)
@@ -203,6 +208,11 @@ static bool is_repeatable(void *model_state)
     return !((onnx_session *)model_state)->has_custom_operators;
 }
 
+static bool allow_event_loop(void *instance_state)
+{
+    return onnx_open_event_loop(((onnx_instance *)instance_state)->session);
+}
+
 typedef struct running {
     const onnx_session *session;
     const OrtRunOptions *options;
@@ -223,7 +233,8 @@ static void attempt_run(void *context)
         self->api->ReleaseValue(outputs[i]);
         outputs[i] = NULL;
     }
-    job->status = self->api->Run(self->session, job->options, job->input_names,
+    OrtSession *session = tensors->is_on_event_loop ? self->loop.session : self->session;
+    job->status = self->api->Run(session, job->options, job->input_names,
                                  (const OrtValue *const *)job->values, tensors->input_count,
                                  tensors->output_names, tensors->output_count, outputs);
 }
@@ -238,7 +249,8 @@ static bool reports_zero_divisor(const onnx_session *self, const OrtStatus *stat
 static thal_status run_session(running *job)
 {
     const onnx_session *self = job->session;
-    if (thal_division_run(attempt_run, job) &&
+    bool is_alone = job->tensors->is_on_event_loop;
+    if ((is_alone ? thal_division_run_alone : thal_division_run)(attempt_run, job) &&
         !(job->status && reports_zero_divisor(self, job->status)))
         return onnx_check(self, job->status);
     self->api->ReleaseStatus(job->status);
@@ -297,6 +309,7 @@ const thal_backend *thal_backend_entry(void)
         .batching_obstacle = batching_obstacle,
         .interrupt = interrupt,
         .trim = trim,
+        .allow_event_loop = allow_event_loop,
     };
     return &backend;
 }

@@ -59,7 +59,10 @@ static thal_status examine(onnx_session *self, thal_view model, onnx_file *file)
 {
     THAL_TRY(find_batching_obstacle(self, proto_find(model, MODEL_GRAPH)));
     onnx_replace_zipmaps(model, &file->rewritten);
-    return file->rewritten.failed ? onnx_fail_memory(self) : THAL_OK;
+    file->is_bounded = onnx_is_bounded(self, model);
+    if (file->is_bounded && model.size <= ONNX_LARGEST_COPY)
+        thal_text_append(&file->original, model.data, model.size);
+    return file->rewritten.failed || file->original.failed ? onnx_fail_memory(self) : THAL_OK;
 }
 
 /* The file is read, because a mapping would end the server with SIGBUS if it were truncated. */
@@ -79,7 +82,7 @@ static thal_status read_stream(onnx_session *self, FILE *stream, onnx_file *file
 
 thal_status onnx_read_file(onnx_session *self, onnx_file *out_file)
 {
-    out_file->rewritten = (thal_text){0};
+    *out_file = (onnx_file){0};
     THAL_TRY(find_graph(self, out_file->path));
     FILE *stream = fopen(out_file->path, "rbe");
     if (!stream)

@@ -21,6 +21,7 @@ static struct {
     const OrtApi *api;
     bool has_shape_query;
     OrtEnv *environment;
+    int thread_count;
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
@@ -81,6 +82,7 @@ static thal_status configure_threads(const onnx_session *self, OrtThreadingOptio
     THAL_TRY(thal_setting_count(self->host, key, host->backend_setting(self->model, key), &count));
     if (!count)
         count = (int)host->model_info(self->model)->cpu_count;
+    shared.thread_count = count;
     THAL_TRY(ONNX_CALL(self, SetGlobalIntraOpNumThreads, threads, count));
     THAL_TRY(ONNX_CALL(self, SetGlobalInterOpNumThreads, threads, 1));
     /* Spinning threads would take cores from the event loops and from other models. */
@@ -111,6 +113,7 @@ thal_status onnx_open_library(onnx_session *self)
     self->api = shared.api;
     self->has_shape_query = shared.has_shape_query;
     self->environment = shared.environment;
+    self->thread_count = shared.thread_count;
     pthread_mutex_unlock(&shared.lock);
     return status;
 }

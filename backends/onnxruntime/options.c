@@ -14,7 +14,7 @@ static thal_status read_count(const onnx_session *self, const char *key, int *ou
 }
 
 /* A model uses the shared pool unless it asks for threads of its own. */
-static thal_status configure_threads(const onnx_session *self, OrtSessionOptions *options)
+static thal_status configure_threads(onnx_session *self, OrtSessionOptions *options)
 {
     const thal_host *host = self->host;
     int intra = 0;
@@ -30,6 +30,7 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
         return host->fail(THAL_INVALID_ARG,
                           "execution_mode is %d; give 0 for sequential or 1 for parallel",
                           parallel);
+    self->asks_for_threads = intra > 1 || parallel;
     if (share && !intra && !parallel)
         return ONNX_CALL(self, DisablePerSessionThreads, options);
 
@@ -42,7 +43,8 @@ static thal_status configure_threads(const onnx_session *self, OrtSessionOptions
         THAL_TRY(
             thal_setting_count(self->host, key, host->backend_setting(self->model, key), &inter));
     int cores = (int)host->model_info(self->model)->cpu_count;
-    THAL_TRY(ONNX_CALL(self, SetIntraOpNumThreads, options, intra ? intra : cores));
+    self->thread_count = intra ? intra : cores;
+    THAL_TRY(ONNX_CALL(self, SetIntraOpNumThreads, options, self->thread_count));
     THAL_TRY(ONNX_CALL(self, SetInterOpNumThreads, options, inter ? inter : cores));
     THAL_TRY(ONNX_CALL(self, SetSessionExecutionMode, options,
                        parallel ? ORT_PARALLEL : ORT_SEQUENTIAL));
@@ -103,4 +105,15 @@ thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options)
     THAL_TRY(configure_memory(self, options));
     THAL_TRY(configure_graph(self, options));
     return onnx_append_providers(self, options);
+}
+
+/* An arena would only hold memory, which nothing would trim. The first session has logged what
+ * there is to say about the graph. */
+thal_status onnx_configure_unthreaded(onnx_session *self, OrtSessionOptions *options)
+{
+    THAL_TRY(ONNX_CALL(self, SetIntraOpNumThreads, options, 1));
+    THAL_TRY(ONNX_CALL(self, SetInterOpNumThreads, options, 1));
+    THAL_TRY(ONNX_CALL(self, DisableCpuMemArena, options));
+    THAL_TRY(ONNX_CALL(self, SetSessionLogSeverityLevel, options, ORT_LOGGING_LEVEL_ERROR));
+    return configure_graph(self, options);
 }

@@ -10,6 +10,15 @@
 #include <thalassa/backend.h>
 
 #include <onnxruntime_c_api.h>
+#include <pthread.h>
+
+/* For runs on an event loop; see event_loop.c. */
+typedef struct onnx_loop_session {
+    pthread_mutex_t lock;
+    OrtSession *session;        /* It may be the model's only one. */
+    OrtSessionOptions *options; /* These two are set while it is still to be made. */
+    thal_text model;
+} onnx_loop_session;
 
 typedef struct onnx_session {
     const thal_host *host;
@@ -28,12 +37,15 @@ typedef struct onnx_session {
     thal_signature signature;
     thal_text batching_obstacle; /* A C string, or empty. */
     bool has_custom_operators;
+    int thread_count;      /* That a run may use. */
+    bool asks_for_threads; /* The config does, for this model. */
+    onnx_loop_session loop;
 } onnx_session;
 
 /* Each has run options of its own, so that interrupting it leaves the session's other runs alone.
  */
 typedef struct onnx_instance {
-    const onnx_session *session;
+    onnx_session *session;
     OrtRunOptions *run_options;
 } onnx_instance;
 
@@ -42,13 +54,20 @@ typedef struct onnx_instance {
 /* Calls a function of ONNX Runtime's and gives its result as a thal_status. */
 #define ONNX_CALL(self, function, ...) onnx_check(self, (self)->api->function(__VA_ARGS__))
 
-/* library.c. Opening sets `api` and `environment`, which the whole process shares. */
+/* library.c. Opening sets `api`, `environment` and `thread_count`, which the process shares. */
 thal_status onnx_open_library(onnx_session *self);
 thal_status onnx_check(const onnx_session *self, OrtStatus *status);
 thal_status onnx_fail_memory(const onnx_session *self);
 
 /* options.c */
 thal_status onnx_configure(onnx_session *self, OrtSessionOptions *options);
+/* The same, but with no thread pool, arena or accelerator. */
+thal_status onnx_configure_unthreaded(onnx_session *self, OrtSessionOptions *options);
+
+/* event_loop.c. Opening sets `loop.session` if it returns true. It may block, and is thread-safe.
+ */
+bool onnx_open_event_loop(onnx_session *self);
+void onnx_close_event_loop(onnx_session *self);
 
 /* arena.c. Prepare a session once, before it runs. */
 thal_status onnx_prepare_arena(const onnx_session *self);

@@ -88,6 +88,7 @@ typedef struct thal_run {
     /* EXECUTION_TIME_LIMIT_SECONDS, or 0, for a framework that takes a timeout but has no way to
      * `interrupt`. */
     uint64_t time_limit_ns;
+    bool is_on_event_loop; /* See `allow_event_loop`. */
 } thal_run;
 
 typedef void thal_callback(void *context);
@@ -317,6 +318,13 @@ typedef struct thal_backend {
      * Called when the model has been idle for some seconds; none of its instances runs meanwhile.
      */
     void (*trim)(void *instance_state);
+
+    /* Optional, for `run`. Asked once, between runs, of a CPU instance whose inputs have fixed
+     * sizes and whose runs have taken microseconds; it may block. True lets the server call `run`
+     * on an event loop, and promises two things: the shapes of the inputs bound the work, whatever
+     * their values; and with `is_on_event_loop` set, `run` waits for no other thread, device or
+     * file. */
+    bool (*allow_event_loop)(void *instance_state);
 } thal_backend;
 
 /* The one symbol that a backend exports. The table must stay valid; a plug-in is never unloaded. */

@@ -15,6 +15,7 @@ thal_status thal_instance_init(thal_instance *instance, thal_model *model,
         .model = model,
         .info = *info,
         .state = model->state,
+        .placement = thal_placement_of(model, info),
         .reason_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     return thal_batch_init(&instance->batch);
@@ -73,6 +74,7 @@ static thal_status run_joined(thal_instance *instance, thal_request *const *requ
     thal_run run;
     timing->compute_start_ns = thal_now_ns();
     THAL_TRY(thal_gather(model->config, batch, requests, count, &run));
+    run.is_on_event_loop = instance->placement.is_on_loop;
     timing->input_end_ns = thal_now_ns();
     bool was_cut_short;
     thal_status status = thal_watchdog_run(instance, requests, count, &run, &was_cut_short);
@@ -88,6 +90,8 @@ static thal_status run_joined(thal_instance *instance, thal_request *const *requ
             rows += requests[i]->rows;
         thal_stats_record_execution(model->stats, rows);
         thal_stats_record_batch(model->stats, rows, timing);
+        if (run.is_on_event_loop)
+            thal_stats_record_loop_execution(model->stats);
     }
     return THAL_OK;
 }
@@ -133,15 +137,28 @@ static void run_singly(thal_instance *instance)
     }
 }
 
+static thal_status run_whole(thal_instance *instance)
+{
+    prepare(instance);
+    thal_status status = run_joined(instance, instance->batch.requests, instance->batch.count);
+    thal_placement_note_run(instance, status != THAL_OK);
+    return status;
+}
+
+static bool must_run_singly(const thal_instance *instance, thal_status status)
+{
+    return status && instance->batch.count > 1 && thal_model_is_repeatable(instance->model);
+}
+
 static void run_batches(thal_task *task)
 {
     thal_instance *instance = THAL_CONTAINER(task, thal_instance, task);
     thal_model *model = instance->model;
     thal_batch *batch = &instance->batch;
     for (bool more = true; more;) {
-        prepare(instance);
-        thal_status status = run_joined(instance, batch->requests, batch->count);
-        bool singly = status && batch->count > 1 && thal_model_is_repeatable(model);
+        thal_placement_enter_executor(instance);
+        thal_status status = run_whole(instance);
+        bool singly = must_run_singly(instance, status);
         if (singly) {
             thal_status_free(status);
             run_singly(instance);
@@ -155,6 +172,34 @@ static void run_batches(thal_task *task)
         thal_turn_end();
     }
     thal_pins_remove(&model->activity);
+}
+
+/* Runs the batch on this loop, if the turn has room for it. Returns whether the instance has a
+ * batch left to run: this one, or the next. */
+static bool try_on_loop(thal_instance *instance)
+{
+    if (!thal_placement_enter_loop(instance))
+        return true;
+    thal_status status = run_whole(instance);
+    if (must_run_singly(instance, status) && !instance->batch.is_answered) {
+        thal_status_free(status);
+        return true;
+    }
+    answer(instance, instance->batch.requests, instance->batch.count, status);
+    return refill(instance);
+}
+
+/* A backlog goes to an executor, which does not make each batch wait for a turn of this loop. */
+static void run_on_loop(thal_task *task)
+{
+    thal_instance *instance = THAL_CONTAINER(task, thal_instance, task);
+    thal_model *model = instance->model;
+    if (try_on_loop(instance)) {
+        task->run = run_batches;
+        thal_pool_submit(model->runtime->executors, task);
+    } else {
+        thal_pins_remove(&model->activity);
+    }
 }
 
 static void execute_batch(thal_task *task)
@@ -203,9 +248,12 @@ void thal_instance_start(thal_instance *instance)
     thal_model *model = instance->model;
     const thal_backend *backend = &model->backend;
     thal_pins_add(&model->activity);
-    instance->task.run = backend->run ? run_batches : execute_batch;
-    if (backend->execute && (backend->flags & THAL_BACKEND_NONBLOCKING) &&
-        !thal_should_offload(THAL_WORK_BYTES, thal_batch_input_size(&instance->batch)))
+    bool stays = backend->run ? thal_placement_prefers_loop(instance)
+                              : (backend->flags & THAL_BACKEND_NONBLOCKING) &&
+                                    !thal_should_offload(THAL_WORK_BYTES,
+                                                         thal_batch_input_size(&instance->batch));
+    instance->task.run = !backend->run ? execute_batch : stays ? run_on_loop : run_batches;
+    if (stays)
         thal_turn_defer(&instance->task);
     else
         thal_pool_submit(model->runtime->executors, &instance->task);

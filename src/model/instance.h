@@ -1,10 +1,12 @@
 /* One executor of a model. It runs one batch at a time, and has no thread of its own: a thread is
- * borrowed from the runtime's pool for as long as its scheduler keeps it supplied. */
+ * borrowed from the runtime's pool for as long as its scheduler keeps it supplied. A very quick
+ * batch runs on the event loop instead; see placement/placement.h. */
 #ifndef THAL_MODEL_INSTANCE_H
 #define THAL_MODEL_INSTANCE_H
 
 #include "model/batch.h"
 #include "model/model.h"
+#include "model/placement/placement.h"
 
 /* Callbacks to the scheduler that gives an instance its batches. Called on any thread, with no lock
  * held. */
@@ -33,6 +35,7 @@ struct thal_instance {
 
     /* Private. */
     thal_task task;
+    thal_placement placement;
     pthread_mutex_t reason_lock;
     thal_status down_reason;
 };

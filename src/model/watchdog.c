@@ -261,6 +261,13 @@ static bool end_inspected(thal_watchdog *self, thal_instance *instance, watched 
     return was_abandoned;
 }
 
+bool thal_watchdog_keep_awake(thal_instance *instance)
+{
+    thal_watchdog *self = instance->model->watchdog;
+    atomic_store(&self->runs[instance - instance->model->instances].phase, RUN_ENDED);
+    return atomic_load(&self->is_ticking);
+}
+
 thal_status thal_watchdog_run(thal_instance *instance, thal_request *const *requests, size_t count,
                               thal_run *run, bool *out_was_cut_short)
 {

@@ -12,6 +12,10 @@ THAL_MUST_USE thal_status thal_watchdog_create(thal_model *model, thal_watchdog 
 /* After the last batch, and before the instances are destroyed. Blocks briefly. Accepts NULL. */
 void thal_watchdog_destroy(thal_watchdog *watchdog);
 
+/* Between the instance's runs. True promises that a run which starts now does not wait for the
+ * model to be trimmed. */
+bool thal_watchdog_keep_awake(thal_instance *instance);
+
 /* Calls the backend's `run` for `requests`, which are a stretch of the instance's batch. If the run
  * was cut short, the error says why. If it sets the batch's `is_answered`, those requests and all
  * that follow them in the batch have had their final responses, and the caller has only a

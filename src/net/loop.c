@@ -22,6 +22,7 @@ struct thal_loop {
     atomic_size_t wakers;        /* Threads that have yet to signal `wake`. */
     thal_task stop;
     bool stopping;
+    uint64_t turn_number;
     pthread_t thread;
 };
 
@@ -106,13 +107,18 @@ static void stay_awake(uv_idle_t *handle)
     (void)handle;
 }
 
-/* Tasks posted meanwhile wait for the next pass, so that a chain of them cannot starve sockets. */
+/* The end of a turn can run a batch, so what it posts runs too: those answers leave with no poll
+ * before them. Later tasks wait for the next pass, so that a chain of them cannot starve sockets.
+ */
 static void before_poll(uv_prepare_t *handle)
 {
     thal_loop *loop = THAL_CONTAINER(handle, thal_loop, before_poll);
-    run_posted(loop);
-    thal_turn_end();
-    thal_turn_begin();
+    for (int round = 0; round < 2; round++) {
+        run_posted(loop);
+        thal_turn_end();
+        thal_turn_begin();
+    }
+    loop->turn_number++;
     if (atomic_load(&loop->posted)) {
         uv_idle_start(&loop->busy, stay_awake);
         return;
@@ -214,6 +220,16 @@ size_t thal_loops_count(const thal_loops *loops)
 thal_loop *thal_loops_at(thal_loops *loops, size_t index)
 {
     return &loops->items[index];
+}
+
+thal_loop *thal_loop_current(void)
+{
+    return this_thread.loop;
+}
+
+uint64_t thal_loop_turn_number(const thal_loop *loop)
+{
+    return loop->turn_number;
 }
 
 uv_loop_t *thal_loop_uv(thal_loop *loop)

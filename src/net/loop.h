@@ -23,6 +23,12 @@ thal_loop *thal_loops_at(thal_loops *loops, size_t index);
  * The wake-up is deferred to the end of the calling thread's turn. */
 void thal_loop_post(thal_loop *loop, thal_task *task);
 
+/* The loop that this thread runs, or NULL. */
+thal_loop *thal_loop_current(void);
+
+/* Grows each time that the loop polls. Only on the loop's thread. */
+uint64_t thal_loop_turn_number(const thal_loop *loop);
+
 /* For timers. Only on the loop's thread. */
 uv_loop_t *thal_loop_uv(thal_loop *loop);
 
