@@ -153,6 +153,20 @@ static void mark_loading(const thal_scope *scope, thal_entry *entry)
     pthread_rwlock_unlock(&scope->repository->lock);
 }
 
+/* Whether a step that this operation had loaded was unloaded before its ensemble was planned. */
+static bool has_lost_a_step(const thal_scope *scope, const thal_dependencies *steps)
+{
+    bool has_lost = false;
+    pthread_rwlock_rdlock(&scope->repository->lock);
+    for (size_t i = 0; i < steps->count && !has_lost; i++) {
+        const thal_entry *step = thal_catalog_find(scope->repository, steps->items[i].name);
+        has_lost =
+            step && step->epoch >= scope->epoch && !step->serving.count && !step->failed.error;
+    }
+    pthread_rwlock_unlock(&scope->repository->lock);
+    return has_lost;
+}
+
 static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_location *location,
                        const thal_override *override, const thal_load_chain *chain)
 {
@@ -169,6 +183,7 @@ static bool load_entry(const thal_scope *scope, thal_entry *entry, const thal_lo
     else
         load_origin(scope, entry, &origin, chain, &claim, &load);
     thal_workspace_release(origin.workspace);
+    load.lost_a_step = load.error && has_lost_a_step(scope, &claim.postponed.dependencies);
 
     pthread_rwlock_wrlock(&scope->repository->lock);
     entry->tried_stamp = stamp;

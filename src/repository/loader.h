@@ -29,7 +29,8 @@ typedef struct thal_load {
     thal_origin origin; /* Its own copy. */
     thal_status error;
     bool config_is_unreadable;
-    bool lost_a_step; /* The ensemble served until a step went, which a new load may bring back. */
+    bool
+        lost_a_step; /* The ensemble failed because a step went, which a new load may bring back. */
     int64_t *numbers; /* Ascending. After a failure, those that were meant to load, if known. */
     thal_version **versions; /* In the same order; all NULL after a failure. */
     size_t count;

@@ -454,6 +454,22 @@ def test_an_ensemble_loads_again_on_demand_after_its_step_is_unloaded(serve, rep
     assert factor(server, "inner") == 6
 
 
+def test_a_step_unloaded_during_a_load_on_demand_fails_no_later_request(
+    serve, repository, tmp_path
+):
+    repository.add_onnx("a", scale(2))
+    wait = f"import os, time\nwhile not os.path.exists('{tmp_path}/go'): time.sleep(0.005)\n"
+    repository.add_python("slow", wait + SCALE.format(factor=3), TENSORS)
+    add_ensemble(repository, "m", "a", "slow")
+    server = serve(repository, EXPLICIT, "--load-on-demand=true")
+    overlapping = send(server, "m", INPUTS)
+    wait_until(lambda: ready(server) == ["a"])
+    unload(server, "a")
+    (tmp_path / "go").touch()
+    overlapping.reply()
+    assert factor(server) == 6
+
+
 def usage(server):
     status = Path(f"/proc/{server.pid}/status").read_text()
     fields = dict(line.split(":") for line in status.splitlines())
