@@ -210,6 +210,7 @@ static void execute_batch(thal_task *task)
     prepare(instance);
     uint64_t now_ns = thal_now_ns();
     batch->timing.compute_start_ns = batch->timing.input_end_ns = now_ns;
+    atomic_store_explicit(&instance->executing_since_ns, now_ns, memory_order_relaxed);
     for (size_t i = 0; i < batch->count; i++) {
         thal_request *request = batch->requests[i];
         request->timing.compute_start_ns = now_ns;
@@ -232,6 +233,7 @@ void thal_batch_finish(thal_batch *batch)
 {
     thal_instance *instance = THAL_CONTAINER(batch, thal_instance, batch);
     thal_model *model = instance->model;
+    atomic_store_explicit(&instance->executing_since_ns, 0, memory_order_relaxed);
     size_t executions = batch->is_prefetched ? batch->count : 1;
     thal_timing *timing = &batch->timing;
     timing->output_start_ns = timing->compute_end_ns =

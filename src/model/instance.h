@@ -25,7 +25,8 @@ struct thal_instance {
     bool created; /* By the backend, which must then destroy it. */
     _Atomic(thal_health) health;
     _Atomic(thal_feeder *) feeder;
-    atomic_uint prefetch_limit; /* See instance_run_ahead in backend.h. */
+    _Atomic uint64_t executing_since_ns; /* While a backend with `execute` has a batch; else 0. */
+    atomic_uint prefetch_limit;          /* See instance_run_ahead in backend.h. */
 
     /* The scheduler owns these, except for the batch while it runs. */
     bool busy;

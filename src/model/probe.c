@@ -26,7 +26,9 @@ struct thal_probe {
     pthread_mutex_t lock; /* Guards the rest. */
     question question;
     uint64_t asked_ns;
-    uint64_t failed_ns; /* When the instance that is being asked has had its time. */
+    const thal_instance *instance; /* The one that is being asked, or NULL, and since when. */
+    uint64_t instance_asked_ns;
+    uint64_t failed_ns; /* When it has had its time. */
     bool has_answer;
     thal_task_queue waiters;
     thal_task_queue patient_waiters;
@@ -51,21 +53,47 @@ static void release_waiters(thal_probe *self)
     }
 }
 
+/* A check may have to wait for the batch that it met, as for Python's GIL. */
+static bool is_behind_a_batch(const thal_probe *self)
+{
+    uint64_t since_ns = self->instance ? atomic_load(&self->instance->executing_since_ns) : 0;
+    return since_ns && since_ns < self->instance_asked_ns + LATE_NS;
+}
+
 static void on_timer(void *context)
 {
     thal_probe *self = context;
     pthread_mutex_lock(&self->lock);
     uint64_t now_ns = thal_now_ns();
     bool is_open = self->question != QUESTION_NONE;
+    if (is_open && is_behind_a_batch(self))
+        self->failed_ns = now_ns + FAILED_NS;
     if (is_open && now_ns >= self->failed_ns) {
         self->question = QUESTION_FAILED;
         self->has_answer = true;
         atomic_store(&self->passes, false);
     } else if (is_open && now_ns - self->asked_ns >= LATE_NS) {
         self->question = QUESTION_LATE;
-        thal_timer_set(self->timer, self->failed_ns);
+        thal_timer_set(self->timer, now_ns + LATE_NS);
     }
     release_waiters(self);
+}
+
+static bool ask_instance(thal_probe *self, const thal_instance *instance)
+{
+    pthread_mutex_lock(&self->lock);
+    self->instance = instance;
+    uint64_t asked_ns = self->instance_asked_ns = thal_now_ns();
+    self->failed_ns = asked_ns + FAILED_NS;
+    pthread_mutex_unlock(&self->lock);
+    while (!self->model->backend.is_ready(instance->state)) {
+        /* A backend may give up waiting by itself, which is no answer. */
+        uint64_t now_ns = thal_now_ns();
+        if (now_ns - asked_ns < FAILED_NS || !is_behind_a_batch(self))
+            return false;
+        asked_ns = now_ns;
+    }
+    return true;
 }
 
 static void ask_backend(thal_task *task)
@@ -75,16 +103,13 @@ static void ask_backend(thal_task *task)
     bool passes = true;
     for (size_t i = 0; i < model->instance_count && passes; i++) {
         thal_instance *instance = &model->instances[i];
-        pthread_mutex_lock(&self->lock);
-        self->failed_ns = thal_now_ns() + FAILED_NS;
-        pthread_mutex_unlock(&self->lock);
-        passes = atomic_load(&instance->health) != THAL_HEALTH_UP ||
-                 model->backend.is_ready(instance->state);
+        passes = atomic_load(&instance->health) != THAL_HEALTH_UP || ask_instance(self, instance);
     }
     pthread_mutex_lock(&self->lock);
     atomic_store(&self->passes, passes && self->question != QUESTION_FAILED);
     self->has_answer = true;
     self->question = QUESTION_NONE;
+    self->instance = NULL;
     thal_timer_set(self->timer, THAL_NEVER);
     release_waiters(self);
     thal_pins_remove(&model->activity);

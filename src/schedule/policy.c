@@ -209,8 +209,8 @@ static bool can_grow(const thal_batch_policy *policy, const thal_queue *queue, c
 {
     if (found->rows >= largest_preferred(policy) || found->reason >= THAL_CLOSED_PADDED_ELEMENTS)
         return false;
-    return found->reason == THAL_CLOSED_QUEUE_EMPTY ||
-           (skips && queue->rows < largest_preferred(policy));
+    return skips ? queue->rows < largest_preferred(policy)
+                 : found->reason == THAL_CLOSED_QUEUE_EMPTY;
 }
 
 thal_decision thal_policy_decide(const thal_batch_policy *policy, const thal_queue *queue,

@@ -168,7 +168,6 @@ uint32_t thal_overload_shed(thal_overload *self, const thal_capacity *capacity, 
         /* Deferred requests are probably lost, so they must not lengthen the others' batch. */
         if (request->deferred_until_ns && has_young)
             return (uint32_t)kept_rows;
-        has_young |= !request->deferred_until_ns;
         uint64_t allowed = allowed_ns(self, request, now_ns);
         if (allowed != THAL_NEVER) {
             uint32_t most = THAL_MIN(batch_rows(capacity, allowed), limit);
@@ -177,6 +176,7 @@ uint32_t thal_overload_shed(thal_overload *self, const thal_capacity *capacity, 
                 continue;
             limit = (uint32_t)THAL_MAX(most, kept_rows);
         }
+        has_young |= !request->deferred_until_ns;
         kept_rows += THAL_MAX(request->rows, 1);
     }
     return limit;

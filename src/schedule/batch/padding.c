@@ -7,8 +7,10 @@
 
 #include <inttypes.h>
 
+/* Floats reveal any effect of the padding, but a label changes only near a tie. */
 enum {
-    ENOUGH_AGREED = 8
+    ENOUGH_FLOATS = 8,
+    ENOUGH_LABELS = 256
 };
 
 /* Lives in the client's request's arena. */
@@ -162,7 +164,9 @@ static bool has_unchecked_output(const thal_padding *padding, const thal_respons
 {
     for (size_t i = 0; i < body->output_count; i++) {
         const atomic_uint *agreed = agreed_count_of(padding, &body->outputs[i]);
-        if (agreed && atomic_load(agreed) < ENOUGH_AGREED)
+        unsigned enough =
+            thal_datatype_is_real(body->outputs[i].datatype) ? ENOUGH_FLOATS : ENOUGH_LABELS;
+        if (agreed && atomic_load(agreed) < enough)
             return true;
     }
     return false;

@@ -241,6 +241,7 @@ static thal_status prepare_step(thal_slots *slots, thal_sequence_entry *entry)
     thal_request *step;
     THAL_TRY(thal_request_create_from(&entry->request->body, entry->request, &step));
     step->body.call_depth = entry->request->body.call_depth;
+    step->body.trace_context = entry->request->body.trace_context;
     if (entry->has_run)
         step->body.sequence_flags = 0;
     step->rows = 1;

@@ -111,3 +111,29 @@ def test_each_instance_has_its_own_time_for_the_check(serve, repository):
     server = serve(repository)
     assert server.get("/v2/models/m/ready").status == 200
     assert server.get("/v2/health/ready").status == 200
+
+
+@pytest.mark.full
+def test_a_model_that_holds_the_gil_for_longer_than_a_check_may_take_is_ready(serve, repository):
+    holding = source("""
+        def execute(self, requests):
+            import ctypes
+            pb_utils.Logger.log_info("holding the GIL")
+            ctypes.PyDLL(None).sleep(8)
+            return [answer(value(request)) for request in requests]
+
+        def is_ready(self):
+            return True
+    """)
+    repository.add_python("m", holding, config())
+    server = serve(repository)
+    assert server.get("/v2/models/m/ready").status == 200
+    request = send(server, "m", [json_input("IN", np.int32([1]))])
+    server.wait_for_log("holding the GIL")
+
+    def is_answered_while_ready():
+        assert server.get("/v2/health/ready").status == 200
+        return request.is_answered()
+
+    wait_until(is_answered_while_ready)
+    assert request.reply().status == 200

@@ -11,6 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from tritonclient.utils import InferenceServerException
 
 from harness import infer, json_input, wait_until
+from harness.models import python_models
 from harness.models.ensembles import ensemble, step
 from harness.ports import HOST
 from harness.services.traces import (
@@ -211,3 +212,23 @@ def test_libcurl_is_loaded_only_for_a_collector(serve, repository, start, collec
 
     assert has_curl(start(collector.url))
     assert not has_curl(serve(repository))
+
+
+def test_a_sequence_model_gets_the_trace_context(serve, repository):
+    source = python_models.source("""
+        def execute(self, requests):
+            return [report(request.trace().get_context()) for request in requests]
+    """)
+    repository.add_python(
+        "m", source, python_models.config("INT32", "STRING", "sequence_batching {}")
+    )
+    body = {
+        "inputs": [json_input("IN", np.int32([1]))],
+        "parameters": {"sequence_id": 1, "sequence_start": True, "sequence_end": True},
+    }
+    with Collector() as collector:
+        tracing = ["mode=opentelemetry", f"opentelemetry,url={collector.url}", "level=TIMESTAMPS"]
+        server = serve(repository, *trace_flags(*tracing), env=NO_PROXY)
+        reply = server.post("/v2/models/m/infer", body, {"traceparent": f"00-{TRACE}-{SPAN}-01"})
+        assert TRACE in reply.ok()["outputs"][0]["data"][0]
+        server.stop()

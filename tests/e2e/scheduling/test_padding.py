@@ -14,7 +14,7 @@ from harness import infer, json_input, tensor_config, wait_until
 from harness.loading import EXPLICIT, load_every_model
 from harness.models import python_models
 from harness.models.ensembles import step
-from harness.models.onnx_models import graph, tensor
+from harness.models.onnx_models import graph, node, tensor
 from harness.models.row_graphs import Builder
 from harness.services.traces import NO_PROXY, Collector, trace_flags
 from harness.tensors import make_inputs
@@ -244,6 +244,17 @@ def test_each_output_is_checked_whenever_it_is_first_asked_for(serve, repository
         send(server, "m", as_json(text(8))).reply().ok()
         assert_solo_answer(text(5), outputs_of(short.reply()))
     server.wait_for_log("only equal shapes, because output 'tokens' changed")
+
+
+def test_labels_that_agree_by_chance_do_not_end_the_check(serve, repository):
+    largest = node("ArgMax", ["x"], ["y"], axis=1)
+    model = graph([largest], [tensor("x", "FP32", ["b", "n"])], [tensor("y", "INT64", ["b", 1])])
+    batching = pairs('input { name: "x" }')
+    repository.add_onnx("m", model, f"max_batch_size: 4 dynamic_batching {{ {batching} }}")
+    server = serve(repository)
+    for values in [[1, 2]] * 12 + [[-2, -1]]:
+        short, _ = run_pair(server, {"x": np.float32([values])}, {"x": np.float32([[1, 2, 3]])})
+        assert outputs_of(short)["y"] == [[1]]
 
 
 def test_a_pad_value_that_the_model_refuses_is_reported(serve, repository):

@@ -183,11 +183,25 @@ static void alternating_lengths_fill_their_batches(void **state)
     }
 }
 
+static void a_high_priority_does_not_wait_for_company_while_others_queue(void **state)
+{
+    (void)state;
+    world *self = begin(0, 4, 512);
+    self->policy.delay_us = 5;
+    thal_request *batch[MOST_ROWS];
+    arrive(self, 1, 8, 1, 1);
+    assert_int_equal(thal_policy_decide(&self->policy, &self->queue, 0, batch).count, 0);
+    arrive(self, 3, 8, 1, 2);
+    assert_int_equal(thal_policy_decide(&self->policy, &self->queue, 0, batch).count, 1);
+    end(self);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batches_fit_keep_priorities_and_starve_nobody),
         cmocka_unit_test(alternating_lengths_fill_their_batches),
+        cmocka_unit_test(a_high_priority_does_not_wait_for_company_while_others_queue),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
