@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "os/thread.h"
+#include "os/watch.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -20,6 +21,9 @@ struct thal_loop {
     uv_idle_t busy;              /* Active while tasks wait, which keeps the poll from blocking. */
     _Atomic(thal_task *) posted; /* Newest first. */
     atomic_size_t wakers;        /* Threads that have yet to signal `wake`. */
+    thal_watch_runner watches;
+    uv_poll_t watches_ready;
+    uv_check_t after_poll; /* Active while watches are ready. */
     thal_task stop;
     bool stopping;
     uint64_t turn_number;
@@ -128,12 +132,38 @@ static void before_poll(uv_prepare_t *handle)
         uv_stop(&loop->uv);
 }
 
+/* Watches run after the sockets, so a batch that they bring on holds all the requests of this pass.
+ * Their turn ends at once, so that the batch is under way while the responses are written. */
+static void run_watches(uv_check_t *handle)
+{
+    uv_check_stop(handle);
+    thal_watch_runner_run(&THAL_CONTAINER(handle, thal_loop, after_poll)->watches);
+    thal_turn_end();
+    thal_turn_begin();
+}
+
+static void on_watches_ready(uv_poll_t *handle, int status, int events)
+{
+    (void)status, (void)events;
+    uv_check_start(&THAL_CONTAINER(handle, thal_loop, watches_ready)->after_poll, run_watches);
+}
+
+static bool listen_for_watches(thal_watch_runner *runner, int fd)
+{
+    thal_loop *loop = THAL_CONTAINER(runner, thal_loop, watches);
+    return uv_poll_init(&loop->uv, &loop->watches_ready, fd) == 0 &&
+           uv_poll_start(&loop->watches_ready, UV_READABLE, on_watches_ready) == 0;
+}
+
 static void *run(void *context)
 {
     thal_loop *loop = this_thread.loop = context;
+    loop->watches.listen = listen_for_watches;
+    thal_watch_runner_enter(&loop->watches);
     thal_turn_begin();
     uv_run(&loop->uv, UV_RUN_DEFAULT);
     thal_turn_end();
+    thal_watch_runner_leave(&loop->watches);
     return NULL;
 }
 
@@ -149,6 +179,7 @@ static void close_loop(thal_loop *loop)
     uv_walk(&loop->uv, close_handle, NULL);
     uv_run(&loop->uv, UV_RUN_DEFAULT);
     uv_loop_close(&loop->uv);
+    thal_watch_runner_deinit(&loop->watches);
 }
 
 static thal_status start_loop(thal_loop *loop)
@@ -157,6 +188,7 @@ static thal_status start_loop(thal_loop *loop)
     if (error)
         return thal_fail_errno(-error, "cannot create an event loop");
     uv_idle_init(&loop->uv, &loop->busy);
+    uv_check_init(&loop->uv, &loop->after_poll);
     uv_prepare_init(&loop->uv, &loop->before_poll);
     uv_prepare_start(&loop->before_poll, before_poll);
     error = uv_async_init(&loop->uv, &loop->wake, NULL);

@@ -84,6 +84,9 @@ thal_os_poller *thal_os_poller_create(void);
 /* Accepts NULL. */
 void thal_os_poller_destroy(thal_os_poller *poller);
 
+/* Readable while the poller has events, so that another poller can wait for it. */
+int thal_os_poller_descriptor(const thal_os_poller *poller);
+
 int thal_os_poller_add(thal_os_poller *poller, int fd, uint32_t flags, void *data);
 void thal_os_poller_change(thal_os_poller *poller, int fd, uint32_t flags, void *data);
 /* Before closing the descriptor. */

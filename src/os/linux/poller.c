@@ -49,6 +49,11 @@ void thal_os_poller_destroy(thal_os_poller *poller)
     free(poller);
 }
 
+int thal_os_poller_descriptor(const thal_os_poller *poller)
+{
+    return poller->epoll_fd;
+}
+
 int thal_os_poller_add(thal_os_poller *poller, int fd, uint32_t flags, void *data)
 {
     return control(poller, EPOLL_CTL_ADD, fd, flags, data);

@@ -3,10 +3,12 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "os/thread.h"
+#include "os/watch.h"
 
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -178,6 +180,66 @@ static void destroy_waits_for_a_deferred_wake_up(void **state)
     thal_latch_deinit(&waker.posted);
 }
 
+typedef struct watched {
+    thal_task move;
+    thal_watch *watch;
+    int ends[2];
+    pthread_t thread; /* That last moved the watch, or ran its callback. */
+    thal_latch done;
+} watched;
+
+static void move_watch(thal_task *task)
+{
+    watched *self = THAL_CONTAINER(task, watched, move);
+    thal_watch_move_here(self->watch);
+    self->thread = pthread_self();
+    thal_latch_count_down(&self->done);
+}
+
+static void read_byte(void *context)
+{
+    watched *self = context;
+    char byte;
+    self->thread = pthread_self();
+    if (read(self->ends[0], &byte, 1) == 1)
+        thal_latch_count_down(&self->done);
+}
+
+/* Moves the watch to `loop`, or else makes it readable. Returns the thread that then ran. */
+static pthread_t drive(watched *self, thal_loop *loop)
+{
+    thal_latch_init(&self->done, 1);
+    if (loop)
+        thal_loop_post(loop, &self->move);
+    else
+        assert_int_equal(write(self->ends[1], "!", 1), 1);
+    wait_for(&self->done);
+    thal_latch_deinit(&self->done);
+    return self->thread;
+}
+
+static void a_watch_runs_on_the_loop_that_took_it_and_outlives_that_loop(void **state)
+{
+    fixture *test = *state;
+    thal_watches *watches;
+    assert_null(thal_watches_create(&watches));
+    watched self = {.move.run = move_watch};
+    assert_int_equal(pipe(self.ends), 0);
+    self.watch = thal_watch_create(watches, self.ends[0], read_byte, &self);
+    drive(&self, test->loop);
+    drive(&self, thal_loops_at(test->loops, 0));
+    pthread_t loop = drive(&self, test->loop);
+    assert_true(pthread_equal(drive(&self, NULL), loop));
+
+    thal_loops_destroy(test->loops);
+    test->loops = NULL;
+    drive(&self, NULL);
+    thal_watch_destroy(self.watch);
+    thal_watches_destroy(watches);
+    close(self.ends[0]);
+    close(self.ends[1]);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -187,6 +249,7 @@ int main(void)
         TEST(what_a_timer_defers_runs_before_the_loop_sleeps),
         TEST(posts_from_the_loop_neither_stall_nor_starve_it),
         TEST(destroy_waits_for_a_deferred_wake_up),
+        TEST(a_watch_runs_on_the_loop_that_took_it_and_outlives_that_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
