@@ -237,6 +237,10 @@ typedef struct thal_host {
      * dropped when that one changes. Call it before an `infer` that has no `parent`, and before
      * asking about another model. */
     void (*model_depends_on)(thal_model *model, const char *name);
+    /* If this thread is one of the server's event loops, as it can be in a nonblocking `execute`,
+     * the watch's callback runs on it from now on. An answer then reaches its client with no
+     * change of thread, so keep the callback short. */
+    void (*watch_move_here)(thal_watch *watch);
 } thal_host;
 
 enum {

@@ -161,4 +161,5 @@ const thal_host thal_host_table = {
     .instance_run_ahead = instance_run_ahead,
     .batch_is_series = batch_is_series,
     .request_reschedule = request_reschedule,
+    .watch_move_here = thal_watch_move_here,
 };
