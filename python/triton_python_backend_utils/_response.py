@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from . import _runtime
+from ._datatypes import BYTES
 from ._errors import TritonError, TritonModelException
 from ._parameters import Parameters, checked_parameters, parameters_json
-from ._tensor import Tensor
+from ._tensor import LARGEST_PACKED, Tensor, unpack
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
     from ._runtime import Responder
+    from ._tensor import Packed
 
 TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
 
@@ -20,9 +22,9 @@ TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
 class InferenceResponse:
     """Output tensors, or an error. With an error, the client gets no tensors."""
 
-    __slots__ = ("_error", "_outputs", "_parameters")
+    __slots__ = ("_error", "_held", "_parameters")
 
-    _outputs: list[Tensor]
+    _held: list[Any]  # Tensors, or copies that stay packed unless the model asks for them.
     _error: TritonError | None
     _parameters: Parameters | None
 
@@ -32,7 +34,19 @@ class InferenceResponse:
         error: TritonError | None = None,
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
-        self._outputs = checked_tensors(output_tensors, "output_tensors")
+        if _runtime.copies_tensors and type(output_tensors) is list:
+            # Packing is the copy that sending would make anyway, and costs a fifth of an array's.
+            held: list[Packed | Tensor] = []
+            for tensor in output_tensors:
+                if type(tensor) is Tensor and tensor._dtype < BYTES:
+                    array = tensor._array
+                    if array.nbytes <= LARGEST_PACKED:
+                        held.append((tensor._name, tensor._dtype, array.shape, array.tobytes()))
+                        continue
+                held += checked_tensors([tensor], "output_tensors")
+            self._held = held
+        else:
+            self._held = checked_tensors(output_tensors, "output_tensors")
         if error is not None and not isinstance(error, TritonError):
             raise TypeError(
                 f"error must be a TritonError, not {type(error).__name__}; "
@@ -40,6 +54,12 @@ class InferenceResponse:
             )
         self._error = error
         self._parameters = None if parameters is None else checked_parameters(parameters)
+
+    @property
+    def _outputs(self) -> list[Tensor]:
+        if tuple in map(type, self._held):
+            self._held = [unpack(*each) if type(each) is tuple else each for each in self._held]
+        return self._held
 
     def output_tensors(self) -> list[Tensor]:
         return list(self._outputs)

@@ -6,13 +6,18 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray  # Python cannot cache `np.ndarray`, since NumPy has a `__getattr__`.
 
-from ._datatypes import BF16, BYTES, NAMES, NUMBERS, numpy_to_triton_type
+from ._datatypes import BF16, BYTES, NAMES, NUMBERS, numpy_to_triton_type, triton_to_numpy_type
 from ._errors import TritonModelException, checked_text
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    # A copy of a small tensor of numbers, as the worker sends it: name, datatype, shape and bytes.
+    Packed = tuple[str, int, tuple[int, ...], bytes]
+
+LARGEST_PACKED = 32 << 10
 IMMUTABLE = frozenset((bytes, str))
 
 
@@ -27,7 +32,7 @@ class Tensor:
 
     def __init__(self, name: str, numpy_array: NDArray[Any]) -> None:
         self._name = name if type(name) is str and name else _checked_name(name)
-        if type(numpy_array) is np.ndarray and numpy_array.flags.c_contiguous:
+        if type(numpy_array) is ndarray and numpy_array.flags.c_contiguous:
             dtype = NUMBERS.get(numpy_array.dtype)
             if dtype is not None and dtype != BYTES:
                 self._dtype = dtype
@@ -108,11 +113,7 @@ class Tensor:
         return self._dtype
 
     def _copy(self) -> Tensor:
-        copy = object.__new__(Tensor)  # Quicker than `_from_wire`, for each output of a batch.
-        copy._name = self._name
-        copy._dtype = self._dtype
-        copy._array = self._array.copy()
-        return copy
+        return Tensor._from_wire(self._name, self._dtype, self._array.copy())
 
     def _host_array(self) -> NDArray[Any]:
         return self._array
@@ -169,6 +170,11 @@ class CudaTensor(Tensor):
 
         source = self._source
         return _dlpack.consume(source.cpu() if hasattr(source, "cpu") else source.get())[1]
+
+
+def unpack(name: str, dtype: int, shape: tuple[int, ...], data: bytes) -> Tensor:
+    array: NDArray[Any] = np.ndarray(shape, triton_to_numpy_type(dtype), bytearray(data))
+    return Tensor._from_wire(name, dtype, array)
 
 
 def _adopt(name: str, source: object) -> Any:

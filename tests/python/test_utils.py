@@ -275,3 +275,18 @@ def test_auto_complete_cannot_contradict_the_config(config):
     ]:
         with pytest.raises(ValueError, match=words):
             mistake()
+
+
+@pytest.mark.parametrize("size", [0, 3, 40_000])
+@pytest.mark.parametrize("dtype", [np.bool_, np.float16, np.uint64, object])
+def test_a_response_in_a_batch_keeps_a_copy_that_the_model_can_read_back(monkeypatch, dtype, size):
+    monkeypatch.setattr(pb_utils._runtime, "copies_tensors", True)
+    array = np.ones((1, size), dtype)
+    response = pb_utils.InferenceResponse([pb_utils.Tensor("A", array)])
+    array[:] = 0
+    kept = pb_utils.get_output_tensor_by_name(response, "A").as_numpy()
+    np.testing.assert_array_equal(kept, np.ones((1, size), dtype), strict=True)
+    kept[:] = 0
+    assert not response.output_tensors()[0].as_numpy().any()
+    with pytest.raises(pb_utils.TritonModelException, match="must hold only"):
+        pb_utils.InferenceResponse([None])

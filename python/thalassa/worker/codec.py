@@ -7,11 +7,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 import triton_python_backend_utils as pb_utils
+from triton_python_backend_utils import Tensor
 
 from . import protocol
 from .link import Bulk, Link, Message
+
+new = object.__new__
 
 UINT8 = 2
 BYTES = 13
@@ -36,11 +40,14 @@ def read_tensors(link: Link, tensors: Iterable[Message]) -> list[pb_utils.Tensor
     result = []
     for name, datatype, shape, data in tensors:
         buffer = bytearray(data) if type(data) is bytes else _view_block(link, *data)
+        tensor = new(Tensor)  # As `_from_wire` does, without the cost of calling it.
+        tensor._name = name
+        tensor._dtype = datatype
         if datatype == BYTES:
-            array = pb_utils._deserialize_bytes(buffer).reshape(shape)
+            tensor._array = pb_utils._deserialize_bytes(buffer).reshape(shape)
         else:
-            array = np.ndarray(shape, DTYPES[datatype], buffer)
-        result.append(pb_utils.Tensor._from_wire(name, datatype, array))
+            tensor._array = ndarray(shape, DTYPES[datatype], buffer)
+        result.append(tensor)
     return result
 
 
@@ -48,9 +55,12 @@ def write_bytes(data: bytes, bulk: Bulk) -> Any:
     return data if len(data) <= protocol.LARGEST_INLINE_TENSOR else bulk.place(memoryview(data))
 
 
-def write_tensors(tensors: Iterable[pb_utils.Tensor], bulk: Bulk) -> list[Message]:
+def write_tensors(tensors: Iterable[Any], bulk: Bulk) -> list[Message]:
     result = []
     for tensor in tensors:
+        if type(tensor) is tuple:  # A response has packed it already.
+            result.append(tensor)
+            continue
         array = tensor._host_array()
         if tensor._dtype == BYTES:
             data = write_bytes(pb_utils._serialize_bytes(array), bulk)
@@ -85,7 +95,7 @@ def write_response(response: pb_utils.InferenceResponse, bulk: Bulk) -> Message:
     error = response._error
     if error is not None:
         return (int(error.code()) + 1, str(error.message())), (), parameters
-    return None, write_tensors(response._outputs, bulk), parameters
+    return None, write_tensors(response._held, bulk), parameters
 
 
 def read_response(link: Link, response: Message) -> pb_utils.InferenceResponse:
