@@ -81,8 +81,7 @@ void channel_flush(python_channel *channel)
     drop_consumed(channel);
 }
 
-/* The size of the next message with its head, or 0 if that is not known yet. */
-static size_t next_size(const python_channel *channel)
+size_t channel_next_size(const python_channel *channel)
 {
     uint32_t size;
     if (channel->bytes.size - channel->offset < HEAD_SIZE)
@@ -95,7 +94,8 @@ bool channel_receive(python_channel *channel)
 {
     drop_consumed(channel);
     thal_text *bytes = &channel->bytes;
-    char *end = next_size(channel) <= LARGEST_MESSAGE ? thal_text_reserve(bytes, READ_SIZE) : NULL;
+    char *end =
+        channel_next_size(channel) <= LARGEST_MESSAGE ? thal_text_reserve(bytes, READ_SIZE) : NULL;
     if (!end)
         return false;
     ssize_t count = recv(channel->fd, end, bytes->capacity - bytes->size - 1, MSG_DONTWAIT);
@@ -106,7 +106,7 @@ bool channel_receive(python_channel *channel)
 
 bool channel_next(python_channel *channel, marshal_reader *out_message)
 {
-    size_t size = next_size(channel);
+    size_t size = channel_next_size(channel);
     if (!size || size > channel->bytes.size - channel->offset)
         return false;
     const char *start = channel->bytes.data + channel->offset;

@@ -28,6 +28,9 @@ static inline bool channel_has_unsent(const python_channel *channel)
 /* Reads what has arrived. False if the peer has gone, or has announced too large a message. */
 bool channel_receive(python_channel *channel);
 
+/* The size of the next message with its head, or 0 if that is not known yet. */
+size_t channel_next_size(const python_channel *channel);
+
 /* Points the reader at the next whole message, which lasts until the next receive. */
 bool channel_next(python_channel *channel, marshal_reader *out_message);
 

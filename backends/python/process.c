@@ -15,6 +15,7 @@ void process_init(python_process *process)
     *process = (python_process){.work.fd = -1,
                                 .events.fd = -1,
                                 .reports.fd = -1,
+                                .answers.fd = -1,
                                 .memory = {.inbound_fd = -1, .outbound_fd = -1},
                                 .output = {.standard = -1, .errors = -1}};
 }
@@ -36,6 +37,7 @@ int process_start(python_process *process, const python_interpreter *interpreter
     int theirs[FD_LIFELINE] = {[FD_WORK] = -1,
                                [FD_EVENTS] = -1,
                                [FD_REPORTS] = -1,
+                               [FD_ANSWERS] = -1,
                                [FD_INBOUND] = process->memory.inbound_fd,
                                [FD_OUTBOUND] = process->memory.outbound_fd};
     if (!error)
@@ -44,6 +46,8 @@ int process_start(python_process *process, const python_interpreter *interpreter
         error = open_channel(&process->events, &theirs[FD_EVENTS]);
     if (!error)
         error = open_channel(&process->reports, &theirs[FD_REPORTS]);
+    if (!error)
+        error = open_channel(&process->answers, &theirs[FD_ANSWERS]);
     int standard = -1;
     int errors = -1;
     if (!error)
@@ -58,7 +62,8 @@ int process_start(python_process *process, const python_interpreter *interpreter
     };
     if (!error)
         error = thal_child_start(&process->child, &options);
-    const int given[] = {theirs[FD_WORK], theirs[FD_EVENTS], theirs[FD_REPORTS], standard, errors};
+    const int given[] = {theirs[FD_WORK],    theirs[FD_EVENTS], theirs[FD_REPORTS],
+                         theirs[FD_ANSWERS], standard,          errors};
     for (size_t i = 0; i < THAL_COUNT(given); i++) {
         if (given[i] >= 0)
             close(given[i]);
@@ -85,6 +90,7 @@ void process_close(python_process *process)
     channel_close(&process->work);
     channel_close(&process->events);
     channel_close(&process->reports);
+    channel_close(&process->answers);
     output_close(&process->output);
     memory_close(&process->memory);
     process_init(process);

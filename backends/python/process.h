@@ -14,6 +14,7 @@ typedef struct python_process {
     python_channel work;
     python_channel events;
     python_channel reports;
+    python_channel answers;
     python_memory memory;
     python_output output; /* Only the supervising thread uses it. */
 } python_process;

@@ -7,7 +7,7 @@
 
 /* Raise it with any change to a message. WORK_START's first item and REPORT_FAILED never change. */
 enum {
-    PROTOCOL_VERSION = 3
+    PROTOCOL_VERSION = 4
 };
 
 /* The worker's descriptors, from 3 up. */
@@ -17,6 +17,7 @@ enum {
     FD_REPORTS,  /* From it. The server sends back a byte when it has read outbound memory. */
     FD_INBOUND,  /* Memory that the server writes: request flags, then large tensors. */
     FD_OUTBOUND, /* Memory that the worker writes: the large tensors of one message. */
+    FD_ANSWERS,  /* From it: small answers, which an event loop reads. See worker/answers.h. */
     FD_LIFELINE,
 };
 
@@ -66,6 +67,7 @@ enum {
 
 enum {
     LARGEST_INLINE_TENSOR = 32 << 10,
+    LARGEST_QUICK_ANSWER = 32 << 10,
     LARGEST_MESSAGE = 256 << 20,
 };
 

@@ -148,7 +148,7 @@ static void read_data(wire_reader *reader, thal_tensor *tensor)
     marshal_expect(in, 2);
     uint64_t offset = marshal_read_uint(in);
     uint64_t size = marshal_read_uint(in);
-    in->failed = in->failed || !memory_holds(reader->memory, offset, size);
+    in->failed = in->failed || !reader->memory || !memory_holds(reader->memory, offset, size);
     if (in->failed)
         return;
     reader->extent = THAL_MAX(reader->extent, offset + size);

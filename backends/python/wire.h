@@ -18,7 +18,7 @@ void wire_write_error(thal_text *out, const thal_host *host, thal_status error);
 typedef struct wire_reader {
     marshal_reader in;
     const thal_host *host;
-    const python_memory *memory;
+    const python_memory *memory; /* NULL if the message may have no large tensors. */
     thal_buffer **buffers;
     size_t buffer_count;
     uint64_t extent;      /* Where the message's large tensors end; 0 if it has none. */

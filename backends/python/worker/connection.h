@@ -33,11 +33,11 @@ typedef struct python_connection {
     thal_status failure;     /* Why the process last failed to start or to stay up. */
     thal_instance *instance; /* NULL until an instance takes the worker. */
     const thal_instance_info *instance_info;
-    python_process process; /* The lock guards writing to its channels. */
+    python_process process;    /* The lock guards writing to its channels. */
+    thal_watch *answers_watch; /* NULL while nothing reads the process's answers. */
 
-    /* Only the supervising thread uses these. */
-    thal_text event;   /* The message that it is building. */
-    bool may_prefetch; /* The model is synchronous, and has never waited for the server. */
+    atomic_bool may_prefetch; /* The model is synchronous, and has never waited for the server. */
+    thal_text event;          /* The message that the supervising thread is building. */
 } python_connection;
 
 /* Returns 0 or an errno. Deinit it either way. */

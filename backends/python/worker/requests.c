@@ -153,12 +153,14 @@ static thal_status send_batch(python_requests *self, thal_request *const *reques
     pthread_mutex_unlock(&connection->lock);
     write_batch(self, requests, count, is_prefetched);
     pthread_mutex_lock(&connection->lock);
+    if (connection->answers_watch)
+        connection->host->watch_move_here(connection->answers_watch);
     bool sent = connection_send(connection, &connection->process.work, &self->message);
     settle_unsent_slots(self, sent);
     self->prefetched = requests;
     self->prefetched_count = self->executions_left = sent && is_prefetched ? count : 0;
     self->defer_reports = self->executions_left > 1;
-    if (connection->model->execution_limit_ns)
+    if (connection->model->execution_limit_ns && !self->has_deadline)
         connection_wake(connection);
     return sent ? THAL_OK : python_fail_memory(connection->host);
 }
@@ -302,10 +304,14 @@ void requests_on_respond(python_requests *self, wire_reader *reader)
 
     self->has_answered = true;
     /* End the execution first, so that the next batch is sent before the loops are woken. */
-    if (execution_is_done)
+    if (execution_is_done) {
+        pthread_mutex_lock(&self->order_lock);
         end_execution(self, end_ns - start_ns);
+    }
     for (size_t i = 0; i < count; i++)
         pass_on(self, &replies[i], start_ns, end_ns, reader->short_of_memory);
+    if (execution_is_done)
+        pthread_mutex_unlock(&self->order_lock);
     if (self->connection->model->concurrency)
         finish_batch_if_due(self, false);
 }
@@ -338,11 +344,14 @@ void requests_fail_open(python_requests *self, thal_status error)
     finish_batch_if_due(self, true);
 }
 
-uint64_t requests_oldest_ns(const python_requests *self)
+uint64_t requests_deadline_ns(python_requests *self)
 {
-    if (!self->open_count)
+    uint64_t limit_ns = self->connection->model->execution_limit_ns;
+    self->has_deadline = limit_ns && self->open_count;
+    if (!self->has_deadline)
         return THAL_NEVER;
-    return THAL_CONTAINER(self->open_slots.next, request_slot, link)->start_ns;
+    return thal_deadline(THAL_CONTAINER(self->open_slots.next, request_slot, link)->start_ns,
+                         limit_ns, 1);
 }
 
 bool requests_take_deferral(python_requests *self)
@@ -354,7 +363,7 @@ bool requests_take_deferral(python_requests *self)
 
 void requests_init(python_requests *self, python_connection *connection)
 {
-    *self = (python_requests){.connection = connection};
+    *self = (python_requests){.connection = connection, .order_lock = PTHREAD_MUTEX_INITIALIZER};
     thal_list_init(&self->open_slots);
     thal_list_init(&self->free_slots);
 }

@@ -21,14 +21,18 @@ typedef struct python_requests {
     size_t prefetched_count;
     size_t executions_left;
     bool defer_reports;
+    bool has_deadline; /* The supervising thread will wake by itself to check the time limit. */
     struct request_slot **slots;
     uint32_t slot_count;
     uint32_t open_count;
     thal_link open_slots; /* Oldest first. */
     thal_link free_slots;
 
-    /* Only the supervising thread uses these. */
-    bool has_answered;   /* Since the process last started. */
+    atomic_bool has_answered; /* Since the process last started. */
+
+    /* Held while an execution's responses are passed on, so that the next one's, which another
+     * thread may read, cannot overtake them. It is taken before the connection's locks. */
+    pthread_mutex_t order_lock;
     uint64_t typical_ns; /* The recent duration of one execution. */
 } python_requests;
 
@@ -39,8 +43,10 @@ void requests_deinit(python_requests *self);
 void requests_execute(python_requests *self, thal_batch *batch, thal_request *const *requests,
                       size_t count);
 
-/* The rest are for the supervising thread. */
+/* From the thread that has read the report. */
 void requests_on_respond(python_requests *self, wire_reader *reader);
+
+/* The rest are for the supervising thread. */
 /* After the worker's state has changed: sends or fails a batch that waited for a restart. */
 void requests_resume(python_requests *self);
 /* Fails the requests that a dead process had, with copies of `error`. */
@@ -49,8 +55,9 @@ void requests_fail_open(python_requests *self, thal_status error);
 /* These need the lock held. */
 /* After a process has died: keeps the prefetched requests that it never began, for the next one. */
 void requests_keep_unstarted(python_requests *self);
-/* When the oldest open request started, or THAL_NEVER. */
-uint64_t requests_oldest_ns(const python_requests *self);
+/* When the oldest open request runs out of time, or THAL_NEVER. The caller must ask again by then;
+ * after THAL_NEVER, it is woken when there is a deadline. */
+uint64_t requests_deadline_ns(python_requests *self);
 /* True once for each prefetched batch: its reports should be left unread for a moment, because
  * waking for every response would cost what prefetching saves. */
 bool requests_take_deferral(python_requests *self);

@@ -65,10 +65,7 @@ static uint64_t advance(python_supervisor *self)
                     connection_send(connection, &connection->process.work, &connection->event);
         self->finalize_by_ns = told ? thal_now_ns() + FINALIZE_LIMIT_NS : 0;
     }
-    uint64_t limit_ns = connection->model->execution_limit_ns;
-    uint64_t due_ns = limit_ns
-                          ? thal_deadline(requests_oldest_ns(&self->worker.requests), limit_ns, 1)
-                          : THAL_NEVER;
+    uint64_t due_ns = requests_deadline_ns(&self->worker.requests);
     pthread_mutex_unlock(&connection->lock);
     return due_ns;
 }
@@ -140,6 +137,12 @@ static bool wait_until(python_supervisor *self, uint64_t deadline_ns)
     return fds[0].revents || (defer && process->child.pid);
 }
 
+static thal_status fail_malformed(const thal_host *host)
+{
+    return host->fail(THAL_INTERNAL, "sent a malformed message; the model's code must leave "
+                                     "descriptors 3 to 9 alone");
+}
+
 /* Returns when the process has gone, or with the reason why it must be ended. */
 static thal_status watch_process(python_supervisor *self)
 {
@@ -153,16 +156,16 @@ static thal_status watch_process(python_supervisor *self)
         uint64_t deadline_ns = THAL_MIN(THAL_MIN(overdue_ns, trim_ns), self->finalize_by_ns);
         if (wait_until(self, deadline_ns)) {
             if (!channel_receive(&connection->process.reports))
-                return THAL_OK;
+                return self->worker.answers.is_malformed ? fail_malformed(host) : THAL_OK;
             trim_ns = THAL_NEVER;
             /* What a model printed before it answered comes out before the answer. */
             if (connection->process.output.is_used)
                 output_pass_on(&connection->process.output);
             if (!worker_read_reports(&self->worker))
-                return host->fail(THAL_INTERNAL, "sent a malformed message; the model's code must "
-                                                 "leave descriptors 3 to 8 alone");
-            overdue_ns = deadline_ns == THAL_NEVER ? THAL_NEVER : advance(self);
+                return fail_malformed(host);
         }
+        /* Requests may have been answered meanwhile, here or on an event loop. */
+        overdue_ns = deadline_ns == THAL_NEVER ? THAL_NEVER : advance(self);
         uint64_t now_ns = deadline_ns == THAL_NEVER ? 0 : thal_now_ns();
         if (now_ns >= self->finalize_by_ns)
             return host->fail(THAL_INTERNAL, "did not finish `finalize` in time");
@@ -191,12 +194,20 @@ static thal_status reap(python_supervisor *self, thal_status cause)
                              cause ? host->status_message(cause) : ending.text);
     if (connection->state == WORKER_RUNNING)
         connection->state = WORKER_STARTING;
+    host->status_free(connection->failure);
+    connection->failure = host->fail(THAL_UNAVAILABLE, "%s", host->status_message(failure));
+    pthread_mutex_unlock(&connection->lock);
+    pthread_mutex_unlock(&connection->send_lock);
+
+    /* A last answer may bring on the next batch, which now waits for the next process. */
+    answers_stop(&self->worker.answers);
+
+    pthread_mutex_lock(&connection->send_lock);
+    pthread_mutex_lock(&connection->lock);
     if (!cause)
         requests_keep_unstarted(&self->worker.requests);
     python_process closed = connection->process;
     process_init(&connection->process);
-    host->status_free(connection->failure);
-    connection->failure = host->fail(THAL_UNAVAILABLE, "%s", host->status_message(failure));
     probe_finish(&self->worker.probe, false);
     pthread_mutex_unlock(&connection->lock);
     pthread_mutex_unlock(&connection->send_lock);
@@ -249,6 +260,8 @@ static bool run_process(python_supervisor *self)
     self->worker.requests.has_answered = false;
     thal_status cause = startup_launch(connection, self->draft_json, self->has_run);
     self->draft_json = NULL;
+    if (!cause)
+        cause = answers_start(&self->worker.answers);
     if (!cause)
         cause = watch_process(self);
     bool finalize_failed = cause && self->running_ns && self->finalize_by_ns != THAL_NEVER;

@@ -7,6 +7,7 @@ int worker_init(python_worker *worker, const python_model *model)
     python_connection *connection = &worker->connection;
     *worker = (python_worker){.probe.connection = connection, .metrics.connection = connection};
     requests_init(&worker->requests, connection);
+    worker->answers.requests = &worker->requests;
     calls_init(&worker->calls, connection);
     return connection_init(connection, model);
 }

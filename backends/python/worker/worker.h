@@ -1,11 +1,13 @@
 /* One instance of a Python model, as the server sees it: a connection to a process of the user's
  * interpreter, and the parts that each keep one kind of state about that process.
  *
- * Batches are written to the process by whichever thread has them. Everything else happens on the
- * supervising thread (supervisor.h), which reads the process's reports and restarts it. */
+ * Batches are written to the process by whichever thread has them, and small answers are read by
+ * an event loop (answers.h). Everything else happens on the supervising thread (supervisor.h),
+ * which reads the process's reports and restarts it. */
 #ifndef THAL_PYTHON_WORKER_H
 #define THAL_PYTHON_WORKER_H
 
+#include "answers.h"
 #include "calls.h"
 #include "connection.h"
 #include "metrics.h"
@@ -17,6 +19,7 @@ typedef struct python_worker {
     python_connection connection;
     python_import import;
     python_requests requests;
+    python_answers answers;
     python_calls calls;
     python_probe probe;
     python_metrics metrics;

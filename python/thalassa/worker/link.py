@@ -71,6 +71,7 @@ class Link:
         self.inbound = Inbound()
         self.flags = self.inbound.first_mapping
         self.lock = threading.RLock()
+        self._has_reported = False  # Since the last batch ended.
         self._bulk_unread = False
         self._bulk_extent = 0  # Of the outbound memory that has pages.
         self._later: SimpleQueue[Message | None] = SimpleQueue()
@@ -86,7 +87,24 @@ class Link:
         with self.lock:
             if bulk:
                 self._write_bulk(bulk)
-            _report(data)
+            self._has_reported = True
+            _write(protocol.FD_REPORTS, data)
+
+    def answer(self, message: Message, bulk: Bulk) -> None:
+        """Sends the report that ends a batch, straight to an event loop if it can.
+
+        It must not overtake what was reported before it, so it then follows that instead. The
+        server has read all of it by the time that it sends another batch.
+        """
+        if bulk or self.uplink:
+            self.send(message, bulk)
+            return
+        data = frame(message)
+        is_small = len(data) <= protocol.LARGEST_QUICK_ANSWER
+        with self.lock:
+            is_quick = is_small and not self._has_reported
+            self._has_reported = not is_small  # No loop is to wait while a large one is passed on.
+            _write(protocol.FD_ANSWERS if is_quick else protocol.FD_REPORTS, data)
 
     def divert(self, uplink: Uplink) -> None:
         """In a forked child, which would hide the worker's death if it kept the channels open."""
@@ -121,7 +139,7 @@ class Link:
     def _trim_outbound(self) -> None:
         with self.lock:
             self._await_outbound()
-            _report(frame((protocol.REPORT_TRIM, self._bulk_extent)))
+            _write(protocol.FD_REPORTS, frame((protocol.REPORT_TRIM, self._bulk_extent)))
             self._bulk_extent = 0
             self._bulk_unread = True
 
@@ -136,10 +154,10 @@ class Link:
                     self.send(message)
 
 
-def _report(data: bytes) -> None:
-    sent = os.write(protocol.FD_REPORTS, data)
+def _write(fd: int, data: bytes) -> None:
+    sent = os.write(fd, data)
     while sent < len(data):
-        sent += os.write(protocol.FD_REPORTS, memoryview(data)[sent:])
+        sent += os.write(fd, memoryview(data)[sent:])
 
 
 def _close_strays() -> None:

@@ -17,11 +17,12 @@ items named beside that kind below. Their parts are:
                  timeout, trace id or 0)
 """
 
-VERSION = 3
+VERSION = 4
 MARSHAL_VERSION = 2
 LARGEST_INLINE_TENSOR = 32 << 10
+LARGEST_QUICK_ANSWER = 32 << 10
 
-FD_WORK, FD_EVENTS, FD_REPORTS, FD_INBOUND, FD_OUTBOUND, FD_LIFELINE = range(3, 9)
+FD_WORK, FD_EVENTS, FD_REPORTS, FD_INBOUND, FD_OUTBOUND, FD_ANSWERS, FD_LIFELINE = range(3, 10)
 
 # A byte for each slot, at the start of inbound memory.
 # The worker reads these flags from shared memory, so they need no message and no thread that can

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import triton_python_backend_utils as pb_utils
-from triton_python_backend_utils import _runtime
+from triton_python_backend_utils import InferenceRequest, InferenceResponse, _runtime
 
 from . import codec, protocol
 from .link import Bulk, Link, Message
@@ -23,6 +23,7 @@ from .responder import Responder, ResponderGroup
 if TYPE_CHECKING:
     from .coroutines import EventLoop
 
+RELEASE_ALL = pb_utils.TRITONSERVER_REQUEST_RELEASE_ALL
 RELEASE_RESCHEDULE = pb_utils.TRITONSERVER_REQUEST_RELEASE_RESCHEDULE
 
 
@@ -40,6 +41,7 @@ class Instance:
         # By correlation id, so that a response sender which the model keeps serves every round.
         self._rescheduled: WeakValueDictionary[int | str, Responder] = WeakValueDictionary()
         self._concurrent = concurrent
+        self._is_in_series = False  # Of prefetched requests, whose answers are read together.
         is_async = inspect.iscoroutinefunction(model.execute)
         if concurrent and not is_async:
             raise TypeError("MAX_CONCURRENT_REQUESTS needs `async def execute`; add one or drop it")
@@ -71,6 +73,7 @@ class Instance:
 
     def execute_prefetched(self, batch: list[Message]) -> None:
         flags = self._link.flags
+        self._is_in_series = True
         for request in batch:
             if flags[request[0]] & protocol.FLAG_CANCELLED:
                 reason = f"the request was cancelled before model '{self._model_name}' ran it"
@@ -78,6 +81,7 @@ class Instance:
                 self._link.send((protocol.REPORT_RESPOND, (reply,), True, 0, 0))
             else:
                 self.execute([request])
+        self._is_in_series = False
         os.write(protocol.FD_WORK, b"!")
 
     def _resume(self, request: Message) -> Responder:
@@ -88,6 +92,35 @@ class Instance:
         responder.reopen(slot)
         return responder
 
+    def _read_requests(
+        self, responders: list[Responder], batch: list[Message]
+    ) -> list[InferenceRequest]:
+        """Fills the slots as `InferenceRequest._from_wire` does, at half the cost of calling it."""
+        link, new, read_tensors = self._link, object.__new__, codec.read_tensors
+        requests = []
+        for responder, message in zip(responders, batch):
+            request = new(InferenceRequest)
+            (
+                _,
+                request._request_id,
+                inputs,
+                outputs,
+                parameters,
+                request._correlation_id,
+                request._flags,
+                request._timeout,
+                request._trace,
+            ) = message
+            request._responder = responder
+            request._inputs = read_tensors(link, inputs)
+            request._output_names = outputs or self._all_outputs
+            request._model_name = self._model_name
+            request._model_version = self._version
+            request._parameters = dict(parameters) if parameters else None
+            request._release_flags = RELEASE_ALL
+            requests.append(request)
+        return requests
+
     def execute(self, batch: list[Message]) -> None:
         link, group = self._link, self._group
         if self._iterative:
@@ -96,24 +129,7 @@ class Instance:
             responders = [Responder(group, request[0]) for request in batch]
         start_ns = monotonic_ns()
         try:
-            requests = []
-            for responder, request in zip(responders, batch):
-                _, name, inputs, outputs, given, sequence, flags, timeout, trace = request
-                requests.append(
-                    pb_utils.InferenceRequest._from_wire(
-                        responder,
-                        name,
-                        codec.read_tensors(link, inputs),
-                        outputs or self._all_outputs,
-                        self._model_name,
-                        self._version,
-                        dict(given) if given else None,
-                        sequence,
-                        flags,
-                        timeout,
-                        trace,
-                    )
-                )
+            requests = self._read_requests(responders, batch)
             if self._may_reuse_arrays:
                 _runtime.copies_tensors = self._concurrent or len(batch) > 1
             self.entered_ns = start_ns = monotonic_ns()
@@ -132,7 +148,7 @@ class Instance:
     async def _await(
         self,
         responders: list[Responder],
-        requests: list[pb_utils.InferenceRequest],
+        requests: list[InferenceRequest],
         coroutine: Coroutine[Any, Any, Any],
         start_ns: int,
     ) -> None:
@@ -142,7 +158,7 @@ class Instance:
         except BaseException as error:
             self._fail(responders, error, ends_batch, start_ns)
 
-    def _check(self, requests: list[pb_utils.InferenceRequest], responses: Any) -> None:
+    def _check(self, requests: list[InferenceRequest], responses: Any) -> None:
         for request in requests:
             if request._release_flags == RELEASE_RESCHEDULE and not self._iterative:
                 raise TypeError(
@@ -169,7 +185,7 @@ class Instance:
                 )
 
     def _reschedule(
-        self, responders: list[Responder], requests: list[pb_utils.InferenceRequest]
+        self, responders: list[Responder], requests: list[InferenceRequest]
     ) -> list[Message]:
         """With the group's lock held. Returns the replies that hand those requests back."""
         replies: list[Message] = []
@@ -183,7 +199,7 @@ class Instance:
     def _conclude(
         self,
         responders: list[Responder],
-        requests: list[pb_utils.InferenceRequest],
+        requests: list[InferenceRequest],
         responses: Any,
         ends_batch: bool,
         start_ns: int,
@@ -195,7 +211,7 @@ class Instance:
         for responder, response in zip(responders, responses or ()):
             if response is None:
                 continue
-            if not isinstance(response, pb_utils.InferenceResponse):
+            if not isinstance(response, InferenceResponse):
                 raise TypeError(
                     f"execute returned a {type(response).__name__} in place of an InferenceResponse"
                 )
@@ -207,7 +223,10 @@ class Instance:
                 replies += self._reschedule(responders, requests)
             if replies or ends_batch:
                 report = protocol.REPORT_RESPOND, replies, ends_batch, start_ns, end_ns
-                self._link.send(report, bulk)
+                if ends_batch and not self._is_in_series:
+                    self._link.answer(report, bulk)
+                else:
+                    self._link.send(report, bulk)
             for responder, _ in bodies:
                 responder.closed = True
 

@@ -1,6 +1,7 @@
 """Workers that die, hang, or are slow; large tensors; and many requests in one instance."""
 
 import os
+import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from harness import (
     tensor_config,
     wait_until,
 )
-from harness.procfs import open_paths
+from harness.procfs import of_each_thread, open_paths
 from harness.traffic import enqueue, pending, send
 
 CONFIG = tensor_config("input", "INPUT0", "UINT8", [-1]) + tensor_config(
@@ -104,6 +105,9 @@ def is_alive(pid):
         ("os._exit(3)", "exited with status 3"),
         ("ctypes.string_at(0)", "signal 11"),
         ("os.write(5, bytes([1, 0, 0, 0, 9])); wait_for('ever')", "malformed message"),
+        ("os.write(8, bytes([1, 0, 0, 0, 9])); wait_for('ever')", "malformed message"),
+        ("os.write(8, bytes([0, 0, 1, 0, 9])); wait_for('ever')", "malformed message"),
+        ("os.close(8); wait_for('ever')", "signal 9"),
         (
             "os.fork() or time.sleep(999); os._exit(4)",
             "status 4",
@@ -121,6 +125,47 @@ def test_a_dying_worker_fails_its_request_and_the_next_succeeds(serve, repositor
     assert server.get("/v2/models/m/ready").status == 200
     server.stop()
     assert server.log.count("ran the marker\n") == 1
+
+
+def sleeps_of_threads(server, *names):
+    statuses = of_each_thread(server.pid, "status")
+    named = [text for text in statuses if text.split()[1] in names]
+    assert named
+    return sum(int(re.search(r"^voluntary_ctxt_switches:\s+(\d+)", s, re.M)[1]) for s in named)
+
+
+@pytest.mark.concurrency
+@pytest.mark.parametrize("extra", ["", parameter("EXECUTION_TIME_LIMIT_SECONDS", "600")])
+def test_a_lone_request_wakes_no_thread_but_its_loop_and_the_worker(serve, repository, extra):
+    add(repository, extra=extra)
+    server = serve(repository)
+    pid_of(server)
+    before = sleeps_of_threads(server, "python", "watches")
+    for _ in range(100):
+        pid_of(server)
+    assert sleeps_of_threads(server, "python", "watches") - before < 50
+
+
+@pytest.mark.concurrency
+def test_an_answer_does_not_overtake_what_was_reported_before_it(serve, repository):
+    start = "kept.append(pb_utils.MetricFamily('counted', '', pb_utils.MetricFamily.COUNTER))\n"
+    (add(repository) / "start.py").write_text(start + "kept.append(kept[0].Metric())")
+    server = serve(repository)
+    for n in range(1, 11):
+        pid_of(server)
+        run(server, "for _ in range(500): kept[1].increment(1)").ok()
+        assert server.metrics().value("counted") == 500 * n
+
+
+@pytest.mark.concurrency
+def test_a_time_limit_ends_with_its_requests_answer(serve, repository):
+    add(repository, extra=parameter("EXECUTION_TIME_LIMIT_SECONDS", "2"))
+    add(repository, "clock", extra=parameter("EXECUTION_TIME_LIMIT_SECONDS", "2.2"))
+    server = serve(repository)
+    before = pid_of(server)
+    run(server, "time.sleep(0.05)").ok()
+    assert "EXECUTION_TIME_LIMIT_SECONDS" in run(server, "wait_for('ever')", "clock").error
+    assert pid_of(server) == before
 
 
 @pytest.mark.concurrency
