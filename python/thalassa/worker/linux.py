@@ -1,4 +1,4 @@
-"""What needs Linux's /proc: moving mapped files onto their copies, and a descriptor's path."""
+"""What needs Linux: moving mapped files onto their copies, a descriptor's path, and trimming."""
 
 from __future__ import annotations
 
@@ -82,3 +82,9 @@ def _carry_over(source: int, target: int, size: int) -> None:
 
 def path_of(fd: int) -> str:
     return os.readlink(f"/proc/self/fd/{fd}")
+
+
+def trim_heap() -> None:
+    """Gives the system the pages that `free` has kept. Only glibc has this call."""
+    with suppress(AttributeError):
+        libc.call("malloc_trim", 0)

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import protocol, signals, spawned
+from . import linux, protocol, signals, spawned
 from .files import ModelFiles
 from .link import Link, Message, messages
 from .loading import ModelError, describe_failure, format_traceback, import_model
@@ -122,6 +122,7 @@ def _start(link: Link, work: Iterator[Message]) -> tuple[Runtime, Instance, Mode
     message = next(work)
     instance = _initialize(link, model or model_class(), directory, files, message)
     files.after_initialize(lambda: instance.entered_ns)
+    linux.trim_heap()  # Compiling and loading leave megabytes of freed memory behind.
     runtime.check_readiness = instance.is_ready
     runtime.serving = True
     link.send(

@@ -9,14 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
-from typing import Any, Optional
+from typing import TYPE_CHECKING, Any, Optional
 
 import triton_python_backend_utils as pb_utils
 
 from . import codec, protocol
 from .link import Bulk, Link, messages
-from .relay import Relay
 from .uplink import Uplink
+
+if TYPE_CHECKING:
+    import socket
+
+    from .relay import Relay
 
 Item = tuple[Optional[pb_utils.InferenceResponse], bool]
 
@@ -105,13 +109,32 @@ class Runtime:
         self._numbers = itertools.count()
         self._calls: dict[int, Call] = {}
         self._questions: dict[int, SimpleQueue[tuple[Any, float]]] = {}
-        self._relay = Relay(self)
-        os.register_at_fork(after_in_child=self._after_fork)
+        self._relay: Relay | None = None
+        self._relay_lock = threading.Lock()
+        os.register_at_fork(before=self._start_relay, after_in_child=self._after_fork)
         threading.Thread(target=self._listen, name="thalassa-listener", daemon=True).start()
 
+    def _start_relay(self) -> None:
+        """At the first fork: most models never fork, and sockets cost most of a megabyte."""
+        if self._relay or self.link.uplink:
+            return
+        from .relay import Relay
+
+        with self._relay_lock:
+            self._relay = self._relay or Relay(self)
+
+    def _connect_to_worker(self) -> socket.socket:
+        if self._relay is None:
+            raise pb_utils.TritonModelException(
+                "this child process cannot reach the server, because the worker was short of "
+                "descriptors or threads when it forked"
+            )
+        return self._relay.connect()
+
     def _after_fork(self) -> None:
-        self._relay.after_fork()
-        self.link.divert(Uplink(self._relay.connect, self._listen_to_worker))
+        if self._relay:
+            self._relay.after_fork()
+        self.link.divert(Uplink(self._connect_to_worker, self._listen_to_worker))
         self._fail_open("this call was made before a fork, so only the parent gets its responses")
         self._numbers = itertools.count(1 << 62 | int.from_bytes(os.urandom(7), "little"))
         self.series = {key: key for key in self.series}
@@ -132,7 +155,7 @@ class Runtime:
         for kind, *items in messages(fd, is_vital=not self.link.uplink):
             if kind == protocol.EVENT_PROBE:
                 threading.Thread(target=self._probe, name="thalassa-probe", daemon=True).start()
-            elif child := self._relay.routes.get(items[0]):
+            elif self._relay and (child := self._relay.routes.get(items[0])):
                 child.deliver(kind, *items)
             elif kind == protocol.EVENT_RESPONSE:
                 self._on_response(*items)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from . import protocol
 from .link import Bulk, Message, frame
+
+if TYPE_CHECKING:
+    import socket
 
 # The rest concern requests and memory, which stay the worker's.
 RELAYED = {
@@ -42,7 +45,9 @@ class Uplink:
                 fd = self._connection.fileno()
                 threading.Thread(target=self._listen, args=[fd], daemon=True).start()
                 threading.Thread(target=self._send_queued, daemon=True).start()
-            self._connection.sendall(data, socket.MSG_NOSIGNAL)
+            from socket import MSG_NOSIGNAL  # The relay has imported it, before the fork.
+
+            self._connection.sendall(data, MSG_NOSIGNAL)
 
     def send_later(self, message: Message | None) -> None:
         """Safe to call from a finalizer. An unconnected child has nothing of its own to release."""
