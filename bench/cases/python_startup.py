@@ -53,4 +53,5 @@ def run(settings: Settings) -> Iterator[Result]:
     _, *costs = interleave(settings.pairs + 1, *sides)
     targets = {"Triton": at_most(1 / 3), "MLServer": None, "Python with NumPy": None}
     yield from ratios("Time to the first answer, in ms", figures(costs, "milliseconds"), targets)
+    targets |= {"Triton": None, "Python with NumPy": at_most(1.2)}
     yield from ratios("Memory with workers, in MiB", figures(costs, "resident_mib"), targets)
