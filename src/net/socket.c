@@ -16,12 +16,15 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum {
     WRITE_RETRY_MS = 2000,
     SCRATCH_SIZE = 64 << 10,
+    /* Up to this size, joining pieces here costs less than having the kernel walk them. */
+    LARGEST_JOINED = 2048,
     READS_PER_PASS = 16,
     FLUSH_STALL_MS = 10000,
     LINGER_QUIET_MS = 1000,
@@ -91,12 +94,30 @@ static ssize_t receive(thal_socket *socket, uv_buf_t target)
     return checked(socket, recv(socket->descriptor, target.base, target.len, 0));
 }
 
+/* Returns their size, or 0 if they do not fit. */
+static size_t join(const uv_buf_t *pieces, size_t count, char out_bytes[LARGEST_JOINED])
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (pieces[i].len > LARGEST_JOINED - size)
+            return 0;
+        if (pieces[i].len)
+            memcpy(out_bytes + size, pieces[i].base, pieces[i].len);
+        size += pieces[i].len;
+    }
+    return size;
+}
+
 static ssize_t transmit(thal_socket *socket, const uv_buf_t *pieces, size_t count)
 {
     if (socket->session.context)
         return checked(socket, thal_tls_transmit(&socket->session, pieces, count));
     if (count == 1)
         return checked(socket, send(socket->descriptor, pieces->base, pieces->len, MSG_NOSIGNAL));
+    char joined[LARGEST_JOINED];
+    size_t size = join(pieces, count, joined);
+    if (size)
+        return checked(socket, send(socket->descriptor, joined, size, MSG_NOSIGNAL));
     struct msghdr message = {.msg_iov = (struct iovec *)pieces,
                              .msg_iovlen = THAL_MIN(count, IOV_MAX)};
     return checked(socket, sendmsg(socket->descriptor, &message, MSG_NOSIGNAL));

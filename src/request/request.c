@@ -10,8 +10,9 @@
 #include <string.h>
 
 enum {
-    /* A small request and its arena are one allocation, small enough for malloc's thread cache. */
-    ALLOCATION_SIZE = 1024,
+    /* A small request and its arena are one allocation, small enough for malloc's thread cache.
+     * When that is empty, any larger size would make glibc merge its free chunks each time. */
+    ALLOCATION_SIZE = 1000,
     FEW_OUTPUTS = 16,
 };
 
