@@ -68,9 +68,16 @@ static void fill_batching(thal_config *config, thal_config_side inputs, thal_con
                        config->measures_batch_limit ? THAL_MEASURED_BATCHING : "true");
 }
 
-/* False for a copy of a completed config in which someone has since chosen a size. */
-static bool has_default_sizes(thal_pb message)
+static bool says_measured(thal_pb parameter)
 {
+    return parameter.message &&
+           thal_view_is(thal_pb_view(parameter, "string_value"), THAL_MEASURED_BATCHING);
+}
+
+bool thal_config_asks_for_measured_limit(thal_pb message)
+{
+    if (!says_measured(thal_pb_find(message, "parameters", THAL_AUTOMATIC_BATCHING)))
+        return false;
     thal_pb batching = thal_pb_child(message, "dynamic_batching");
     for (size_t i = 0; i < thal_pb_count(batching, "preferred_batch_size"); i++) {
         if (thal_pb_int_at(batching, "preferred_batch_size", i) != THAL_DEFAULT_MAX_BATCH_SIZE)
@@ -86,10 +93,8 @@ thal_status thal_config_read_automatic_batching(thal_config *config)
     thal_pb parameter = thal_pb_find(message, "parameters", THAL_AUTOMATIC_BATCHING);
     if (!parameter.message)
         return THAL_OK;
-    bool is_measured =
-        thal_view_is(thal_pb_view(parameter, "string_value"), THAL_MEASURED_BATCHING);
     bool is_on;
-    if (!is_measured &&
+    if (!says_measured(parameter) &&
         (!thal_parse_bool(thal_pb_string(parameter, "string_value"), &is_on) || !is_on))
         return thal_config_fail(config, parameter, NULL,
                                 "parameter " THAL_AUTOMATIC_BATCHING
@@ -99,7 +104,7 @@ thal_status thal_config_read_automatic_batching(thal_config *config)
     bool has_sequences = thal_pb_has(message, "sequence_batching");
     config->takes_any_rows = thal_pb_has(message, "max_batch_size") && !has_sequences;
     config->batches_unasked = has_sequences || thal_pb_has(message, "dynamic_batching");
-    config->measures_batch_limit = is_measured && has_default_sizes(message);
+    config->measures_batch_limit = thal_config_asks_for_measured_limit(message);
     return THAL_OK;
 }
 

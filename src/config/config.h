@@ -220,6 +220,10 @@ static inline bool thal_config_has_ragged_batches(const thal_config *config)
     return found;
 }
 
+/* Whether a completed config leaves the batch limit to the row check. False for a copy of it in
+ * which someone has since chosen a size. */
+bool thal_config_asks_for_measured_limit(thal_pb message);
+
 /* False also for an input that the config does not list, such as a sequence's state. */
 static inline bool thal_config_is_ragged(const thal_config *config, const char *name)
 {

@@ -179,6 +179,7 @@ thal_variant_facts thal_study_facts(const thal_study *study, thal_variant varian
         .instances = group.message ? (uint32_t)thal_pb_int(group, "count") : 0,
         .on_gpu = group.message && thal_pb_int(group, "kind") == KIND_GPU,
         .max_batch_size = (uint32_t)thal_pb_int(config, "max_batch_size"),
+        .is_limit_measured = !knobs[THAL_KNOB_BATCH] && thal_config_asks_for_measured_limit(config),
         .dynamic_batching = thal_pb_has(config, "dynamic_batching"),
         .delay_us = (uint64_t)thal_pb_int(thal_pb_child(config, "dynamic_batching"),
                                           "max_queue_delay_microseconds"),
@@ -200,7 +201,9 @@ void thal_variant_describe(const thal_variant_facts *facts, thal_text *text)
     if (facts->instances)
         thal_text_printf(text, "%u instance%s, ", facts->instances,
                          facts->instances == 1 ? "" : "s");
-    if (facts->dynamic_batching)
+    if (facts->is_limit_measured)
+        thal_text_add(text, "batches of a measured size");
+    else if (facts->dynamic_batching)
         thal_text_printf(text, "batches of up to %u", facts->max_batch_size);
     else
         thal_text_add(text, "no dynamic batching");

@@ -37,6 +37,7 @@ typedef struct thal_variant_facts {
     uint32_t instances;
     bool on_gpu;
     uint32_t max_batch_size;
+    bool is_limit_measured; /* By the server, in place of max_batch_size. */
     bool dynamic_batching;
     uint64_t delay_us;
     uint32_t threads; /* 0 for the backend's own choice. */

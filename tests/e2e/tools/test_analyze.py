@@ -221,7 +221,8 @@ def test_never_turns_on_batching_for_a_model_that_mixes_rows(work, repository, s
         "--run-config-search-max-model-batch-size=4",
         "--run-config-search-max-queue-delay=0",
     ]
-    analyze(work, *endpoints(server, "http"), "-m", repository, *SMALL, *narrow)
+    result = analyze(work, *endpoints(server, "http"), "-m", repository, *SMALL, *narrow)
+    assert "batches of a measured size" in result.stdout + result.stderr
     assert "joins requests" not in server.log
     assert "measured" not in (work / "output_model_repository/slow/config.pbtxt").read_text()
     serve(work / "output_model_repository").wait_for_log("'slow' version 1 runs each request alone")
