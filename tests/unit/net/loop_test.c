@@ -200,9 +200,10 @@ static void read_byte(void *context)
 {
     watched *self = context;
     char byte;
+    if (read(self->ends[0], &byte, 1) != 1)
+        return;
     self->thread = pthread_self();
-    if (read(self->ends[0], &byte, 1) == 1)
-        thal_latch_count_down(&self->done);
+    thal_latch_count_down(&self->done);
 }
 
 /* Moves the watch to `loop`, or else makes it readable. Returns the thread that then ran. */
