@@ -1,7 +1,7 @@
 """A latency target at three loads, against the best fixed config that `analyze` finds for each.
 
 The model is a wide dense network, whose batches cost much less than their rows would alone. The
-target is twice the time of one full batch, and `analyze` gets it as its latency budget.
+target is twice the time of a batch of 64, and `analyze` gets it as its latency budget.
 """
 
 import subprocess
@@ -25,8 +25,8 @@ MOST_ROWS = 128
 LOADS = (4, 16, 64)
 
 
-def full_batch_us(server: Server, model: str) -> float:
-    request = Post.as_json(model, ROW.repeat(MOST_ROWS, 0))
+def largest_batch_us(server: Server, model: str) -> float:
+    request = Post.as_json(model, ROW.repeat(max(LOADS), 0))
     for _ in range(20):
         request.send(server).ok()
     compute = server.stats(model)["inference_stats"]["compute_infer"]
@@ -37,8 +37,10 @@ def best_config(server: Server, connections: int, target_us: int, folder: Path) 
     folder.mkdir()
     command = [str(THALASSA), "analyze", "--profile-models=fixed", "--triton-launch-mode=remote"]
     command += [f"--triton-grpc-endpoint={server.grpc_address}", f"--concurrency={connections}"]
-    command += [f"--latency-budget={target_us / 1000}", "--skip-summary-reports"]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    command += [f"--latency-budget={target_us // 1000}", "--skip-summary-reports"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"analyze found no config:\n{result.stdout}{result.stderr}")
     return (folder / "output_model_repository/fixed/config.pbtxt").read_text()
 
 
@@ -54,7 +56,7 @@ def run(settings: Settings) -> Iterator[Result]:
 
     with Server(repository, EXPLICIT, "--load-model=fixed", launcher=settings.pin) as server:
         control = server.grpc_client()
-        target_us = round(2 * full_batch_us(server, "fixed"))
+        target_us = round(2 * largest_batch_us(server, "fixed") / 1000) * 1000
         repository.add_onnx(
             "target", model, plain.replace("{}", f"{{ latency_target_microseconds: {target_us} }}")
         )

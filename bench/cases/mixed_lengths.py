@@ -1,7 +1,8 @@
 """MiniLM on texts of 5 to 200 words from 32 clients, against ONNX Runtime called in-process.
 
-Word counts are log-normal, and each word is one token. In-process, the texts are either all sorted
-and cut at 512 padded tokens, which a server cannot do, or padded in eights as they arrive.
+Word counts are the quantiles of a log-normal, shuffled, which makes 41 tokens on average.
+In-process, the texts are either all sorted and cut at 512 padded tokens, which a server cannot do,
+or padded in eights as they arrive.
 """
 
 import os
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 import onnxruntime
@@ -39,8 +41,9 @@ Text = NDArray[np.int64]
 
 def make_texts() -> list[Text]:
     random = np.random.default_rng(0)
-    words = random.lognormal(3.2, 0.9, TEXT_COUNT).clip(5, 200).round()
-    return [random.integers(1000, 30000, int(count) + 2) for count in words]
+    logs = [NormalDist(3.2, 0.9).inv_cdf((n + 0.5) / TEXT_COUNT) for n in range(TEXT_COUNT)]
+    words = random.permutation(np.exp(logs).clip(5, 200))
+    return [random.integers(1000, 30000, round(1.1 * count) + 2) for count in words]
 
 
 def padded(texts: Sequence[Text]) -> Arrays:

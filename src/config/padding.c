@@ -6,10 +6,10 @@
 
 #include <math.h>
 
-/* They suit a transformer's tokens. On a CPU, MiniLM's fixed cost of a run equals about 16 tokens,
- * which is what the policy derives from 512. */
+/* They suit a transformer's tokens. On one core, the fixed cost of a MiniLM run equals 4 to 16
+ * tokens, by machine, and the policy derives 8 from 256. The GPU's figure is not measured. */
 enum {
-    DEFAULT_CPU_ELEMENTS = 512,
+    DEFAULT_CPU_ELEMENTS = 256,
     DEFAULT_GPU_ELEMENTS = 16384
 };
 
