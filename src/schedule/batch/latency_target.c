@@ -41,6 +41,8 @@ uint32_t thal_latency_target_rows(const thal_latency_target *self, const thal_ru
 uint64_t thal_latency_target_wait(thal_latency_target *self, const thal_run_times *times,
                                   thal_ready_batch ready, uint64_t now_ns)
 {
+    if (self->running_count >= self->instance_count)
+        return ready.oldest_ns + self->target_ns;
     uint32_t expected = self->expected_rows;
     if (ready.rows >= expected || self->backoff_left)
         return 0;
@@ -48,7 +50,9 @@ uint64_t thal_latency_target_wait(thal_latency_target *self, const thal_run_time
         thal_run_times_has_seen(times, ready.rows) && thal_run_times_has_seen(times, expected);
     uint64_t gain_ns =
         is_known ? saving_ns(times, expected, ready.rows) : thal_run_times_typical(times, expected);
-    uint64_t until_ns = self->ended_ns + gain_ns / 2;
+    /* Clients return one after another, so each arrival renews the wait. */
+    uint64_t until_ns = THAL_MIN(THAL_MAX(self->ended_ns, ready.newest_ns) + gain_ns / 2,
+                                 self->ended_ns + thal_run_times_typical(times, expected) / 2);
     /* If the oldest is late anyway, merging is what puts later ones on time. */
     uint64_t latest_ns = latest_start_ns(self, times, expected, ready.oldest_ns);
     if (latest_ns > self->ended_ns)
@@ -59,6 +63,7 @@ uint64_t thal_latency_target_wait(thal_latency_target *self, const thal_run_time
 
 void thal_latency_target_note_start(thal_latency_target *self, uint32_t rows)
 {
+    self->running_count++;
     self->running_rows += rows;
     if (self->is_waiting) {
         self->backoff =
@@ -77,6 +82,7 @@ void thal_latency_target_note_end(thal_latency_target *self, uint32_t rows, uint
     uint64_t share =
         (self->running_rows + queued_rows + self->instance_count - 1) / self->instance_count;
     self->expected_rows = (uint32_t)THAL_MIN(THAL_MIN(share, rows + queued_rows), max_rows);
+    self->running_count--;
     self->running_rows -= rows;
     self->ended_ns = now_ns;
 }

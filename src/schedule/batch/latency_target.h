@@ -4,6 +4,7 @@
  * - A batch is cut short if that keeps its oldest request on time, and costs little throughput.
  * - Clients that send again as soon as they are answered tend to form two groups, each of which
  *   waits for the other's batch. A short wait after a batch lets them merge.
+ * Nor does a batch start while it could only share a core with another.
  *
  * It has no lock or clock of its own. */
 #ifndef THAL_SCHEDULE_BATCH_LATENCY_TARGET_H
@@ -15,9 +16,10 @@
 #include <stddef.h>
 
 typedef struct thal_latency_target {
-    uint64_t target_ns; /* Set these two, and zero the rest. */
-    size_t instance_count;
+    uint64_t target_ns;    /* Set these two, and zero the rest. */
+    size_t instance_count; /* Those that can run at the same time. */
 
+    size_t running_count;
     uint64_t running_rows;
     uint32_t expected_rows; /* An instance's share of all clients' rows, when a batch last ended. */
     uint64_t ended_ns;
@@ -29,7 +31,8 @@ typedef struct thal_latency_target {
 /* The requests that could run together now. */
 typedef struct thal_ready_batch {
     uint32_t rows;
-    uint64_t oldest_ns;
+    uint64_t oldest_ns; /* When they arrived. */
+    uint64_t newest_ns;
 } thal_ready_batch;
 
 /* The most rows of it that should run now. */

@@ -8,6 +8,7 @@ enum {
      * short succession reach the limit, and so does a lasting share of over one in eight. */
     WASTE_OF_A_LOSS = 8,
     MOST_WASTE = 11,
+    LEAST_WASTE_MS = 50,
     LEAST_MEMORY_S = 5,
 };
 
@@ -32,6 +33,28 @@ static bool is_exempt(const thal_request *request)
     return request->body.sequence_id || request->body.sequence_name || request->decoupled;
 }
 
+static void add_patience(thal_losses *losses, thal_patience patience)
+{
+    uint64_t stale_ns = thal_minus(patience.seen_ns, memory_ns(losses));
+    if (patience.ns >= losses->longest.ns || losses->longest.seen_ns < stale_ns)
+        losses->longest = patience;
+    uint64_t usual_ns = losses->usual_ns;
+    losses->usual_ns =
+        THAL_MIN(THAL_MAX(patience.ns, usual_ns - usual_ns / 32), usual_ns + usual_ns / 4);
+    prolong(losses, patience.seen_ns);
+}
+
+/* Counts a request that ran for nobody, and returns whether that has become the rule. Many clients
+ * that leave at one moment, as when a job is stopped, are no sign of overload. */
+static bool add_waste(thal_overload *self, thal_patience patience)
+{
+    if (!self->waste)
+        self->waste_since_ns = patience.seen_ns;
+    self->waste += WASTE_OF_A_LOSS;
+    uint64_t span_ns = THAL_MAX(patience.ns / 4, LEAST_WASTE_MS * THAL_NS_PER_MS);
+    return self->waste > MOST_WASTE && patience.seen_ns >= self->waste_since_ns + span_ns;
+}
+
 void thal_overload_note_loss(thal_overload *self, const thal_run_times *times,
                              const thal_request *request, uint64_t now_ns)
 {
@@ -42,34 +65,24 @@ void thal_overload_note_loss(thal_overload *self, const thal_run_times *times,
         return;
 
     thal_losses *losses = request->deadline_ns ? &self->deadlines : &self->hang_ups;
-    if (now_ns >= losses->until_ns)
-        *losses = (thal_losses){.shortest = patience};
-    else if (request->deadline_ns)
-        losses->is_overloaded = true;
-    if (!request->deadline_ns && request->timing.compute_start_ns)
-        self->waste += WASTE_OF_A_LOSS;
-    uint64_t stale_ns = thal_minus(now_ns, memory_ns(losses));
-    if (patience.ns <= losses->shortest.ns || losses->shortest.seen_ns < stale_ns)
-        losses->shortest = patience;
-    if (patience.ns >= losses->longest.ns || losses->longest.seen_ns < stale_ns)
-        losses->longest = patience;
-    prolong(losses, now_ns);
+    bool is_evidence = request->deadline_ns
+                           ? now_ns < losses->until_ns
+                           : request->timing.compute_start_ns && add_waste(self, patience);
+    if (!is_overloaded(losses, now_ns))
+        *losses = (thal_losses){.is_overloaded = is_evidence, .usual_ns = patience.ns};
+    add_patience(losses, patience);
 }
 
 void thal_overload_note_run(thal_overload *self, size_t request_count)
 {
-    self->waste = thal_minus(self->waste, request_count);
-    if (self->waste > MOST_WASTE) {
-        self->hang_ups.is_overloaded = true;
-        self->waste = MOST_WASTE;
-    }
+    self->waste = THAL_MIN(thal_minus(self->waste, request_count), (uint64_t)MOST_WASTE);
 }
 
 uint64_t thal_overload_patience_ns(const thal_overload *self, uint64_t now_ns)
 {
     if (is_overloaded(&self->deadlines, now_ns))
-        return self->deadlines.shortest.ns;
-    return is_overloaded(&self->hang_ups, now_ns) ? self->hang_ups.shortest.ns : 0;
+        return self->deadlines.usual_ns;
+    return is_overloaded(&self->hang_ups, now_ns) ? self->hang_ups.usual_ns : 0;
 }
 
 /* A client that has waited this long is not like those that hung up. */
@@ -93,7 +106,7 @@ static uint64_t allowed_ns(const thal_overload *self, const thal_request *reques
     }
     return request->may_hang_up && is_overloaded(&self->hang_ups, now_ns) &&
                    now_ns < patient_from_ns(self, request)
-               ? self->hang_ups.shortest.ns
+               ? self->hang_ups.usual_ns
                : THAL_NEVER;
 }
 

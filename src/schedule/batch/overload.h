@@ -25,14 +25,15 @@ typedef struct thal_patience {
 typedef struct thal_losses {
     bool is_overloaded;
     uint64_t until_ns; /* When all this is forgotten. */
-    thal_patience shortest;
     thal_patience longest;
+    uint64_t usual_ns; /* About the 90th percentile, so that early leavers do not set the pace. */
 } thal_losses;
 
 typedef struct thal_overload {
     thal_losses deadlines;
     thal_losses hang_ups;
     uint64_t waste; /* Grows with requests that ran and were lost, and shrinks with all that ran. */
+    uint64_t waste_since_ns;
     uint64_t last_empty_ns; /* When a request last found the queue empty. */
 } thal_overload;
 

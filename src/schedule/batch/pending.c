@@ -65,7 +65,11 @@ void thal_pending_start(thal_pending *self)
     /* The cap, of eleven days, lets the target be added to a time. */
     self->latency.target_ns =
         THAL_MIN(self->rules.latency_target_us, 1000000000000U) * THAL_NS_PER_US;
-    self->latency.instance_count = self->model->instance_count;
+    const thal_model *model = self->model;
+    bool needs_cores = model->backend.run && !model->plan.uses_gpu;
+    self->latency.instance_count = needs_cores
+                                       ? THAL_MIN(model->instance_count, model->info.cpu_count)
+                                       : model->instance_count;
 }
 
 void thal_pending_drop_own(thal_pending *self, thal_dropped *out)
@@ -146,6 +150,7 @@ static thal_decision meet_latency_target(thal_pending *self, thal_decision decis
     for (size_t i = 0; i < decision.count; i++) {
         ready.rows += chosen[i]->rows;
         ready.oldest_ns = THAL_MIN(ready.oldest_ns, chosen[i]->timing.queued_ns);
+        ready.newest_ns = THAL_MAX(ready.newest_ns, chosen[i]->timing.queued_ns);
     }
     if (decision.reason == THAL_CLOSED_QUEUE_EMPTY) {
         uint64_t until_ns =

@@ -79,7 +79,7 @@ def test_a_young_request_goes_first_once_http_clients_hang_up(serve, repository,
     start = time.monotonic()
 
     def outlast_earlier_clients():
-        until = 2 * time.monotonic() - start
+        until = 2 * time.monotonic() - start + 0.05
         wait_until(lambda: time.monotonic() > until)
 
     for count in (1, 2):

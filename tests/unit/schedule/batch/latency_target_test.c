@@ -6,7 +6,10 @@
 
 #define MS THAL_NS_PER_MS
 
-enum { MOST_ROWS = 16, NOW_MS = 1000 };
+enum {
+    MOST_ROWS = 16,
+    NOW_MS = 1000
+};
 
 static thal_run_times times_of(uint64_t batch_ms, uint64_t row_ms)
 {
@@ -18,7 +21,7 @@ static thal_run_times times_of(uint64_t batch_ms, uint64_t row_ms)
 
 static thal_ready_batch ready(uint32_t rows, uint64_t waited_ms)
 {
-    return (thal_ready_batch){rows, (NOW_MS - waited_ms) * MS};
+    return (thal_ready_batch){rows, (NOW_MS - waited_ms) * MS, NOW_MS * MS};
 }
 
 static void a_batch_is_cut_short_only_if_that_is_cheap_and_keeps_the_oldest_on_time(void **state)
@@ -37,8 +40,10 @@ static void a_batch_is_cut_short_only_if_that_is_cheap_and_keeps_the_oldest_on_t
 }
 
 /* How long a batch of 3 that has waited that long is held back, just after a batch of 5. */
-static uint64_t wait_ms(thal_latency_target *target, const thal_run_times *times, uint64_t waited_ms)
+static uint64_t wait_ms(thal_latency_target *target, const thal_run_times *times,
+                        uint64_t waited_ms)
 {
+    target->running_count = 1;
     thal_latency_target_note_end(target, 5, 3, MOST_ROWS, NOW_MS * MS);
     uint64_t until_ns = thal_latency_target_wait(target, times, ready(3, waited_ms), NOW_MS * MS);
     return until_ns > NOW_MS * MS ? (until_ns + MS / 2) / MS - NOW_MS : 0;
@@ -47,7 +52,8 @@ static uint64_t wait_ms(thal_latency_target *target, const thal_run_times *times
 static void it_waits_for_returning_clients_while_that_pays_and_time_allows(void **state)
 {
     (void)state;
-    const thal_latency_target running = {.target_ns = 100 * MS, .instance_count = 1, .running_rows = 5};
+    const thal_latency_target running = {
+        .target_ns = 100 * MS, .instance_count = 1, .running_rows = 5};
     thal_run_times fixed = times_of(40, 0);
     thal_run_times proportional = times_of(0, 5);
     thal_latency_target target = running;
@@ -57,6 +63,15 @@ static void it_waits_for_returning_clients_while_that_pays_and_time_allows(void 
     assert_int_equal(wait_ms(&target, &fixed, 43), 7);
     target = running;
     assert_int_equal(wait_ms(&target, &proportional, 0), 0);
+
+    thal_run_times mostly_proportional = times_of(4, 5);
+    target = running;
+    assert_int_equal(wait_ms(&target, &mostly_proportional, 0), 2);
+    thal_ready_batch grown = {4, NOW_MS * MS, (NOW_MS + 1) * MS};
+    assert_int_equal(
+        thal_latency_target_wait(&target, &mostly_proportional, grown, grown.newest_ns),
+        (NOW_MS + 3) * MS);
+
     target = running;
     target.instance_count = 3; /* Each instance's share is already here. */
     assert_int_equal(wait_ms(&target, &fixed, 0), 0);
@@ -78,12 +93,25 @@ static void it_stops_waiting_for_clients_that_do_not_return(void **state)
     }
 }
 
+static void a_batch_waits_for_a_core_until_it_is_late(void **state)
+{
+    (void)state;
+    thal_run_times fixed = times_of(40, 0);
+    for (size_t cores = 1; cores <= 2; cores++) {
+        thal_latency_target target = {.target_ns = 100 * MS, .instance_count = cores};
+        thal_latency_target_note_start(&target, 5);
+        assert_int_equal(thal_latency_target_wait(&target, &fixed, ready(3, 30), NOW_MS * MS),
+                         cores == 1 ? (NOW_MS + 70) * MS : 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_batch_is_cut_short_only_if_that_is_cheap_and_keeps_the_oldest_on_time),
         cmocka_unit_test(it_waits_for_returning_clients_while_that_pays_and_time_allows),
         cmocka_unit_test(it_stops_waiting_for_clients_that_do_not_return),
+        cmocka_unit_test(a_batch_waits_for_a_core_until_it_is_late),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -314,6 +314,34 @@ static void a_burst_that_fits_its_deadline_is_answered_after_an_overload(void **
     end(self);
 }
 
+static void clients_that_all_leave_at_once_change_nothing(void **state)
+{
+    (void)state;
+    world *self = begin(models[5]);
+    for (int job = 0; job < 5; job++) {
+        for (int i = 0; i < 200; i++)
+            send(self, false, 700);
+        drain(self);
+        assert_int_equal(thal_overload_patience_ns(&self->overload, self->now_ms * MS), 0);
+    }
+    assert_true(count_of(self, LOST, 0, UINT64_MAX) > 100);
+    end(self);
+}
+
+static void a_few_clients_that_leave_early_do_not_shrink_the_batches(void **state)
+{
+    (void)state;
+    world *self = begin(models[5]);
+    while (self->now_ms < END_MS) {
+        send_load(self, 2, false, self->now_ms % 20 ? 1000 : 80);
+        tick(self);
+    }
+    drain(self);
+    double capacity = rows_a_millisecond(&self->model) * (END_MS - WARM_UP_MS);
+    assert_uint_in_range(count_of(self, ANSWERED, WARM_UP_MS, END_MS), 0.9 * capacity, capacity);
+    end(self);
+}
+
 static void a_model_that_was_slow_for_a_while_is_tried_again(void **state)
 {
     (void)state;
@@ -356,6 +384,8 @@ int main(void)
         cmocka_unit_test(patient_clients_are_answered_among_others_that_give_up),
         cmocka_unit_test(a_long_backlog_keeps_its_order_while_other_clients_give_up),
         cmocka_unit_test(a_burst_that_fits_its_deadline_is_answered_after_an_overload),
+        cmocka_unit_test(clients_that_all_leave_at_once_change_nothing),
+        cmocka_unit_test(a_few_clients_that_leave_early_do_not_shrink_the_batches),
         cmocka_unit_test(a_model_that_was_slow_for_a_while_is_tried_again),
         cmocka_unit_test(run_times_are_interpolated_and_old_sizes_forgotten),
     };
