@@ -1,6 +1,10 @@
 /* Posted tasks wait on a lock-free stack. The loop takes the whole stack just before it polls, and
  * ends its turn there, so a task that the loop posts to itself needs no wake-up at all. Any other
- * thread notes the loops that it has posted to, and wakes each once when its own turn ends. */
+ * thread notes the loops that it has posted to, and wakes each once when its own turn ends.
+ *
+ * While that stack is empty, the loop's own tasks go to a queue ahead of it, which keeps the order.
+ * Only those may run early, so a poll always lies between two tasks of which another thread posted
+ * the second after the first had run. */
 #include "net/loop.h"
 
 #include "base/checked.h"
@@ -11,7 +15,9 @@
 #include <stdlib.h>
 
 enum {
-    MAX_DEFERRED_WAKES = 64
+    MAX_DEFERRED_WAKES = 64,
+    /* With more, a turn's requests have left the processor's cache before they are answered. */
+    EVENTS_PER_TURN = 64,
 };
 
 struct thal_loop {
@@ -20,7 +26,9 @@ struct thal_loop {
     uv_prepare_t before_poll;
     uv_idle_t busy;              /* Active while tasks wait, which keeps the poll from blocking. */
     _Atomic(thal_task *) posted; /* Newest first. */
-    atomic_size_t wakers;        /* Threads that have yet to signal `wake`. */
+    thal_task_queue own;
+    unsigned event_count; /* In this turn. */
+    atomic_size_t wakers; /* Threads that have yet to signal `wake`. */
     thal_watch_runner watches;
     uv_poll_t watches_ready;
     uv_check_t after_poll; /* Active while watches are ready. */
@@ -74,6 +82,10 @@ static bool will_wake(const thal_loop *loop)
 
 void thal_loop_post(thal_loop *loop, thal_task *task)
 {
+    if (loop == this_thread.loop && !atomic_load(&loop->posted)) {
+        thal_task_push(&loop->own, task);
+        return;
+    }
     if (will_wake(loop)) {
         push(loop, task);
         return;
@@ -92,6 +104,14 @@ void thal_loop_post(thal_loop *loop, thal_task *task)
     }
 }
 
+static void run_own(thal_loop *loop)
+{
+    thal_task_queue tasks = loop->own;
+    loop->own = (thal_task_queue){0};
+    for (thal_task *task; (task = thal_task_pop(&tasks));)
+        task->run(task);
+}
+
 static void run_posted(thal_loop *loop)
 {
     thal_task *oldest = NULL;
@@ -100,6 +120,7 @@ static void run_posted(thal_loop *loop)
         task->next = oldest;
         oldest = task;
     }
+    run_own(loop);
     for (thal_task *task = oldest, *next; task; task = next) {
         next = task->next;
         task->run(task);
@@ -111,19 +132,31 @@ static void stay_awake(uv_idle_t *handle)
     (void)handle;
 }
 
-/* The end of a turn can run a batch, so what it posts runs too: those answers leave with no poll
- * before them. Later tasks wait for the next pass, so that a chain of them cannot starve sockets.
- */
+/* The end of a turn can run a batch, whose answers then leave with no poll before them. */
+static void end_turn(thal_loop *loop)
+{
+    thal_turn_end();
+    thal_turn_begin();
+    run_own(loop);
+    thal_turn_end();
+    thal_turn_begin();
+    loop->turn_number++;
+    loop->event_count = 0;
+}
+
+void thal_loop_note_event(thal_loop *loop)
+{
+    if (++loop->event_count == EVENTS_PER_TURN)
+        end_turn(loop);
+}
+
+/* Tasks posted meanwhile wait for the next pass, so that a chain of them cannot starve sockets. */
 static void before_poll(uv_prepare_t *handle)
 {
     thal_loop *loop = THAL_CONTAINER(handle, thal_loop, before_poll);
-    for (int round = 0; round < 2; round++) {
-        run_posted(loop);
-        thal_turn_end();
-        thal_turn_begin();
-    }
-    loop->turn_number++;
-    if (atomic_load(&loop->posted)) {
+    run_posted(loop);
+    end_turn(loop);
+    if (loop->own.first || atomic_load(&loop->posted)) {
         uv_idle_start(&loop->busy, stay_awake);
         return;
     }

@@ -1,4 +1,5 @@
-/* Event loops, each on a thread of its own. Every pass of a loop is one turn (base/task.h). */
+/* Event loops, each on a thread of its own. A pass of a loop is one turn (base/task.h), or several
+ * if many sockets are ready. */
 #ifndef THAL_LOOP_H
 #define THAL_LOOP_H
 
@@ -26,7 +27,10 @@ void thal_loop_post(thal_loop *loop, thal_task *task);
 /* The loop that this thread runs, or NULL. */
 thal_loop *thal_loop_current(void);
 
-/* Grows each time that the loop polls. Only on the loop's thread. */
+/* After a socket's event has been handled. May end the turn, and so run tasks. */
+void thal_loop_note_event(thal_loop *loop);
+
+/* Grows with each turn. Only on the loop's thread. */
 uint64_t thal_loop_turn_number(const thal_loop *loop);
 
 /* For timers. Only on the loop's thread. */

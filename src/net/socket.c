@@ -392,6 +392,7 @@ static void on_ready(uv_poll_t *handle, int status, int events)
     watch(socket);
     if (socket->over_limit)
         socket->idle_from_ms = THAL_MAX(socket->idle_from_ms, uv_now(handle->loop) + IDLE_QUIET_MS);
+    thal_loop_note_event(socket->group->loop);
 }
 
 bool thal_socket_write(thal_socket *socket, const uv_buf_t *pieces, size_t count, thal_task *done)

@@ -243,9 +243,49 @@ static void a_watch_runs_on_the_loop_that_took_it_and_outlives_that_loop(void **
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
+static void count_run(thal_task *task)
+{
+    THAL_CONTAINER(task, fixture, second)->runs++;
+}
+
+static void *post_second(void *context)
+{
+    fixture *test = context;
+    thal_loop_post(test->loop, &test->second);
+    return NULL;
+}
+
+static void note_many_events(thal_task *task)
+{
+    fixture *test = THAL_CONTAINER(task, fixture, first);
+    test->second.run = count_run;
+    post_second(test);
+    for (int i = 0; i < 64; i++)
+        thal_loop_note_event(test->loop);
+    assert_int_equal(test->runs, 1);
+
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, post_second, test), 0);
+    pthread_join(thread, NULL);
+    for (int i = 0; i < 64; i++)
+        thal_loop_note_event(test->loop);
+    assert_int_equal(test->runs, 1);
+    thal_latch_count_down(&test->finished);
+}
+
+static void many_events_end_a_turn_for_the_loops_own_tasks_only(void **state)
+{
+    fixture *test = *state;
+    test->first.run = note_many_events;
+    thal_loop_post(test->loop, &test->first);
+    wait_for(&test->finished);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(many_events_end_a_turn_for_the_loops_own_tasks_only, set_up,
+                                        tear_down),
         TEST(each_threads_tasks_run_in_order_before_destroy_returns),
         TEST(what_a_timer_defers_runs_before_the_loop_sleeps),
         TEST(posts_from_the_loop_neither_stall_nor_starve_it),
