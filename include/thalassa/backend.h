@@ -241,6 +241,9 @@ typedef struct thal_host {
      * the watch's callback runs on it from now on. An answer then reaches its client with no
      * change of thread, so keep the callback short. */
     void (*watch_move_here)(thal_watch *watch);
+    /* Whether `respond` may take long for one of its requests, even with small outputs, because of
+     * shared memory or classification. Do not answer such a batch from a watch's callback. */
+    bool (*batch_is_slow_to_answer)(const thal_batch *batch);
 } thal_host;
 
 enum {

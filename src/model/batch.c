@@ -47,6 +47,28 @@ size_t thal_batch_input_size(const thal_batch *batch)
     return size;
 }
 
+/* Shared memory may be a GPU's, and printing classes costs far more than the bytes that they rank.
+ * The last step of an ensemble does both for all of the ensemble's outputs, however large. */
+static bool is_slow_to_answer(const thal_request *request)
+{
+    for (size_t i = 0; i < request->body.output_count; i++) {
+        if (request->body.outputs[i].class_count)
+            return true;
+    }
+    return request->placement_count > 0;
+}
+
+bool thal_batch_is_slow_to_answer(const thal_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        for (const thal_request *each = batch->requests[i]; each; each = each->parent) {
+            if (is_slow_to_answer(each))
+                return true;
+        }
+    }
+    return false;
+}
+
 thal_status thal_batch_add_output(thal_batch *batch, const thal_tensor *tensor)
 {
     thal_status broken = thal_tensor_check(tensor, "output");

@@ -40,6 +40,9 @@ void thal_batch_add(thal_batch *batch, thal_request *request);
 /* The bytes of all its requests' inputs. */
 size_t thal_batch_input_size(const thal_batch *batch);
 
+/* See batch_is_slow_to_answer in backend.h. */
+bool thal_batch_is_slow_to_answer(const thal_batch *batch);
+
 /* See batch_output in backend.h. */
 THAL_MUST_USE thal_status thal_batch_add_output(thal_batch *batch, const thal_tensor *tensor);
 

@@ -162,4 +162,5 @@ const thal_host thal_host_table = {
     .batch_is_series = batch_is_series,
     .request_reschedule = request_reschedule,
     .watch_move_here = thal_watch_move_here,
+    .batch_is_slow_to_answer = thal_batch_is_slow_to_answer,
 };

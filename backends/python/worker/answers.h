@@ -2,8 +2,9 @@
  * thread but the worker's.
  *
  * They have a channel of their own, and the worker picks it (Link.answer in link.py): only for the
- * report that ends a batch, when that is small and nothing was reported before it. So whatever may
- * take long or block still reaches the supervising thread, and in order. */
+ * report that ends a batch, when that is small, nothing was reported before it, and the batch is
+ * not slow to answer. So whatever may take long or block still reaches the supervising thread, and
+ * in order. */
 #ifndef THAL_PYTHON_ANSWERS_H
 #define THAL_PYTHON_ANSWERS_H
 

@@ -126,15 +126,17 @@ static void settle_unsent_slots(python_requests *self, bool sent)
     }
 }
 
-static void write_batch(python_requests *self, thal_request *const *requests, size_t count,
-                        bool is_prefetched)
+static void write_batch(python_requests *self, const thal_batch *batch,
+                        thal_request *const *requests, size_t count)
 {
+    const thal_host *host = self->connection->host;
     thal_text *message = &self->message;
     uint32_t depth = 0;
-    channel_begin(message, is_prefetched ? WORK_EXECUTE_PREFETCHED : WORK_EXECUTE, 2);
+    channel_begin(message, host->batch_is_series(batch) ? WORK_EXECUTE_PREFETCHED : WORK_EXECUTE,
+                  3);
     marshal_tuple(message, count);
     for (size_t i = 0; i < count && !message->failed; i++) {
-        const thal_request_body *body = self->connection->host->request_body(requests[i]);
+        const thal_request_body *body = host->request_body(requests[i]);
         request_slot *slot = open_slot(self, requests[i]);
         if (slot)
             wire_write_request(message, &self->connection->process.memory, slot->index, body);
@@ -143,15 +145,18 @@ static void write_batch(python_requests *self, thal_request *const *requests, si
         depth = THAL_MAX(depth, body->call_depth);
     }
     marshal_uint(message, depth);
+    /* A series is never answered on a loop, and after a restart some of its requests are gone. */
+    marshal_bool(message, !host->batch_is_series(batch) && host->batch_is_slow_to_answer(batch));
 }
 
 /* With both locks held, and `lock` dropped meanwhile. */
-static thal_status send_batch(python_requests *self, thal_request *const *requests, size_t count,
-                              bool is_prefetched)
+static thal_status send_batch(python_requests *self, const thal_batch *batch,
+                              thal_request *const *requests, size_t count)
 {
     python_connection *connection = self->connection;
+    bool is_prefetched = connection->host->batch_is_series(batch);
     pthread_mutex_unlock(&connection->lock);
-    write_batch(self, requests, count, is_prefetched);
+    write_batch(self, batch, requests, count);
     pthread_mutex_lock(&connection->lock);
     if (connection->answers_watch)
         connection->host->watch_move_here(connection->answers_watch);
@@ -186,7 +191,7 @@ void requests_execute(python_requests *self, thal_batch *batch, thal_request *co
     pthread_mutex_lock(&connection->lock);
     bool is_running = connection->state == WORKER_RUNNING;
     if (is_running) {
-        error = send_batch(self, requests, count, host->batch_is_series(batch));
+        error = send_batch(self, batch, requests, count);
     } else if (connection->state == WORKER_DOWN || any_in_sequence(host, requests, count)) {
         error = python_copy_status(host, connection->failure);
     } else {

@@ -71,6 +71,7 @@ class Link:
         self.inbound = Inbound()
         self.flags = self.inbound.first_mapping
         self.lock = threading.RLock()
+        self.is_slow_to_answer = False  # The server says so of each batch.
         self._has_reported = False  # Since the last batch ended.
         self._bulk_unread = False
         self._bulk_extent = 0  # Of the outbound memory that has pages.
@@ -96,7 +97,7 @@ class Link:
         It must not overtake what was reported before it, so it then follows that instead. The
         server has read all of it by the time that it sends another batch.
         """
-        if bulk or self.uplink:
+        if bulk or self.uplink or self.is_slow_to_answer:
             self.send(message, bulk)
             return
         data = frame(message)

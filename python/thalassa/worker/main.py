@@ -168,6 +168,7 @@ def main() -> NoReturn:
         files.before_batch()
         call_depth.set(message[2])
         runtime.batch_depth = message[2]
+        link.is_slow_to_answer = message[3]
         if message[0] == protocol.WORK_EXECUTE:
             instance.execute(message[1])
         else:

@@ -38,7 +38,7 @@ CODE_INTERNAL, CODE_CANCELLED = 2, 8
 # snapshot or "", is a restart, cores, is offered a GPU, the first instance's place
 WORK_START = 0
 WORK_INITIALIZE = 1  # config, model, version, instance, place, is concurrent
-WORK_EXECUTE = 2  # requests, call depth
+WORK_EXECUTE = 2  # requests, call depth, is slow to answer
 WORK_FINALIZE = 3
 WORK_EXECUTE_PREFETCHED = 4  # The same, run singly; the worker then writes a byte to FD_WORK.
 

@@ -1,6 +1,5 @@
 #include "model/placement/placement.h"
 
-#include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/offload.h"
@@ -47,7 +46,8 @@ static bool has_equal_rows(const thal_request *request)
 }
 
 /* Trials are left out, so that a model which nobody calls prepares nothing. Inputs that differ in
- * their rows, which never share a batch, could cost as much as their product. */
+ * their rows, which never share a batch, could cost as much as their product. A batch of no
+ * rows is quick in any model, so it shows nothing. */
 static uint32_t sized_rows_of(const thal_instance *instance)
 {
     const thal_batch *batch = &instance->batch;
@@ -55,19 +55,7 @@ static uint32_t sized_rows_of(const thal_instance *instance)
     if (batch->is_trial || !model->stats ||
         (model->config->takes_any_rows && !has_equal_rows(batch->requests[0])))
         return 0;
-    return THAL_MAX(batch->rows, 1);
-}
-
-/* The thread that answers writes to shared memory, which may be a GPU's. */
-static bool writes_shared_memory(const thal_batch *batch)
-{
-    for (size_t i = 0; i < batch->count; i++) {
-        for (const thal_request *each = batch->requests[i]; each; each = each->parent) {
-            if (each->placement_count)
-                return true;
-        }
-    }
-    return false;
+    return batch->rows;
 }
 
 bool thal_placement_prefers_loop(thal_instance *instance)
@@ -77,7 +65,7 @@ bool thal_placement_prefers_loop(thal_instance *instance)
         return false;
     self->sized_rows = sized_rows_of(instance);
     return self->sized_rows && thal_pace_allows(&self->pace, self->sized_rows) &&
-           !writes_shared_memory(&instance->batch);
+           !thal_batch_is_slow_to_answer(&instance->batch);
 }
 
 bool thal_placement_enter_loop(thal_instance *instance)
@@ -110,7 +98,7 @@ void thal_placement_enter_executor(thal_instance *instance)
     self->sized_rows = self->consent == THAL_LOOP_REFUSED ? 0 : sized_rows_of(instance);
 }
 
-/* The thread that answers also classifies and caches them. */
+/* The thread that answers also copies and caches them. */
 static bool has_large_outputs(const thal_batch *batch)
 {
     size_t size = 0;

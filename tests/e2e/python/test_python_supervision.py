@@ -23,6 +23,7 @@ from harness import (
     wait_until,
 )
 from harness.procfs import of_each_thread, open_paths
+from harness.regions import create_region, placed
 from harness.traffic import enqueue, pending, send
 
 CONFIG = tensor_config("input", "INPUT0", "UINT8", [-1]) + tensor_config(
@@ -144,6 +145,20 @@ def test_a_lone_request_wakes_no_thread_but_its_loop_and_the_worker(serve, repos
     for _ in range(100):
         pid_of(server)
     assert sleeps_of_threads(server, "python", "watches") - before < 50
+
+
+@pytest.mark.concurrency
+def test_an_answer_to_classify_or_to_put_in_shared_memory_stays_off_the_loop(serve, repository):
+    add(repository)
+    server = serve(repository, "--allow-client-shm=true")
+    with create_region(1) as region:
+        server.http_client().register_system_shared_memory(region.name, region.key, 1)
+        for parameters in {"classification": 1}, placed(region.name, 1):
+            body = {"inputs": INPUTS, "outputs": [{"name": "OUTPUT0", "parameters": parameters}]}
+            before = sleeps_of_threads(server, "python")
+            for _ in range(100):
+                server.post("/v2/models/m/infer", body).ok()
+            assert sleeps_of_threads(server, "python") - before >= 20
 
 
 @pytest.mark.concurrency

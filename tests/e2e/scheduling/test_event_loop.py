@@ -150,6 +150,26 @@ def test_a_request_that_is_larger_or_writes_shared_memory_goes_to_an_executor(se
     assert on_loop(server, "triple") == before
 
 
+def test_a_request_for_classes_goes_to_an_executor(server):
+    reach_loop(server, "triple")
+    before = on_loop(server, "triple")
+    body = {
+        "inputs": [json_input("INPUT0", ROW)],
+        "outputs": [{"name": "OUTPUT0", "parameters": {"classification": 1}}],
+    }
+    answer = server.post("/v2/models/triple/infer", body).ok()
+    assert answer["outputs"][0]["data"] == ["12.000000:3"]
+    assert on_loop(server, "triple") == before
+
+
+def test_requests_with_no_rows_do_not_make_a_model_quick(serve, repository):
+    repository.add_onnx("m", scale(3))
+    server = serve(repository)
+    for rows in [ROW[:0]] * 100 + [ROW]:
+        server.post("/v2/models/m/infer", {"inputs": [json_input("INPUT0", rows)]}).ok()
+    assert on_loop(server, "m") == 0
+
+
 def test_a_division_by_zero_fails_only_its_request(server):
     def divide(value):
         body = {"inputs": [json_input("x", np.int32([[value]]))]}
