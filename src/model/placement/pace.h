@@ -8,8 +8,12 @@
 #include <stdint.h>
 
 /* A hand-over to an executor and back costs some tens of microseconds, which a longer run hides. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define THAL_QUICK_RUN_NS UINT64_C(1000000) /* A sanitizer slows both by up to ten times. */
+#else
 #define THAL_QUICK_RUN_NS UINT64_C(100000)
-#define THAL_SLOW_RUN_NS UINT64_C(500000)
+#endif
+#define THAL_SLOW_RUN_NS (5 * THAL_QUICK_RUN_NS)
 #define THAL_QUICK_RUNS_NEEDED 16U
 
 typedef struct thal_pace {

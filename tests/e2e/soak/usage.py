@@ -49,6 +49,9 @@ def in_flight(server):
 def counts(server):
     """What must be the same whenever the server is at rest."""
     descriptors = len(os.listdir(f"/proc/{server.pid}/fd"))  # Before these questions add theirs.
+    # Each loop gets a poller (an epoll and a timer) when it first awaits a worker. One is shared.
+    pollers = sum("timerfd" in path.name for path in procfs.open_paths(server.pid))
+    descriptors -= 2 * min(pollers, 1 + threads(server)["loop"])
     children = workers(server)
     states = [row.get("state") for row in server.post("/v2/repository/index").ok()]
     return {

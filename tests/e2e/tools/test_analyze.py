@@ -224,7 +224,9 @@ def test_never_turns_on_batching_for_a_model_that_mixes_rows(work, repository, s
     result = analyze(work, *endpoints(server, "http"), "-m", repository, *SMALL, *narrow)
     assert "batches of a measured size" in result.stdout + result.stderr
     assert "joins requests" not in server.log
-    assert "measured" not in (work / "output_model_repository/slow/config.pbtxt").read_text()
+    tuned = list(work.glob("output_model_repository/slow_config_[0-9]*/config.pbtxt"))
+    assert tuned
+    assert not any("measured" in config.read_text() for config in tuned)
     serve(work / "output_model_repository").wait_for_log("'slow' version 1 runs each request alone")
 
 

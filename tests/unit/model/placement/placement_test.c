@@ -62,8 +62,10 @@ static bool on_finish(thal_feeder *feeder, thal_instance *instance)
 static void start(thal_task *task)
 {
     test_state *self = THAL_CONTAINER(task, test_state, start);
-    for (size_t i = 0; i < THAL_COUNT(self->starting) && self->starting[i]; i++)
-        thal_instance_start(self->starting[i]);
+    thal_instance *second = self->starting[1]; /* The test goes on as soon as they have run. */
+    thal_instance_start(self->starting[0]);
+    if (second)
+        thal_instance_start(second);
 }
 
 static thal_request *request_of(test_state *self, const char *digits)
