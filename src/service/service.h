@@ -133,8 +133,12 @@ bool thal_service_should_offload(thal_service *service, const thal_request *requ
  */
 bool thal_service_await_model(thal_service *service, const char *name, thal_task *waiter);
 /* The same for the model that a request names, before the rest of it can be decoded. `waiter` also
- * runs when the request is cancelled. */
+ * runs when the request is cancelled. The model then stays loaded until the request is freed, or
+ * the next function, which must come before it is submitted, has read its config. */
 bool thal_service_await_model_of(thal_service *service, thal_request *request, thal_task *waiter);
+THAL_MUST_USE thal_status thal_service_read_config_of(
+    thal_service *service, thal_request *request,
+    thal_status (*read)(void *context, const thal_config *config), void *context);
 
 /* Calls `read` on this thread with the config of a loaded version, which is valid only meanwhile,
  * and returns its result. Fails as inference does if there is no such version. Never blocks. */

@@ -65,6 +65,28 @@ static void fail(waiting *self, thal_status error, bool is_refusal)
     thal_pins_remove(&self->service->requests);
 }
 
+static void release_model(thal_request *request)
+{
+    thal_version *version = request->admission;
+    request->admission = NULL;
+    request->on_free = NULL;
+    if (version)
+        thal_pins_remove(&version->pins);
+}
+
+/* Keeps the model from being evicted before a request that is yet to be decoded has read its
+ * config. */
+static void hold_model(thal_service *service, thal_request *request)
+{
+    thal_version *version = NULL;
+    if (request->admission)
+        return;
+    thal_status_free(thal_repository_acquire(service->repository, request->body.model_name,
+                                             THAL_LATEST_VERSION, &version));
+    request->admission = version;
+    request->on_free = release_model;
+}
+
 static void run_task(waiting *self)
 {
     thal_task *task = self->task;
@@ -76,6 +98,8 @@ static void resume(thal_waiter *waiter)
 {
     waiting *self = THAL_CONTAINER(waiter, waiting, waiter);
     if (self->task) {
+        if (self->request)
+            hold_model(self->service, self->request);
         run_task(self);
         return;
     }
@@ -242,5 +266,27 @@ bool thal_service_await_model(thal_service *service, const char *name, thal_task
 
 bool thal_service_await_model_of(thal_service *service, thal_request *request, thal_task *waiter)
 {
-    return await(service, request->body.model_name, request, waiter);
+    if (!service->options.models.on_demand)
+        return false;
+    hold_model(service, request);
+    if (await(service, request->body.model_name, request, waiter))
+        return true;
+    hold_model(service, request); /* It may have just been loaded. */
+    return false;
+}
+
+thal_status thal_service_read_config_of(thal_service *service, thal_request *request,
+                                        thal_status (*read)(void *context,
+                                                            const thal_config *config),
+                                        void *context)
+{
+    const thal_request_body *body = &request->body;
+    const thal_version *held = request->admission;
+    thal_status status = held && body->model_version == THAL_LATEST_VERSION
+                             ? read(context, held->config)
+                             : thal_service_read_config(service, body->model_name,
+                                                        body->model_version, read, context);
+    release_model(request);
+    request->timing.queued_ns = 0; /* It had no tensors, so it has no place in the budget yet. */
+    return status;
 }

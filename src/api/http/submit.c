@@ -75,7 +75,8 @@ static void decode_in_pool(thal_task *task)
 
 void thal_http_submit(thal_http_job *job, size_t decoding_work)
 {
-    job->request = thal_request_create();
+    if (!job->request)
+        job->request = thal_request_create();
     if (!job->request) {
         thal_http_job_fail(job, thal_fail_memory());
         return;

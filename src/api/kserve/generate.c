@@ -266,18 +266,12 @@ static thal_status decode_for_model(void *context, const thal_config *config)
 
 static thal_status decode(thal_http_job *job)
 {
-    const thal_request_body *body = &job->request->body;
-    return thal_service_read_config(job->server->service, body->model_name, body->model_version,
-                                    decode_for_model, job);
+    return thal_service_read_config_of(job->server->service, job->request, decode_for_model, job);
 }
 
-/* The job's request has so far stood only for the model's name and the client's connection. */
 static void submit(thal_http_job *job)
 {
-    bool has_left = job->request && thal_request_is_cancelled(job->request);
-    thal_request_release(job->request);
-    job->request = NULL;
-    if (has_left)
+    if (job->request && thal_request_is_cancelled(job->request))
         thal_http_job_fail(job, thal_fail(THAL_CANCELLED, "the client closed its connection"));
     else
         thal_http_submit(job, job->body.size);

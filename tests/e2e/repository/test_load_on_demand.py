@@ -2,12 +2,13 @@
 
 import queue
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from harness import json_input, make_inputs, tensor_config, wait_until
-from harness.models import python_models, sequences
+from harness.models import onnx_models, python_models, sequences
 from harness.models.ensembles import ensemble, step
 from harness.traffic import FOREVER_MS, InFlight, send
 from harness.waiting import TIMEOUT_S
@@ -234,3 +235,19 @@ def is_listening(server):
         return bool(server.get("/v2/health/live"))
     except OSError:
         return False
+
+
+def test_generate_finds_its_model_though_others_keep_evicting_it(serve, repository):
+    """Its body is decoded against the config, on a loop, some time after the load has ended."""
+    names = [f"m{n}" for n in range(40)]
+    for name in names:
+        model = onnx_models.scale(1, shape=(1,))
+        repository.add_onnx(name, model, files={"weights": bytes(100_000)})
+    server = serve(repository, "--load-on-demand=true", "--model-memory-budget=150000")
+
+    def generate(name):
+        assert server.post(f"/v2/models/{name}/generate", {"INPUT0": 1}).ok()["OUTPUT0"] == 1
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(generate, names * 8))
+    assert "the least recently used model" in server.log
