@@ -180,7 +180,8 @@ static thal_status build_side(thal_config *config, bool is_input)
     for (*count = 0; *count < total; ++*count) {
         thal_pb message = thal_pb_child_at(config->message, role, *count);
         THAL_CONFIG_ALSO(config, status, build_tensor(config, message, is_input, &tensors[*count]));
-        if (!thal_name_map_put(by_name, &config->arena, tensors[*count].name, &tensors[*count])) {
+        const char *name = tensors[*count].name; /* NULL if an earlier failure skipped it. */
+        if (name && !thal_name_map_put(by_name, &config->arena, name, &tensors[*count])) {
             thal_status_free(status);
             return thal_fail_memory();
         }

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import grpc
+import h2.exceptions
 import numpy as np
 
 from harness import wait_until
@@ -25,7 +26,8 @@ class Actor:
                     self.due = self.due or list(self.random.permutation(self.actions))
                     self.due.pop()(client)
                     self.done_count += 1
-            except (ConnectionError, grpc.RpcError):
+            # h2 takes any frame after a GOAWAY for an error, though the protocol allows them.
+            except (ConnectionError, grpc.RpcError, h2.exceptions.ProtocolError):
                 if not client.ledger.is_stopping:
                     raise
             finally:

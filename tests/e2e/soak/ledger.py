@@ -185,6 +185,10 @@ class Ledger:
         if job.sequence and not job.sequence.factors:  # Unanswered so far, it may have no slot.
             job.sequence.may_have_ended = True
 
+    def excuse_for(self, error):
+        """The feature that is switched on and may cause this error, or None."""
+        return next((name for name, text in self._excuses.items() if re.search(text, error)), None)
+
     def _explain(self, job, outcome):
         error = outcome.error
         if job.parameters.get("fail") and "failing as asked" in error:
@@ -195,9 +199,8 @@ class Ledger:
             return "overload"
         if self.is_stopping and (outcome.is_cut_off or re.search(STOPPING, error)):
             return "shutdown"
-        for name, pattern in self._excuses.items():
-            if re.search(pattern, error):
-                return f"explained by {name}"
+        if name := self.excuse_for(error):
+            return f"explained by {name}"
         for stage in {job.model, *STAGES[job.model]}:
             is_lost = job.sequence and re.search(LOST_SEQUENCE.format(stage), error)
             if is_lost and job.sequence.may_have_ended:

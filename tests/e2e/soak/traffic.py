@@ -165,7 +165,11 @@ def _endless_job(client):
 def cancelled_stream(client):
     jobs = [_endless_job(client), *(_any_job(client) for _ in range(4))]
     stream = client.stub.ModelStreamInfer(map(grpc_request, jobs), PATIENCE_S)
-    next(stream)
+    try:
+        next(stream)
+    except grpc.RpcError as error:
+        if not client.ledger.excuse_for(error.details()):  # The byte budget can refuse a stream.
+            raise
     stream.cancel()
     client.ledger.count("abandoned: gRPC stream cancelled")
 

@@ -122,6 +122,7 @@ static const mistake mistakes[] = {
     {PYTHON "input {" X "\ndims: [0] }", 3, "a dimension of 0"},
     {PYTHON "input {" X "dims: [4294967296, 4294967296] }", 2, "more elements"},
     {PYTHON "input {" X "dims: 1 }\ninput {" X "dims: 1 }", 3, "listed twice"},
+    {PYTHON "input {" X "dims: 0 }\ninput { name: 'next' }", 2, "a dimension of 0"},
     {PYTHON "input {" X "dims: 1 reshape {} }", 2, "remove the reshape"},
     {PYTHON "input {" X "dims: 4 reshape { shape: 5 } }", 2, "differ in size"},
     {PYTHON "input {" X "dims: [2, -1] reshape { shape: [-1, 2] } }", 2, "differ in size"},
