@@ -127,8 +127,8 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
     test_state *self = *state;
+    thal_loops_destroy(self->loops); /* First, since a loop may still be waking an executor. */
     mock_server_deinit(&self->server);
-    thal_loops_destroy(self->loops);
     for (size_t i = 0; i < self->request_count; i++)
         thal_response_destroy(self->answers[i]);
     free(self);
